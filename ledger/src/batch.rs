@@ -1,0 +1,261 @@
+//! One batch, checked line by line as it is read, and then as a whole against its seal.
+
+use std::ops::Range;
+
+use jiff::{Timestamp, civil::Date};
+use serde::{Deserialize, de::IgnoredAny};
+
+use crate::{
+    BudgetKey, Checkpoint, Damage, Hash, Kind, VerifierKey,
+    chain::Chain,
+    line::{DETAIL_START, ENTRY_START, Head, Line, Seal},
+    ranges::Ranges,
+    tree::Tree,
+};
+
+/// Entries under one good seal.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) slots: Vec<Slot>,
+    pub(crate) tree_before: Tree,
+    tree: Tree,
+}
+
+/// One entry, as stored.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub seq: u64,
+    pub hash: Hash,
+    /// The JSON of E, or nothing if the entry was pruned.
+    pub entry: Option<&'a [u8]>,
+    /// The JSON of D, or nothing if it was erased or pruned.
+    pub detail: Option<&'a [u8]>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Slot {
+    pub seq: u64,
+    pub hash: Hash,
+    pub entry: Option<Range<usize>>,
+    pub detail: Option<Range<usize>>,
+    /// For an entry that must have an `admin_seq`, the one that it has.
+    admin: Option<Option<u64>>,
+    tenant: Option<(String, Option<u64>)>,
+    pub meaning: Meaning,
+}
+
+/// What an entry means for the ledger's own state, once it is sealed.
+#[derive(Debug)]
+pub(crate) enum Meaning {
+    Nothing,
+    Opener,
+    Spends(Date, String),
+    Rotation(Box<VerifierKey>),
+    Erasure(Ranges),
+    Pruning(Ranges),
+    Malformed,
+}
+
+/// What a line turned out to be. Errors give the damage and the entry that it concerns.
+pub(crate) type Checked = Result<Option<Checkpoint>, (u64, Damage)>;
+
+impl Batch {
+    pub fn records(&self) -> impl DoubleEndedIterator<Item = Record<'_>> {
+        let bytes = |range: &Option<Range<usize>>| self.bytes.get(range.clone()?);
+        self.slots.iter().map(move |slot| Record {
+            seq: slot.seq,
+            hash: slot.hash,
+            entry: bytes(&slot.entry),
+            detail: bytes(&slot.detail),
+        })
+    }
+
+    /// How many bytes of its segment it takes, with its seal.
+    pub fn stored_bytes(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+
+    /// The root of the tree of `size` entries, if this batch is the one that reaches that size.
+    pub(crate) fn root_at(&self, size: u64) -> Option<[u8; 32]> {
+        if size == self.tree.size() {
+            return Some(self.tree.root());
+        }
+        let count = size.checked_sub(self.tree_before.size()).filter(|&count| count > 0)?;
+        let mut tree = self.tree_before.clone();
+        self.slots
+            .get(..usize::try_from(count).ok()?)?
+            .iter()
+            .for_each(|slot| tree.push(&slot.hash));
+        Some(tree.root())
+    }
+
+    pub(crate) fn begin(&mut self, chain: &Chain) {
+        self.slots.clear();
+        self.tree.clone_from(&chain.tree);
+        self.tree_before.clone_from(&chain.tree);
+    }
+
+    pub(crate) fn next_seq(&self) -> u64 {
+        self.tree.size()
+    }
+
+    /// Checks the line at `line` in `bytes`, which is without its LF. A seal yields its checkpoint,
+    /// whose signature is the caller's to check.
+    pub(crate) fn check_line(&mut self, line: Range<usize>, chain: &Chain) -> Checked {
+        let seq = self.next_seq();
+        let bytes = self.bytes.get(line.clone()).unwrap_or_default();
+        let slot = match Line::parse(bytes) {
+            None if bytes.ends_with(b"}\r") => return Err((seq, Damage::LineEndsConverted)),
+            None => return Err((seq, Damage::Unreadable)),
+            Some(Line::Seal(seal)) => return self.check_seal(seal, chain).map(Some),
+            Some(Line::Stub(hash)) => Slot {
+                seq,
+                hash,
+                entry: None,
+                detail: None,
+                admin: None,
+                tenant: None,
+                meaning: Meaning::Nothing,
+            },
+            Some(Line::Entry { head, entry, detail }) => {
+                let erased = detail == "null";
+                if head.seq != seq {
+                    return Err((seq, Damage::OutOfPlace { found: head.seq }));
+                }
+                match self.slots.last() {
+                    None if head.prev != chain.prev => return Err((seq, Damage::Unlinked)),
+                    Some(last) if last.entry.is_some() && head.prev != last.hash => {
+                        return Err((last.seq, Damage::EntryChanged));
+                    }
+                    _ => {}
+                }
+                if !erased && Hash::of(detail) != head.detail_hash {
+                    return Err((seq, Damage::DetailChanged));
+                }
+                let entry_at = line.start + ENTRY_START.len();
+                let detail_at = entry_at + entry.len() + DETAIL_START.len();
+                Slot {
+                    seq,
+                    hash: Hash::of(entry),
+                    entry: Some(entry_at..entry_at + entry.len()),
+                    detail: (!erased).then(|| detail_at..detail_at + detail.len()),
+                    meaning: Meaning::of(&head).unwrap_or(Meaning::Malformed),
+                    admin: Kind::parse(&head.kind)
+                        .is_none_or(Kind::is_administration)
+                        .then_some(head.admin_seq),
+                    tenant: head.tenant.map(|tenant| (tenant, head.tenant_seq)),
+                }
+            }
+        };
+        self.tree.push(&slot.hash);
+        self.slots.push(slot);
+        Ok(None)
+    }
+
+    /// Moves the chain past this batch. What fails here was signed, so no crash explains it.
+    pub(crate) fn apply(
+        &mut self,
+        chain: &mut Chain,
+        opener: u64,
+        seal: Hash,
+    ) -> Result<(), (u64, Damage)> {
+        for slot in &mut self.slots {
+            chain.tenants_hidden |= slot.entry.is_none();
+            match &slot.meaning {
+                Meaning::Spends(day, tool) => {
+                    let tenant = slot.tenant.as_ref().map(|(tenant, _)| tenant.clone());
+                    let budget = BudgetKey { day: *day, tenant, tool: tool.clone() };
+                    let spent = chain.budgets.entry(budget).or_default();
+                    *spent = spent.saturating_add(1);
+                }
+                Meaning::Rotation(key)
+                    if slot.seq + 1 == self.tree.size() && key.origin() == chain.key.origin() =>
+                {
+                    chain.key.clone_from(key);
+                }
+                Meaning::Opener if slot.seq == opener => {}
+                Meaning::Nothing | Meaning::Erasure(_) | Meaning::Pruning(_) => {}
+                _ => return Err((slot.seq, Damage::BadKind)),
+            }
+            if let Some(number) = slot.admin {
+                if number != Some(chain.admin) {
+                    return Err((slot.seq, Damage::AdministrationMissing));
+                }
+                chain.admin = chain.admin.saturating_add(1);
+            }
+            if let Some((tenant, number)) = slot.tenant.take() {
+                let count = chain.tenants.entry(tenant).or_default();
+                let number =
+                    number.filter(|&n| n == *count || (chain.tenants_hidden && n > *count));
+                let number = number.ok_or((slot.seq, Damage::TenantNumber { expected: *count }))?;
+                *count = number.saturating_add(1);
+            }
+        }
+        chain.tree.clone_from(&self.tree);
+        chain.prev = seal;
+        Ok(())
+    }
+
+    fn check_seal(&self, seal: Seal, chain: &Chain) -> Result<Checkpoint, (u64, Damage)> {
+        let size = self.tree.size();
+        let mismatch = (size.saturating_sub(1), Damage::SealMismatch);
+        let last = self.slots.last().filter(|_| seal.size == size).ok_or(mismatch.clone())?;
+        match (seal.prev == last.hash, seal.root == self.tree.root()) {
+            (true, true) => {
+                Ok(Checkpoint::new(chain.key.origin(), size, seal.root, seal.signature))
+            }
+            (false, false) => Err((last.seq, Damage::EntryChanged)),
+            _ => Err(mismatch),
+        }
+    }
+}
+
+impl Record<'_> {
+    pub fn time(&self) -> Option<Timestamp> {
+        #[derive(Deserialize)]
+        struct Timed {
+            time: Timestamp,
+        }
+        serde_json::from_slice(self.entry?).ok().map(|Timed { time }| time)
+    }
+}
+
+impl Meaning {
+    fn of(head: &Head<'_>) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Spending {
+            budget_day: Option<Date>,
+        }
+        #[derive(Deserialize)]
+        struct Rotation {
+            key: VerifierKey,
+        }
+        #[derive(Deserialize)]
+        struct Removal {
+            ranges: Ranges,
+            /// Names another ledger, which the ranges are then about.
+            origin: Option<IgnoredAny>,
+        }
+
+        let data = head.data.map_or("{}", |data| data.get());
+        let ranges = || {
+            let Removal { ranges, origin } = serde_json::from_str(data).ok()?;
+            Some(if origin.is_some() { Ranges::default() } else { ranges.below(head.seq) })
+        };
+        Some(match Kind::parse(&head.kind) {
+            Some(Kind::Segment) => Self::Opener,
+            Some(Kind::Erasure) => Self::Erasure(ranges()?),
+            Some(Kind::Pruning) => Self::Pruning(ranges()?),
+            Some(Kind::KeyRotated) => {
+                Self::Rotation(Box::new(serde_json::from_str::<Rotation>(data).ok()?.key))
+            }
+            Some(Kind::Call | Kind::Intent) if head.data.is_some() => {
+                let day = serde_json::from_str(data).ok().and_then(|s: Spending| s.budget_day);
+                let spends = day.zip(head.tool.as_deref());
+                spends.map_or(Self::Nothing, |(day, tool)| Self::Spends(day, tool.into()))
+            }
+            _ => Self::Nothing,
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! Exeat's ledger: an append-only, hash-chained, signed record of calls.
+//!
+//! `docs/ledger-format.md` specifies the files. [`Ledger`] writes them, [`Reader`] yields only
+//! what a good seal covers, and [`verify`] checks all of them against outside [`Anchor`]s.
+
+mod anchor;
+mod batch;
+mod chain;
+mod checkpoint;
+mod entry;
+mod error;
+pub mod files;
+mod hash;
+mod key;
+mod line;
+mod ranges;
+mod reader;
+mod removals;
+mod scan;
+mod tree;
+mod verify;
+mod vocabulary;
+mod writer;
+
+pub use anchor::{Anchor, AnchorError, Standing};
+pub use batch::{Batch, Record};
+pub use chain::BudgetKey;
+pub use checkpoint::Checkpoint;
+pub use entry::{Claimed, Context, Detail, Draft, Entry, TooLarge, reply_digest};
+pub use error::{Damage, Error, Fault};
+pub use hash::{Hash, random_hex};
+pub use key::{KeyError, SigningKey, VerifierKey};
+pub use reader::{Reader, Start};
+pub use scan::Tail;
+pub use verify::{Progress, Verified, verify};
+pub use vocabulary::{Kind, Outcome, Reason};
+pub use writer::{Ledger, Options, Receipt, Resumed, Unrecorded};
+
+/// The format that this crate writes.
+pub const FORMAT: u64 = 1;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,97 @@
+//! The three forms of a line, told apart by their bytes.
+
+use std::{borrow::Cow, sync::LazyLock};
+
+use base64::prelude::*;
+use memchr::memmem::Finder;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::{
+    Hash,
+    tree::{Node, decode_node},
+};
+
+pub(crate) const ENTRY_START: &str = r#"{"entry":"#;
+pub(crate) const DETAIL_START: &str = r#","detail":"#;
+pub(crate) const SEAL_START: &str = r#"{"seal":"#;
+const STUB_START: &str = r#"{"pruned":"#;
+pub(crate) static DETAIL_MARK: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(DETAIL_START));
+
+pub(crate) enum Line<'a> {
+    Entry { head: Head<'a>, entry: &'a str, detail: &'a str },
+    Seal(Seal),
+    Stub(Hash),
+}
+
+/// The keys of E that verification needs.
+#[derive(Deserialize)]
+pub(crate) struct Head<'a> {
+    pub seq: u64,
+    pub prev: Hash,
+    pub detail_hash: Hash,
+    #[serde(borrow)]
+    pub kind: Cow<'a, str>,
+    pub admin_seq: Option<u64>,
+    pub tenant: Option<String>,
+    pub tenant_seq: Option<u64>,
+    pub tool: Option<Cow<'a, str>>,
+    #[serde(borrow)]
+    pub data: Option<&'a RawValue>,
+}
+
+pub(crate) struct Seal {
+    pub prev: Hash,
+    pub size: u64,
+    pub root: Node,
+    pub signature: Vec<u8>,
+}
+
+impl<'a> Line<'a> {
+    /// `line` is without its LF.
+    pub fn parse(line: &'a [u8]) -> Option<Self> {
+        let line = str::from_utf8(line).ok()?;
+        if let Some(rest) = line.strip_prefix(ENTRY_START) {
+            let (entry, rest) = rest.split_at_checked(DETAIL_MARK.find(rest.as_bytes())?)?;
+            let detail = rest.strip_prefix(DETAIL_START)?.strip_suffix('}')?;
+            let head = serde_json::from_str(entry).ok().filter(|_| entry.starts_with('{'))?;
+            Some(Self::Entry { head, entry, detail })
+        } else if let Some(rest) = line.strip_prefix(STUB_START) {
+            Hash::from_hex(rest.strip_prefix('"')?.strip_suffix("\"}")?).map(Self::Stub)
+        } else {
+            Seal::parse(line).map(Self::Seal)
+        }
+    }
+
+    /// The hash that this line gives for the one before it.
+    pub fn prev(&self) -> Option<Hash> {
+        match self {
+            Self::Entry { head, .. } => Some(head.prev),
+            Self::Seal(seal) => Some(seal.prev),
+            Self::Stub(_) => None,
+        }
+    }
+}
+
+impl Seal {
+    pub fn to_line(&self) -> String {
+        let (prev, size) = (self.prev, self.size);
+        let (root, sig) =
+            (BASE64_STANDARD.encode(self.root), BASE64_STANDARD.encode(&self.signature));
+        format!(r#"{SEAL_START}{{"prev":"{prev}","size":{size},"root":"{root}","sig":"{sig}"}}}}"#)
+    }
+
+    /// No later line covers the last seal, so it has exactly one spelling.
+    fn parse(line: &str) -> Option<Self> {
+        let rest = line.strip_prefix(SEAL_START)?.strip_prefix(r#"{"prev":""#)?;
+        let (prev, rest) = rest.split_once(r#"","size":"#)?;
+        let (size, rest) = rest.split_once(r#","root":""#)?;
+        let (root, rest) = rest.split_once(r#"","sig":""#)?;
+        Some(Self {
+            prev: Hash::from_hex(prev)?,
+            size: size.parse().ok().filter(|_| !size.starts_with(['0', '+']))?,
+            root: decode_node(root)?,
+            signature: BASE64_STANDARD.decode(rest.strip_suffix(r#""}}"#)?).ok()?,
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! Reads a ledger in order, live or not, and yields only what a good seal covers.
+
+use std::path::{Path, PathBuf};
+
+use crate::{
+    Batch, Checkpoint, Error, Tail, VerifierKey,
+    files::Segment,
+    removals::Removals,
+    scan::{Scanner, Sealed},
+};
+
+/// Reading starts with a segment's first entry, so it may start before what is asked for.
+#[derive(Clone, Copy, Debug)]
+pub enum Start {
+    First,
+    /// At or before this entry.
+    Entry(u64),
+    /// At or before the last sealed entry.
+    Last,
+}
+
+pub struct Reader {
+    dir: PathBuf,
+    check_signatures: bool,
+    segments: Vec<Segment>,
+    pub(crate) scanner: Scanner,
+    /// The segment before the scanner's, once one has been read to its end.
+    pub(crate) before: Option<(Segment, Sealed)>,
+    /// The scanner holds a batch that has not been handed out.
+    pending: bool,
+    removals: Removals,
+}
+
+impl Reader {
+    /// `trusted` must hold the ledger's first key.
+    pub fn open(dir: &Path, trusted: &[VerifierKey], start: Start) -> Result<Self, Error> {
+        // After a rotation, only the walk from the first entry shows a later key to be the ledger's.
+        Self::open_at(dir, start, true, |key| trusted.contains(key))
+    }
+
+    /// Starts in the latest segment, at or before `start`, whose key `believes` accepts.
+    pub(crate) fn open_at(
+        dir: &Path,
+        start: Start,
+        check_signatures: bool,
+        believes: impl Fn(&VerifierKey) -> bool,
+    ) -> Result<Self, Error> {
+        let segments = Segment::list(dir)?;
+        let wanted = match start {
+            Start::First => 0,
+            Start::Entry(seq) => seq,
+            Start::Last => u64::MAX,
+        };
+        let candidates = segments.partition_point(|segment| segment.first <= wanted).max(1);
+        for (index, segment) in segments.iter().enumerate().take(candidates).rev() {
+            let mut scanner = Scanner::open(segment.clone(), check_signatures)?;
+            scanner.advance(index + 1 < segments.len())?;
+            let opening = scanner.sealed.as_ref().map(|sealed| &sealed.opening);
+            if segment.first == 0
+                || segment.first > wanted
+                || !opening.is_some_and(|chain| believes(&chain.key))
+            {
+                if index > 0 {
+                    continue;
+                }
+                let own = opening.map(|chain| chain.key.clone()).filter(&believes);
+                Scanner::link(segment, opening, None, own.as_slice())?;
+            }
+            return Ok(Self {
+                dir: dir.into(),
+                check_signatures,
+                segments,
+                scanner,
+                before: None,
+                pending: true,
+                removals: Removals::default(),
+            });
+        }
+        Err(Error::NoLedger(dir.into()))
+    }
+
+    /// The next batch, or nothing at the end of what is sealed. It can be called again later to
+    /// follow a live ledger. After an error the reader is of no more use.
+    ///
+    /// Whether a missing detail or entry was lawfully removed is known only at the end, where
+    /// one that was not is an error.
+    pub fn next_batch(&mut self) -> Result<Option<&Batch>, Error> {
+        if std::mem::take(&mut self.pending) || self.advance()? {
+            self.removals.note(&self.scanner.batch);
+            return Ok(Some(&self.scanner.batch));
+        }
+        self.removals.check(&self.segments).map(|()| None)
+    }
+
+    /// The checkpoint of the last batch read, once that batch is surely on disk.
+    pub fn checkpoint(&self) -> Result<Checkpoint, Error> {
+        self.scanner.sync()?;
+        let sealed =
+            self.scanner.sealed.as_ref().or(self.before.as_ref().map(|(_, sealed)| sealed));
+        sealed
+            .map(|sealed| sealed.checkpoint.clone())
+            .ok_or_else(|| Error::NoLedger(self.dir.clone()))
+    }
+
+    /// The file that the last batch came from.
+    pub fn file(&self) -> &Path {
+        &self.scanner.segment.path
+    }
+
+    /// What followed the last seal, when the end was last reached.
+    pub fn tail(&self) -> Option<Tail> {
+        self.scanner.tail()
+    }
+
+    /// The first entry and the size in bytes of each segment, for showing progress.
+    pub fn extent(&self) -> Vec<(u64, u64)> {
+        let size = |segment: &Segment| segment.path.metadata().map_or(0, |file| file.len());
+        self.segments.iter().map(|segment| (segment.first, size(segment))).collect()
+    }
+
+    fn next_segment(&self) -> Option<Segment> {
+        let after =
+            self.segments.partition_point(|segment| segment.first <= self.scanner.segment.first);
+        self.segments.get(after).cloned()
+    }
+
+    fn advance(&mut self) -> Result<bool, Error> {
+        loop {
+            let next = self.next_segment();
+            let first_batch = self.scanner.sealed.is_none();
+            let found = self.scanner.advance(next.is_some())?;
+            if first_batch {
+                let opening = self.scanner.sealed.as_ref().map(|sealed| &sealed.opening);
+                let before = self.before.as_ref().map(|(_, sealed)| &sealed.chain);
+                Scanner::link(&self.scanner.segment, opening, before, &[])?;
+            }
+            if found {
+                return Ok(true);
+            }
+            if let Some(next) = next {
+                let done = std::mem::replace(
+                    &mut self.scanner,
+                    Scanner::open(next, self.check_signatures)?,
+                );
+                self.before = done.sealed.map(|sealed| (done.segment, sealed));
+                continue;
+            }
+            self.segments = Segment::list(&self.dir)?;
+            if self.next_segment().is_none() {
+                return Ok(false);
+            }
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Checks a whole ledger, its segments in parallel, and how it stands to anchors.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    num::NonZero,
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    thread,
+};
+
+use jiff::Timestamp;
+
+use crate::{
+    Anchor, Checkpoint, Error, Hash, Standing, Tail, VerifierKey,
+    batch::Meaning,
+    files::Segment,
+    removals::Removals,
+    scan::{Scanner, Sealed},
+    tree::Node,
+};
+
+/// Bytes checked so far and in all, for another thread to show.
+#[derive(Debug, Default)]
+pub struct Progress {
+    pub done: AtomicU64,
+    pub total: AtomicU64,
+}
+
+/// An unbroken chain. Whether it is the whole ledger is for `standings` to say.
+#[derive(Debug)]
+pub struct Verified {
+    /// Of the last seal, and on disk.
+    pub checkpoint: Checkpoint,
+    /// The given key, then those that rotations brought in.
+    pub keys: Vec<VerifierKey>,
+    /// Each segment's first entry and file.
+    pub segments: Vec<(u64, PathBuf)>,
+    pub first_time: Option<Timestamp>,
+    pub last_time: Option<Timestamp>,
+    pub erased: u64,
+    pub pruned: u64,
+    pub tail: Option<Tail>,
+    /// One for each anchor, in their order.
+    pub standings: Vec<Standing>,
+}
+
+/// `trusted` must hold the ledger's first key; its other keys count for anchors. Read the anchors before calling this, or a live
+/// ledger may seem to be behind them.
+pub fn verify(
+    dir: &Path,
+    trusted: &[VerifierKey],
+    anchors: &[Anchor],
+    progress: &Progress,
+) -> Result<Verified, Error> {
+    let job = Job {
+        sizes: anchors.iter().map(|anchor| anchor.checkpoint.size()).collect(),
+        seqs: anchors.iter().filter_map(|anchor| Some(anchor.entry?.0)).collect(),
+        progress,
+    };
+    let threads = thread::available_parallelism().map_or(1, NonZero::get);
+    let mut all = Findings::default();
+    let mut done = 0;
+    loop {
+        let segments = Segment::list(dir)?;
+        let sizes = segments.iter().filter_map(|segment| segment.path.metadata().ok());
+        progress.total.store(sizes.map(|file| file.len()).sum(), Relaxed);
+        let Some((last, finished)) = segments.get(done..).and_then(<[_]>::split_last) else {
+            return Err(Error::NoLedger(dir.into()));
+        };
+        for group in finished.chunks(threads) {
+            for (segment, found) in group.iter().zip(job.scan_together(group)) {
+                all.append(segment, found?, trusted)?;
+            }
+        }
+        done += finished.len();
+
+        // An erasure's entry is written before the details go, so the last segment is read last,
+        // and only if it still is the last once we hold it open.
+        let scanner = Scanner::open(last.clone(), true)?;
+        if Segment::list(dir)?.last() != Some(last) {
+            continue;
+        }
+        all.append(last, job.scan(scanner, false)?, trusted)?;
+        all.removals.check(&segments)?;
+        let checkpoint = all.sealed.take().ok_or_else(|| Error::NoLedger(dir.into()))?.checkpoint;
+        return Ok(Verified {
+            standings: all.standings(anchors, trusted, &checkpoint),
+            checkpoint,
+            keys: all.keys,
+            segments: segments.into_iter().map(|segment| (segment.first, segment.path)).collect(),
+            first_time: all.first_time,
+            last_time: all.last_time,
+            erased: all.removals.erased.count(),
+            pruned: all.removals.pruned.count(),
+            tail: all.tail,
+        });
+    }
+}
+
+struct Job<'a> {
+    /// The tree sizes and entries that anchors speak of.
+    sizes: BTreeSet<u64>,
+    seqs: BTreeSet<u64>,
+    progress: &'a Progress,
+}
+
+/// What one segment holds, or several in a row.
+#[derive(Default)]
+struct Findings {
+    sealed: Option<Sealed>,
+    tail: Option<Tail>,
+    keys: Vec<VerifierKey>,
+    removals: Removals,
+    roots: HashMap<u64, Node>,
+    hashes: HashMap<u64, Hash>,
+    first_time: Option<Timestamp>,
+    last_time: Option<Timestamp>,
+}
+
+impl Job<'_> {
+    fn scan_together(&self, segments: &[Segment]) -> Vec<Result<Findings, Error>> {
+        let scan = |segment: &Segment| self.scan(Scanner::open(segment.clone(), true)?, true);
+        thread::scope(|scope| {
+            let threads: Vec<_> =
+                segments.iter().map(|segment| scope.spawn(|| scan(segment))).collect();
+            let results = threads.into_iter().map(|thread| thread.join());
+            results
+                .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        })
+    }
+
+    fn scan(&self, mut scanner: Scanner, finished: bool) -> Result<Findings, Error> {
+        let mut found = Findings::default();
+        while scanner.advance(finished)? {
+            let batch = &scanner.batch;
+            let (start, end) = (batch.tree_before.size(), batch.next_seq());
+            for &size in self.sizes.range(start + 1..=end) {
+                found.roots.extend(batch.root_at(size).map(|root| (size, root)));
+            }
+            for slot in &batch.slots {
+                if self.seqs.contains(&slot.seq) {
+                    found.hashes.insert(slot.seq, slot.hash);
+                }
+                if let Meaning::Rotation(key) = &slot.meaning {
+                    found.keys.push(VerifierKey::clone(key));
+                }
+            }
+            found.removals.note(batch);
+            found.first_time =
+                found.first_time.or_else(|| batch.records().find_map(|record| record.time()));
+            found.last_time =
+                batch.records().rev().find_map(|record| record.time()).or(found.last_time);
+            self.progress.done.fetch_add(batch.stored_bytes(), Relaxed);
+        }
+        if !finished {
+            scanner.sync()?;
+        }
+        Ok(Findings { tail: scanner.tail(), sealed: scanner.sealed, ..found })
+    }
+}
+
+impl Findings {
+    fn append(
+        &mut self,
+        segment: &Segment,
+        next: Self,
+        trusted: &[VerifierKey],
+    ) -> Result<(), Error> {
+        let opening = next.sealed.as_ref().map(|sealed| &sealed.opening);
+        Scanner::link(segment, opening, self.sealed.as_ref().map(|sealed| &sealed.chain), trusted)?;
+        if self.keys.is_empty() {
+            self.keys.extend(opening.map(|chain| chain.key.clone()));
+        }
+        self.keys.extend(next.keys);
+        self.sealed = next.sealed.or(self.sealed.take());
+        self.tail = next.tail;
+        self.removals.append(next.removals);
+        self.roots.extend(next.roots);
+        self.hashes.extend(next.hashes);
+        self.first_time = self.first_time.or(next.first_time);
+        self.last_time = next.last_time.or(self.last_time);
+        Ok(())
+    }
+
+    fn standings(
+        &self,
+        anchors: &[Anchor],
+        trusted: &[VerifierKey],
+        last: &Checkpoint,
+    ) -> Vec<Standing> {
+        // The receipts of one batch share a checkpoint, and a signature is slow to check.
+        let mut signed = HashMap::new();
+        let standing = |Anchor { checkpoint, entry }: &Anchor| {
+            let by_ledger =
+                || self.keys.iter().chain(trusted).any(|key| checkpoint.is_signed_by(key));
+            let size = checkpoint.size();
+            if checkpoint.origin() != last.origin() {
+                Standing::OtherOrigin
+            } else if !*signed.entry(checkpoint.to_string()).or_insert_with(by_ledger) {
+                Standing::BadSignature
+            } else if size > last.size() {
+                Standing::LedgerBehind
+            } else if self.roots.get(&size) != Some(checkpoint.root()) {
+                Standing::Forked
+            } else if entry
+                .is_some_and(|(seq, hash)| seq >= size || self.hashes.get(&seq) != Some(&hash))
+            {
+                Standing::EntryDiffers
+            } else {
+                Standing::Holds
+            }
+        };
+        anchors.iter().map(standing).collect()
+    }
+}

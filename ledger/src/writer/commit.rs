@@ -1,0 +1,146 @@
+//! The writer's thread: one signature, one write and one sync for all that is waiting.
+
+use std::{
+    fs::File,
+    sync::{
+        Arc, PoisonError,
+        atomic::Ordering::SeqCst,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    time::{Duration, Instant},
+};
+
+use serde_json::json;
+
+use super::{
+    Health, Message, Receipt, Unrecorded, Waiting,
+    disk::Disk,
+    sealer::{SealedBatch, Sealer},
+};
+use crate::{Draft, Kind, ranges::Ranges};
+
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+
+pub(super) struct Committer {
+    sealer: Sealer,
+    disk: Disk,
+    inbox: Receiver<Message>,
+    health: Arc<Health>,
+    waiting: Vec<Waiting>,
+    /// Entries on disk whose callers got no receipt, and that no `recovered` entry lists yet.
+    undelivered: Ranges,
+    closing: bool,
+    _lock: File,
+}
+
+impl Committer {
+    pub fn new(
+        sealer: Sealer,
+        disk: Disk,
+        inbox: Receiver<Message>,
+        health: Arc<Health>,
+        lock: File,
+    ) -> Self {
+        let (waiting, undelivered) = Default::default();
+        Self { sealer, disk, inbox, health, waiting, undelivered, closing: false, _lock: lock }
+    }
+
+    pub fn run(mut self) {
+        loop {
+            if self.waiting.is_empty() && self.undelivered.is_empty() {
+                self.health.failing.store(false, SeqCst);
+                if self.closing {
+                    return;
+                }
+                let message = self.inbox.recv().unwrap_or(Message::Close);
+                self.accept(message);
+            }
+            while let Ok(message) = self.inbox.try_recv() {
+                self.accept(message);
+            }
+            let idle = self.waiting.is_empty() && self.undelivered.is_empty();
+            if !idle && !self.commit() {
+                return;
+            }
+        }
+    }
+
+    fn accept(&mut self, message: Message) {
+        match message {
+            Message::Append(waiting) => self.waiting.push(waiting),
+            Message::Close => self.closing = true,
+        }
+    }
+
+    /// False if the ledger was closed before the batch would hold.
+    fn commit(&mut self) -> bool {
+        let mut group = std::mem::take(&mut self.waiting);
+        let undelivered = std::mem::take(&mut self.undelivered);
+        let recovered = (!undelivered.is_empty())
+            .then(|| Draft::own(Kind::Recovered, json!({ "undelivered": undelivered })));
+        let batch = self.sealer.seal(group.iter().map(|waiting| &waiting.draft).chain(&recovered));
+        if !self.write_until_it_holds(&batch, &mut group) {
+            return false;
+        }
+
+        let checkpoint: Arc<str> = batch.checkpoint.to_string().into();
+        *self.health.checkpoint.lock().unwrap_or_else(PoisonError::into_inner) = batch.checkpoint;
+        for (waiting, (seq, hash)) in group.into_iter().zip(batch.entries) {
+            let receipt = Receipt { seq, hash, checkpoint: checkpoint.clone() };
+            if waiting.caller.is_none_or(|caller| caller.send(Ok(receipt)).is_err()) {
+                self.undelivered.push(seq);
+            }
+        }
+        true
+    }
+
+    /// The batch is signed and may already be readable, so no other may ever take its place.
+    fn write_until_it_holds(&mut self, batch: &SealedBatch, group: &mut [Waiting]) -> bool {
+        let mut failed = false;
+        while let Err(error) = self.health.watch(|| self.disk.write(batch)) {
+            self.health.failing.store(true, SeqCst);
+            if self.closing {
+                let entries = group.len() + self.waiting.len();
+                tracing::error!(%error, entries, "closing the ledger with entries that could not be written");
+                return false;
+            }
+            if !std::mem::replace(&mut failed, true) {
+                tracing::error!(%error, "the ledger cannot be written; calls are refused until it can");
+            }
+            group.iter_mut().for_each(Waiting::hold);
+            self.hold_arrivals();
+        }
+        if failed {
+            tracing::info!("the ledger can be written again");
+        }
+        true
+    }
+
+    /// Calls that were under way when the disk failed are refused, but keep their entries.
+    fn hold_arrivals(&mut self) {
+        let retry_at = Instant::now() + RETRY_AFTER;
+        while !self.closing {
+            match self.inbox.recv_timeout(retry_at.saturating_duration_since(Instant::now())) {
+                Ok(message) => self.accept(message),
+                Err(RecvTimeoutError::Timeout) => return,
+                Err(RecvTimeoutError::Disconnected) => self.closing = true,
+            }
+            self.waiting.last_mut().into_iter().for_each(Waiting::hold);
+        }
+    }
+}
+
+impl Drop for Committer {
+    /// Also after a panic.
+    fn drop(&mut self) {
+        self.health.failing.store(true, SeqCst);
+    }
+}
+
+impl Waiting {
+    fn hold(&mut self) {
+        if let Some(caller) = self.caller.take() {
+            let _ = caller.send(Err(Unrecorded::Held));
+        }
+    }
+}
