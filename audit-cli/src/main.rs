@@ -1,1 +1,48 @@
-fn main(){}
+//! `exeat-audit`: verifies and searches Exeat ledgers. It only ever reads them.
+
+mod checkpoint;
+mod cli;
+mod failure;
+mod input;
+mod memory;
+mod output;
+mod progress;
+mod row;
+mod search;
+mod show;
+mod verify;
+mod words;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::{
+    cli::{Cli, Command},
+    failure::{Exit, Failure},
+};
+
+fn main() -> ExitCode {
+    let exit = match run(Cli::parse()) {
+        Ok(exit) => exit,
+        Err(failure) if failure.is_closed_pipe() => Exit::Success,
+        Err(failure) => {
+            output::tell("error", &failure);
+            failure.exit()
+        }
+    };
+    ExitCode::from(exit as u8)
+}
+
+fn run(Cli { before, command }: Cli) -> Result<Exit, Failure> {
+    match command {
+        Command::Verify { anchors, after } => return verify::run(&before.and(after), &anchors),
+        Command::Query { filter, limit, after } => search::query(&before.and(after), filter, limit),
+        Command::Show { seq, after } => show::run(&before.and(after), seq),
+        Command::Tail { lines, follow, filter, after } => {
+            search::tail(&before.and(after), filter, lines, follow)
+        }
+        Command::Checkpoint { after } => checkpoint::run(&before.and(after)),
+    }
+    .map(|()| Exit::Success)
+}

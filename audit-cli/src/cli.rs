@@ -1,0 +1,103 @@
+//! The command line.
+
+use std::{collections::HashSet, num::NonZero, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::{
+    input::{Scope, real_path},
+    output::Format,
+    search::Filter,
+    verify::AnchorFiles,
+};
+
+/// Verifies and searches an Exeat ledger, offline. It never writes to the ledger.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 intact or answered, 1 not intact, 2 could not check."
+)]
+pub struct Cli {
+    #[command(flatten)]
+    pub before: Shared,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check that nothing in the ledger was changed, removed or cut off
+    Verify {
+        #[command(flatten)]
+        anchors: AnchorFiles,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// List the entries that match, oldest first
+    Query {
+        /// Stop after this many entries
+        #[arg(long, value_name = "N")]
+        limit: Option<NonZero<u64>>,
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// Print one entry in full
+    Show {
+        /// The entry's number, as `query` and receipts give it
+        seq: u64,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// List the last entries that match
+    Tail {
+        /// How many entries to list
+        #[arg(short = 'n', long, value_name = "N", default_value_t = 10)]
+        lines: usize,
+        /// Go on listing entries as they are sealed, until interrupted
+        #[arg(short, long)]
+        follow: bool,
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// Print the ledger's latest signed checkpoint, to keep somewhere else
+    Checkpoint {
+        #[command(flatten)]
+        after: Shared,
+    },
+}
+
+// Declared on both sides of the subcommand, because of a `global` option that is given on both,
+// clap keeps only the later values: a ledger would go unchecked.
+#[derive(Args)]
+#[command(next_help_heading = "Ledger and output")]
+pub struct Shared {
+    /// The ledger's folder; repeat it for several [default: ledger]
+    #[arg(long, value_name = "DIR")]
+    ledger: Vec<PathBuf>,
+    /// The ledger's first public key; repeat it for several [default: ledger.pub]
+    #[arg(long, value_name = "FILE")]
+    key: Vec<PathBuf>,
+    /// How to print the answer [default: table]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+}
+
+impl Shared {
+    pub fn and(self, later: Self) -> Scope {
+        let or_default = |paths: Vec<PathBuf>, default: &str| {
+            if paths.is_empty() { vec![default.into()] } else { paths }
+        };
+        let mut ledgers = or_default([self.ledger, later.ledger].concat(), "ledger");
+        let mut seen = HashSet::new();
+        ledgers.retain(|dir| seen.insert(real_path(dir)));
+        Scope {
+            ledgers,
+            key_files: or_default([self.key, later.key].concat(), "ledger.pub"),
+            format: later.format.or(self.format).unwrap_or(Format::Table),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Why a command gave no answer, and the exit status that says so.
+
+use std::{io, path::PathBuf};
+
+use exeat_ledger::{Error, Fault, KeyError};
+
+#[derive(Clone, Copy)]
+pub enum Exit {
+    Success = 0,
+    NotIntact = 1,
+    CouldNotCheck = 2,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("the ledger is not intact, so do not rely on this answer: {0}")]
+    Broken(Fault),
+    #[error("there is no ledger in {}; name its folder with --ledger DIR", .0.display())]
+    NoLedger(PathBuf),
+    #[error(transparent)]
+    Ledger(Error),
+    #[error("cannot read the public key {}: {source}; name its file with --key FILE", path.display())]
+    KeyFile { path: PathBuf, source: io::Error },
+    #[error("cannot use {} as the public key: {source}", path.display())]
+    Key { path: PathBuf, source: KeyError },
+    #[error("`{command}` works on one ledger, but {given} were given; give --ledger once")]
+    SeveralLedgers { command: &'static str, given: usize },
+    #[error("there is no entry {seq} in {}: its last sealed entry is {last}", ledger.display())]
+    NoSuchEntry { ledger: PathBuf, seq: u64, last: u64 },
+    #[error("entry {seq} is signed, but this release cannot read it: {source}")]
+    UnreadableEntry { seq: u64, source: serde_json::Error },
+    #[error("no time is in the period {0}: --since is later than --until")]
+    EmptyPeriod(String),
+    #[error("cannot write the answer: {0}")]
+    Output(io::Error),
+}
+
+impl Failure {
+    pub fn exit(&self) -> Exit {
+        if matches!(self, Self::Broken(_)) { Exit::NotIntact } else { Exit::CouldNotCheck }
+    }
+
+    /// Whoever read the output, such as `head`, has had enough.
+    pub fn is_closed_pipe(&self) -> bool {
+        matches!(self, Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Broken(fault) => Self::Broken(fault),
+            Error::NoLedger(dir) => Self::NoLedger(dir),
+            other => Self::Ledger(other),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The ledgers, keys and other files that the command line names.
+
+use std::{
+    fs, io,
+    path::{Component, Path, PathBuf},
+};
+
+use exeat_ledger::VerifierKey;
+
+use crate::{failure::Failure, output::Format};
+
+/// What every command works on.
+pub struct Scope {
+    /// Never empty, and no folder twice.
+    pub ledgers: Vec<PathBuf>,
+    pub key_files: Vec<PathBuf>,
+    pub format: Format,
+}
+
+impl Scope {
+    pub fn keys(&self) -> Result<Vec<VerifierKey>, Failure> {
+        self.key_files.iter().map(|path| read_key(path)).collect()
+    }
+
+    pub fn only_ledger(&self, command: &'static str) -> Result<&Path, Failure> {
+        match self.ledgers.as_slice() {
+            [dir] => Ok(dir),
+            all => Err(Failure::SeveralLedgers { command, given: all.len() }),
+        }
+    }
+}
+
+pub fn read_key(path: &Path) -> Result<VerifierKey, Failure> {
+    let text = read_text(path).map_err(|source| Failure::KeyFile { path: path.into(), source })?;
+    text.parse().map_err(|source| Failure::Key { path: path.into(), source })
+}
+
+/// A UTF-8 file, without the byte order mark that some editors add.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = fs::read(path)?;
+    match bytes.as_slice() {
+        [0xff, 0xfe, ..]
+        | [0xfe, 0xff, ..]
+        | [0, 1..=127, 0, ..]
+        | [1..=127, 0, 1..=127, 0, ..] => {
+            let cause = "it was saved as UTF-16, as Windows PowerShell does; save it as UTF-8";
+            return Err(io::Error::other(cause));
+        }
+        [0xef, 0xbb, 0xbf, ..] => drop(bytes.drain(..3)),
+        _ => {}
+    }
+    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text"))
+}
+
+/// The canonical path, which for a folder that has vanished is the one that it had.
+pub fn real_path(path: &Path) -> PathBuf {
+    let missing = match fs::canonicalize(path) {
+        Ok(real) => return real,
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    };
+    let mut parts = path.components();
+    let Some(last @ (Component::Normal(_) | Component::ParentDir)) = parts.next_back() else {
+        return path.into();
+    };
+    let parent = real_path(&Path::new(".").join(parts));
+    match fs::read_link(parent.join(last)) {
+        // A loop of links is another error than "not found", so this ends.
+        Ok(target) if missing => real_path(&parent.join(target)),
+        _ => parent.join(last),
+    }
+}

@@ -1,0 +1,34 @@
+//! Keeps an agent's text from acting on the terminal that shows it.
+
+/// Spells out, as JSON would, each character that could move the cursor, reorder text or hide it.
+pub fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len() + 1);
+    for character in text.chars() {
+        match character {
+            ' '..='~' => escaped.push(character),
+            '\n' => escaped.push_str("\\n"),
+            '\r' => escaped.push_str("\\r"),
+            '\t' => escaped.push_str("\\t"),
+            _ if character.is_control() || is_invisible(character) => {
+                for unit in character.encode_utf16(&mut [0; 2]) {
+                    escaped.push_str(&format!("\\u{unit:04x}"));
+                }
+            }
+            _ => escaped.push(character),
+        }
+    }
+    escaped
+}
+
+/// The two joiners, U+200C and U+200D, are left alone: several scripts need them to be legible.
+fn is_invisible(character: char) -> bool {
+    matches!(
+        character,
+        '\u{061c}' | '\u{200e}' | '\u{200f}' // direction marks
+            | '\u{2028}'..='\u{202e}' // line and paragraph breaks, direction overrides
+            | '\u{2060}'..='\u{206f}' // invisible operators, direction isolates
+            | '\u{00ad}' | '\u{200b}' | '\u{feff}' // no width
+            | '\u{fff9}'..='\u{fffb}' // annotations
+            | '\u{e0000}'..='\u{e007f}' // tags, which can spell a whole hidden sentence
+    )
+}

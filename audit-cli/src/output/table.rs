@@ -1,0 +1,109 @@
+//! Rows for people to read. Columns are as wide as the rows so far need, so the table can stream.
+
+use unicode_width::UnicodeWidthStr;
+
+use super::{escape, plain};
+use crate::{
+    row::{Row, State},
+    words,
+};
+
+const HEADINGS: [&str; 9] =
+    ["LEDGER", "SEQ", "TIME (UTC)", "KIND", "TENANT", "AGENT", "USER", "TOOL", "RESULT"];
+const CELL_CHARS: usize = 64;
+const REMARK_CHARS: usize = 500;
+
+pub struct Table {
+    /// 1 to leave out the ledger's column.
+    first_column: usize,
+    widths: [usize; HEADINGS.len()],
+    headed: bool,
+    held: Vec<Line>,
+}
+
+struct Line {
+    cells: [String; HEADINGS.len()],
+    /// Whole lines, for what is too long for a column.
+    remarks: String,
+}
+
+impl Table {
+    pub fn new(several_ledgers: bool) -> Self {
+        let first_column = usize::from(!several_ledgers);
+        Self { first_column, widths: [0; _], headed: false, held: Vec::new() }
+    }
+
+    pub fn push(&mut self, row: &Row) {
+        if !std::mem::replace(&mut self.headed, true) {
+            self.hold(Line { cells: HEADINGS.map(String::from), remarks: String::new() });
+        }
+        self.hold(Line { cells: cells(row), remarks: remarks(row) });
+    }
+
+    /// The rows pushed since the last call.
+    pub fn take(&mut self) -> String {
+        let mut text = String::new();
+        for Line { cells, remarks } in self.held.drain(..) {
+            for (cell, width) in cells.iter().zip(self.widths).skip(self.first_column) {
+                text += cell;
+                text += &" ".repeat(width - cell.width() + 2);
+            }
+            text.truncate(text.trim_end().len());
+            text += "\n";
+            text += &remarks;
+        }
+        text
+    }
+
+    fn hold(&mut self, line: Line) {
+        for (width, cell) in self.widths.iter_mut().zip(&line.cells) {
+            *width = cell.width().max(*width);
+        }
+        self.held.push(line);
+    }
+}
+
+fn cells(row: &Row) -> [String; HEADINGS.len()] {
+    let text = |key| row.text(key).map(String::from);
+    let unknown_tool = || Some(format!("(unknown) {}", row.text("unknown_tool")?));
+    let result = match (text("outcome"), text("reason")) {
+        (Some(outcome), Some(reason)) => Some(format!("{outcome}: {reason}")),
+        (outcome, reason) => outcome.or(reason),
+    };
+    [
+        text("ledger"),
+        Some(row.seq.to_string()),
+        row.time.map(words::without_zone),
+        if row.state == State::Pruned { Some("(pruned)".into()) } else { text("kind") },
+        text("tenant"),
+        text("agent"),
+        if row.state == State::Erased { Some("(erased)".into()) } else { text("user") },
+        text("tool").or_else(unknown_tool),
+        result,
+    ]
+    .map(|cell| cell.map_or_else(|| "-".into(), |cell| shorten(&cell, CELL_CHARS, "…")))
+}
+
+fn remarks(row: &Row) -> String {
+    let value = |key| row.keys.get(key).map(plain).unwrap_or_default();
+    // An opener's data is for verifiers.
+    let data = if row.text("kind") == Some("segment") { String::new() } else { value("data") };
+    let remarks = [
+        ("arguments:", value("arguments")),
+        ("returned:", row.released_paths().collect::<Vec<_>>().join(", ")),
+        ("capped:", value("capped")),
+        ("data:", data),
+    ];
+    let more = format!("… (`show {}` has the rest)", row.seq);
+    let remarks = remarks.iter().filter(|(_, text)| !text.is_empty());
+    remarks
+        .map(|(label, text)| format!("     {label:10} {}\n", shorten(text, REMARK_CHARS, &more)))
+        .collect()
+}
+
+fn shorten(text: &str, chars: usize, mark: &str) -> String {
+    match text.char_indices().nth(chars).and_then(|(end, _)| text.get(..end)) {
+        Some(start) => escape(start) + mark,
+        None => escape(text),
+    }
+}

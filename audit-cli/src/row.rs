@@ -1,0 +1,70 @@
+//! A sealed entry and its detail as one flat object.
+
+use std::path::Path;
+
+use exeat_ledger::{Hash, Record};
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+
+use crate::failure::Failure;
+
+pub struct Row {
+    pub seq: u64,
+    pub hash: Hash,
+    pub time: Option<Timestamp>,
+    pub state: State,
+    /// In the ledger's order, unknown ones too.
+    pub keys: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Whole,
+    /// The detail is gone.
+    Erased,
+    /// Only the hash is left.
+    Pruned,
+}
+
+impl Row {
+    pub fn parse(record: Record<'_>) -> Result<Self, Failure> {
+        let Record { seq, hash, entry, detail } = record;
+        let object = |json| {
+            serde_json::from_slice::<Map<_, _>>(json)
+                .map_err(|source| Failure::UnreadableEntry { seq, source })
+        };
+        let (state, mut keys, more) = match (entry, detail) {
+            (Some(entry), Some(detail)) => (State::Whole, object(entry)?, object(detail)?),
+            (Some(entry), None) => (State::Erased, object(entry)?, single("erased", true)),
+            (None, _) => (State::Pruned, single("seq", seq), single("pruned", true)),
+        };
+        for (key, value) in more {
+            keys.entry(key).or_insert(value);
+        }
+        let time = keys.get("time").and_then(|time| time.as_str()?.parse().ok());
+        Ok(Self { seq, hash, time, state, keys })
+    }
+
+    /// Says where the row is from, for an answer that draws on several ledgers.
+    pub fn label(&mut self, ledger: &Path) {
+        self.keys.shift_insert(0, "ledger".into(), ledger.to_string_lossy().into());
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.keys.get(key)?.as_str()
+    }
+
+    pub fn list(&self, key: &str) -> impl Iterator<Item = &str> + Clone {
+        let list = self.keys.get(key).and_then(Value::as_array);
+        list.into_iter().flatten().filter_map(Value::as_str)
+    }
+
+    /// The paths whose values left: the policy's, then those that a `*` matched.
+    pub fn released_paths(&self) -> impl Iterator<Item = &str> + Clone {
+        self.list("fields").chain(self.list("returned"))
+    }
+}
+
+fn single(key: &str, value: impl Into<Value>) -> Map<String, Value> {
+    Map::from_iter([(key.into(), value.into())])
+}

@@ -1,0 +1,38 @@
+//! `--field`: a path, or either end of one.
+
+use std::str::FromStr;
+
+#[derive(Clone)]
+pub struct Field {
+    keys: Vec<String>,
+}
+
+impl Field {
+    /// Whether it is the whole of `path`, its first keys or its last keys.
+    pub fn is_at_end_of(&self, path: &str) -> bool {
+        let path: Vec<_> = keys(path).collect();
+        let runs = || path.windows(self.keys.len());
+        runs().take(1).chain(runs().next_back()).any(|run| run == self.keys)
+    }
+
+    pub fn is_anywhere_in(&self, path: &str) -> bool {
+        keys(path).collect::<Vec<_>>().windows(self.keys.len()).any(|run| run == self.keys)
+    }
+}
+
+impl FromStr for Field {
+    type Err = &'static str;
+
+    fn from_str(path: &str) -> Result<Self, Self::Err> {
+        let keys: Vec<_> = keys(path).map(String::from).collect();
+        if keys.is_empty() {
+            return Err("write a field's name or path, such as passport or bookings[].id");
+        }
+        Ok(Self { keys })
+    }
+}
+
+/// Nobody should have to know which keys hold lists, so `[]` does not count.
+fn keys(path: &str) -> impl Iterator<Item = &str> {
+    path.split('.').map(|key| key.trim_end_matches("[]")).filter(|key| !key.is_empty())
+}

@@ -1,0 +1,80 @@
+//! `query` and `tail`: the entries that match, from one ledger or several.
+
+mod cursor;
+mod field;
+mod filter;
+mod merge;
+mod position;
+mod when;
+
+use std::{num::NonZero, path::Path, thread, time::Duration};
+
+use exeat_ledger::{Start, VerifierKey};
+
+use self::{cursor::Cursor, merge::Merge};
+pub use self::{filter::Filter, position::Position};
+use crate::{failure::Failure, input::Scope, output::tell, progress::Meter};
+
+const FOLLOW_EVERY: Duration = Duration::from_millis(200);
+
+pub fn query(scope: &Scope, filter: Filter, limit: Option<NonZero<u64>>) -> Result<(), Failure> {
+    let keys = scope.keys()?;
+    filter.announce_period()?;
+    let cursors = scope.ledgers.iter().map(|dir| Cursor::open(dir, &keys, Start::First, &filter));
+    let mut merge = Merge::new(scope, cursors.collect::<Result<_, _>>()?);
+
+    let listed = merge.list(limit.map_or(u64::MAX, NonZero::get))?;
+    if merge.has_more() {
+        tell("note", &format!("more entries match than the {listed} that --limit allows"));
+    } else if listed == 0 {
+        tell("note", &"no entry matches");
+    }
+    merge.doubts().iter().for_each(|(doubt, &entries)| tell("note", &doubt.explain(entries)));
+    merge.warn_if_short();
+    Ok(())
+}
+
+pub fn tail(scope: &Scope, filter: Filter, lines: usize, follow: bool) -> Result<(), Failure> {
+    let keys = scope.keys()?;
+    filter.announce_period()?;
+    let cursors = scope.ledgers.iter().map(|dir| last_matches(dir, &keys, &filter, lines));
+    let mut merge = Merge::new(scope, cursors.collect::<Result<_, _>>()?);
+
+    merge.keep_last(lines);
+    if merge.list(u64::MAX)? == 0 && lines > 0 {
+        tell("note", &if follow { "no entry matches yet" } else { "no entry matches" });
+    }
+    merge.warn_if_short();
+    if !follow {
+        return Ok(());
+    }
+    loop {
+        thread::sleep(FOLLOW_EVERY);
+        merge.resume();
+        merge.list(u64::MAX)?;
+    }
+}
+
+/// A ledger can only be read forwards, so this starts ever further back until it has enough.
+fn last_matches<'a>(
+    dir: &'a Path,
+    keys: &[VerifierKey],
+    filter: &'a Filter,
+    lines: usize,
+) -> Result<Cursor<'a>, Failure> {
+    let mut meter = Meter::new("searching");
+    let mut start = Start::Last;
+    loop {
+        let mut cursor = Cursor::open(dir, keys, start, filter)?;
+        while !cursor.at_end {
+            cursor.read_batch()?;
+            cursor.matches.drain(..cursor.matches.len().saturating_sub(lines));
+            meter.show(cursor.position.done_bytes, cursor.position.total_bytes);
+        }
+        let (first, next) = (cursor.position.first_seq.unwrap_or(0), cursor.position.next_seq);
+        if cursor.matches.len() == lines || first == 0 {
+            return Ok(cursor);
+        }
+        start = Start::Entry(first.saturating_sub(3 * (next - first)));
+    }
+}

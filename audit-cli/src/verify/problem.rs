@@ -1,0 +1,67 @@
+//! One reason why a ledger is not called intact.
+
+use std::{fmt::Display, io, path::Path};
+
+use exeat_ledger::Fault;
+use serde::Serialize;
+
+use super::report::Verdict;
+
+#[derive(Clone, Serialize)]
+pub struct Problem {
+    pub verdict: Verdict,
+    /// Complete by itself: the other keys repeat parts of it for programs.
+    pub message: String,
+    pub advice: Option<String>,
+    file: Option<String>,
+    line: Option<u64>,
+    entry: Option<u64>,
+}
+
+impl Problem {
+    pub fn new(verdict: Verdict, message: impl Display) -> Self {
+        let message = message.to_string();
+        Self { verdict, message, advice: None, file: None, line: None, entry: None }
+    }
+
+    pub fn not_intact(message: impl Display) -> Self {
+        Self::new(Verdict::NotIntact, message)
+    }
+
+    pub fn unchecked(message: impl Display) -> Self {
+        Self::new(Verdict::CouldNotCheck, message)
+    }
+
+    pub fn bad_memory(file: &Path, error: &io::Error) -> Self {
+        let message = format!("cannot use the memory of the last verify: {error}");
+        let advice = format!(
+            "restore {}, or delete it and verify with a checkpoint that you kept",
+            file.display()
+        );
+        Self { advice: Some(advice), ..Self::unchecked(message).in_file(file) }
+    }
+
+    pub fn in_file(self, file: &Path) -> Self {
+        Self { file: Some(file.to_string_lossy().into()), ..self }
+    }
+
+    pub fn at_entry(self, entry: u64) -> Self {
+        Self { entry: Some(entry), ..self }
+    }
+
+    /// For what only the memory objects to.
+    pub fn unless_deliberate(self, memory: &Path) -> Self {
+        let advice = format!(
+            "if you know that this was done on purpose, delete {} and verify again",
+            memory.display()
+        );
+        Self { advice: Some(advice), ..self }
+    }
+}
+
+impl From<Fault> for Problem {
+    fn from(fault: Fault) -> Self {
+        let problem = Self::not_intact(&fault).in_file(&fault.file).at_entry(fault.entry);
+        Self { line: fault.line, ..problem }
+    }
+}

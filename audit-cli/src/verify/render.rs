@@ -1,0 +1,130 @@
+//! A report in words, as JSON or as CSV.
+
+use exeat_ledger::Verified;
+use serde_json::{Map, Value, json};
+
+use super::report::{Anchoring, Report, Verdict};
+use crate::{
+    output::{Format, csv, escape, json_line},
+    words,
+};
+
+/// `first` is false for the reports that follow another.
+pub fn report(report: &Report, format: Format, first: bool) -> String {
+    match format {
+        Format::Table if first => in_words(report),
+        Format::Table => format!("\n{}", in_words(report)),
+        Format::Json => json_line(&facts(report, json!(report.problems)).into()),
+        Format::Csv => {
+            let facts =
+                facts(report, report.problems.iter().map(|it| it.message.as_str()).collect());
+            let columns: Vec<_> = facts.keys().map(String::as_str).collect();
+            let header = if first { csv::header(&columns) } else { String::new() };
+            header + &csv::line(&columns, &facts)
+        }
+    }
+}
+
+fn facts(report: &Report, problems: Value) -> Map<String, Value> {
+    let chain = report.chain.as_ref();
+    let facts = [
+        ("verdict", json!(report.verdict())),
+        ("ledger", json!(report.dir.to_string_lossy())),
+        ("origin", json!(chain.map(|chain| chain.checkpoint.origin()))),
+        ("entries", json!(chain.map(|chain| chain.checkpoint.size()))),
+        ("first_time", json!(chain.and_then(|chain| chain.first_time))),
+        ("last_time", json!(chain.and_then(|chain| chain.last_time))),
+        ("anchored_entries", json!(report.anchoring.entries)),
+        ("anchored_by", json!(report.anchoring.furthest)),
+        ("checkpoints", json!(report.anchoring.checkpoints)),
+        ("receipts", json!(report.anchoring.receipts)),
+        ("erased", json!(chain.map(|chain| chain.erased))),
+        ("pruned", json!(chain.map(|chain| chain.pruned))),
+        ("unsealed_bytes", json!(chain.map(|chain| chain.tail.as_ref().map_or(0, |it| it.bytes)))),
+        ("remembered", json!(report.saved)),
+        ("problems", problems),
+    ];
+    facts.into_iter().map(|(key, value)| (key.into(), value)).collect()
+}
+
+fn in_words(report: &Report) -> String {
+    let dir = report.dir.display();
+    let verdict = match report.verdict() {
+        Verdict::Intact => format!("INTACT: {dir}"),
+        Verdict::Unconfirmed => format!("INTACT, but unconfirmed: {dir}"),
+        Verdict::Behind => format!("BEHIND: {dir}"),
+        Verdict::CouldNotCheck => format!("COULD NOT CHECK: {dir}"),
+        Verdict::NotIntact => format!("NOT INTACT: {dir}"),
+    };
+
+    let mut lines = Vec::new();
+    for problem in &report.problems {
+        lines.push(("Problem:", problem.message.clone()));
+        lines.extend(problem.advice.clone().map(|advice| ("Advice:", advice)));
+    }
+    match &report.chain {
+        Some(chain) => lines.extend(about_chain(chain, &report.anchoring)),
+        None => lines
+            .push(("Anchored:", "not known, since the ledger could not be read to its end".into())),
+    }
+    if report.verdict() == Verdict::Unconfirmed && report.saved {
+        let advice = "this first sight is now remembered, and the next verify here will demand \
+                      that the ledger extends it";
+        lines.push(("Next:", advice.into()));
+    }
+
+    let lines = lines.iter().map(|(label, text)| format!("  {label:9} {}\n", escape(text)));
+    escape(&verdict) + "\n" + &lines.collect::<String>()
+}
+
+fn about_chain(chain: &Verified, anchoring: &Anchoring) -> Vec<(&'static str, String)> {
+    let size = chain.checkpoint.size();
+    let period = chain.first_time.zip(chain.last_time).map_or_else(String::new, |(first, last)| {
+        format!(", from {} to {}", words::utc(first), words::utc(last))
+    });
+    let mut lines = vec![
+        ("Name:", chain.checkpoint.origin().into()),
+        ("Signed:", format!("{} in an unbroken chain{period}", words::entries(size))),
+        ("Anchored:", anchored(anchoring, size)),
+    ];
+
+    let held = [
+        (anchoring.checkpoints, "checkpoint", "checkpoints"),
+        (anchoring.receipts, "receipt", "receipts"),
+    ];
+    let held = held.iter().filter(|(number, ..)| *number > 0);
+    let held: Vec<_> = held.map(|&(number, one, many)| words::count(number, one, many)).collect();
+    if !held.is_empty() {
+        lines.push(("Matched:", format!("{} that you gave", held.join(" and "))));
+    }
+    if chain.erased > 0 {
+        let erased = words::entries(chain.erased);
+        lines.push(("Erased:", format!("the details of {erased}, as a signed erasure allows")));
+    }
+    if chain.pruned > 0 {
+        let pruned = words::entries(chain.pruned);
+        lines.push(("Pruned:", format!("{pruned}, as a signed pruning allows")));
+    }
+    if let Some(tail) = &chain.tail {
+        let (bytes, file) = (words::count(tail.bytes, "byte", "bytes"), tail.file.display());
+        let text = format!(
+            "{bytes} at the end of {file}, not counted; a write under way or a crash leaves this"
+        );
+        lines.push(("Unsealed:", text));
+    }
+    lines
+}
+
+fn anchored(anchoring: &Anchoring, size: u64) -> String {
+    match &anchoring.furthest {
+        None => "not at all: nothing from outside the ledger confirms it, so entries could be \
+                 missing from its end"
+            .into(),
+        Some(anchor) if anchoring.entries == size => format!("to its last entry, by {anchor}"),
+        Some(anchor) => format!(
+            "to entry {}, by {anchor}; only the ledger itself vouches for {}",
+            anchoring.entries - 1,
+            words::entry_range(anchoring.entries, size - 1)
+        ),
+    }
+}

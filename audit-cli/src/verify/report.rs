@@ -1,0 +1,72 @@
+//! What `verify` found out about one ledger.
+
+use std::path::PathBuf;
+
+use exeat_ledger::Verified;
+use serde::Serialize;
+
+use super::problem::Problem;
+use crate::failure::Exit;
+
+/// From best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Intact,
+    /// The chain is whole, but nothing from outside it says that it is all there is.
+    Unconfirmed,
+    Behind,
+    CouldNotCheck,
+    NotIntact,
+}
+
+pub struct Report {
+    pub dir: PathBuf,
+    /// Nothing unless the chain is unbroken, and `problems` then says why.
+    pub chain: Option<Verified>,
+    /// Worst first.
+    pub problems: Vec<Problem>,
+    pub anchoring: Anchoring,
+    /// Whether the memory now holds this ledger's checkpoint.
+    pub saved: bool,
+}
+
+/// The anchors that hold.
+#[derive(Default)]
+pub struct Anchoring {
+    /// How many entries the furthest one covers.
+    pub entries: u64,
+    pub furthest: Option<String>,
+    pub checkpoints: u64,
+    pub receipts: u64,
+}
+
+impl Report {
+    pub fn verdict(&self) -> Verdict {
+        let anchored = self.anchoring.furthest.is_some();
+        let faultless = if anchored { Verdict::Intact } else { Verdict::Unconfirmed };
+        self.problems.iter().map(|problem| problem.verdict).fold(faultless, Verdict::max)
+    }
+
+    pub fn intact(&self) -> Option<&Verified> {
+        self.chain.as_ref().filter(|_| self.problems.is_empty())
+    }
+}
+
+impl Anchoring {
+    pub fn extend_to(&mut self, entries: u64, anchor: impl FnOnce() -> String) {
+        if entries > self.entries {
+            (self.entries, self.furthest) = (entries, Some(anchor()));
+        }
+    }
+}
+
+impl Verdict {
+    pub fn exit(self) -> Exit {
+        match self {
+            Self::Intact | Self::Unconfirmed => Exit::Success,
+            Self::Behind | Self::CouldNotCheck => Exit::CouldNotCheck,
+            Self::NotIntact => Exit::NotIntact,
+        }
+    }
+}
