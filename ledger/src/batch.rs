@@ -41,7 +41,7 @@ pub(crate) struct Slot {
     pub detail: Option<Range<usize>>,
     /// For an entry that must have an `admin_seq`, the one that it has.
     admin: Option<Option<u64>>,
-    tenant: Option<(String, Option<u64>)>,
+    tenant: (Option<String>, Option<u64>),
     pub meaning: Meaning,
 }
 
@@ -115,7 +115,7 @@ impl Batch {
                 entry: None,
                 detail: None,
                 admin: None,
-                tenant: None,
+                tenant: (None, None),
                 meaning: Meaning::Nothing,
             },
             Some(Line::Entry { head, entry, detail }) => {
@@ -144,7 +144,7 @@ impl Batch {
                     admin: Kind::parse(&head.kind)
                         .is_none_or(Kind::is_administration)
                         .then_some(head.admin_seq),
-                    tenant: head.tenant.map(|tenant| (tenant, head.tenant_seq)),
+                    tenant: (head.tenant, head.tenant_seq),
                 }
             }
         };
@@ -164,7 +164,7 @@ impl Batch {
             chain.tenants_hidden |= slot.entry.is_none();
             match &slot.meaning {
                 Meaning::Spends(day, tool) => {
-                    let tenant = slot.tenant.as_ref().map(|(tenant, _)| tenant.clone());
+                    let tenant = slot.tenant.0.clone();
                     let budget = BudgetKey { day: *day, tenant, tool: tool.clone() };
                     let spent = chain.budgets.entry(budget).or_default();
                     *spent = spent.saturating_add(1);
@@ -184,7 +184,9 @@ impl Batch {
                 }
                 chain.admin = chain.admin.saturating_add(1);
             }
-            if let Some((tenant, number)) = slot.tenant.take() {
+            if let (None, Some(_)) = slot.tenant {
+                return Err((slot.seq, Damage::BadKind));
+            } else if let (Some(tenant), number) = std::mem::take(&mut slot.tenant) {
                 let count = chain.tenants.entry(tenant).or_default();
                 let number =
                     number.filter(|&n| n == *count || (chain.tenants_hidden && n > *count));

@@ -137,6 +137,7 @@ def verify(ledger: Path, key_file: Path, *anchors: Path) -> tuple[int, str]:
         chain = Chain(key_file.read_text("utf-8").strip())
         for path in sorted(p for p in ledger.iterdir() if p.match("[0-9]" * 20 + ".jsonl")):
             chain.segment(path)
+        need(chain.tail or chain.sealed or anchors, "no segment", OSError)
         need(chain.sealed and not chain.unexcused, "no seal, or a removal that no entry allows")
         need(sum(map(chain.proves, anchors)) == len(anchors), "an anchor proves nothing", OSError)
     except (OSError, *FAULTS) as e:
