@@ -1,0 +1,31 @@
+//! Exeat, an audit-first MCP gateway.
+//!
+//! A call goes one way, through one module a step, and each step's type can be made only there:
+//!
+//! | step | yields |
+//! |---|---|
+//! | [`edge`] | [`edge::Caller`] |
+//! | [`admit`] | [`admit::Admitted`] |
+//! | [`sources`] | [`present::Unfiltered`] |
+//! | [`present`] | [`present::Presented`] |
+//! | [`release`] | [`release::Released`], the only result that [`edge`] can send |
+
+mod admin;
+pub mod admit;
+mod anchor;
+pub mod cli;
+mod deployment;
+pub mod edge;
+mod error;
+mod gateway;
+mod identity;
+mod json;
+mod metrics;
+mod policy;
+pub mod present;
+mod rate;
+pub mod release;
+mod serve;
+pub mod sources;
+mod text;
+mod wire;

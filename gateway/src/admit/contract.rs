@@ -1,0 +1,242 @@
+//! A policy's tool, fitted to what its source offers: the schema that agents see and are held to.
+
+use std::collections::BTreeMap;
+
+use exeat_ledger::Reason;
+use jsonschema::Validator;
+use serde::Deserialize;
+use serde_json::{Map, Value, json, value::RawValue};
+
+use super::bind::{bound_value, choices};
+use crate::{
+    edge::Call,
+    identity::Grant,
+    policy::{Problem, Tool, Variable},
+    release::Refusal,
+    text::{clip, list, suggest},
+};
+
+/// Asks a client to repeat an argument in a header. The gateway does that for its source.
+const HEADER_KEYWORD: &str = "x-mcp-header";
+
+/// A tool as its source lists it.
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RemoteTool {
+    pub name: String,
+    description: Option<String>,
+    input_schema: Value,
+}
+
+pub(crate) struct Contract {
+    pub description: Option<String>,
+    /// Without the bound arguments, or any that `params` does not name.
+    pub input_schema: Map<String, Value>,
+    /// A path of keys into the arguments, and the header that repeats the value there.
+    pub headers: Vec<(Vec<String>, String)>,
+    validator: Validator,
+    remote_schema: Value,
+    remote_properties: Map<String, Value>,
+}
+
+/// What is sent to the source: the agent's checked arguments, as it wrote them, and the bound ones.
+pub(crate) struct Arguments {
+    /// An object, on one line.
+    pub json: String,
+}
+
+impl Contract {
+    pub fn new(tool: &Tool, offered: &BTreeMap<String, RemoteTool>) -> Result<Self, Problem> {
+        let (source, name) = (&tool.source.name, &tool.remote.value);
+        let remote = offered.get(name).ok_or_else(|| {
+            tool.remote.problem(
+                format!("source `{source}` has no tool `{name}`"),
+                suggest(name, offered.keys().map(String::as_str)),
+            )
+        })?;
+        let root = &remote.input_schema;
+        let object = choices(root, root)
+            .into_iter()
+            .find(|schema| schema.get("properties").is_some())
+            .unwrap_or(root);
+        let properties =
+            object.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
+        let required: Vec<&str> =
+            Vec::deserialize(object.get("required").unwrap_or(&Value::Null)).unwrap_or_default();
+
+        let params = tool.params.iter().map(|param| (param.at, &param.value.name));
+        let named: Vec<_> =
+            params.chain(tool.bind.iter().map(|bound| (bound.at, &bound.value.0))).collect();
+        if let Some((at, argument)) =
+            named.iter().find(|(_, argument)| !properties.contains_key(*argument))
+        {
+            let help = suggest(argument, properties.keys().map(String::as_str));
+            return Err(Problem::new(
+                *at,
+                format!("`{name}` at source `{source}` has no argument `{argument}`"),
+                help,
+            ));
+        } else if let Some(argument) =
+            required.iter().find(|required| named.iter().all(|(_, name)| name != *required))
+        {
+            return Err(tool.remote.problem(
+                format!("`{name}` at source `{source}` requires the argument `{argument}`"),
+                "add it to `params` or to `bind`",
+            ));
+        }
+        for bound in tool
+            .bind
+            .iter()
+            .filter(|bound| !Variable::ALL.into_iter().any(|variable| bound.value.1.uses(variable)))
+        {
+            let (argument, value) = &bound.value;
+            bound_value(
+                value,
+                properties.get(argument).unwrap_or(&Value::Null),
+                root,
+                &Grant::default(),
+            )
+            .map_err(|why| {
+                bound.problem(
+                    format!("`{argument}` cannot be bound: {why}"),
+                    "write a value of that type",
+                )
+            })?;
+        }
+
+        let (mut shown, mut enforced, mut needed) = (Map::new(), Map::new(), Vec::new());
+        for param in tool.params.iter().map(|param| &param.value) {
+            let theirs = properties.get(&param.name).cloned().unwrap_or_default();
+            let mut merged = theirs.as_object().cloned().unwrap_or_default();
+            merged.extend(param.narrower.clone());
+            shown.insert(param.name.clone(), merged.into());
+            enforced.insert(param.name.clone(), json!({ "allOf": [theirs, param.narrower] }));
+            needed.extend(
+                (param.required || required.contains(&param.name.as_str())).then_some(&param.name),
+            );
+        }
+        let schema = |properties| {
+            let mut schema = json!({ "type": "object", "properties": properties, "required": needed, "additionalProperties": false });
+            inline_definitions(&mut schema, root);
+            schema
+        };
+        let mut enforced = schema(enforced);
+        if let (Some(enforced), Some(dialect)) = (enforced.as_object_mut(), root.get("$schema")) {
+            enforced.insert("$schema".into(), dialect.clone());
+        }
+        let validator = jsonschema::validator_for(&enforced).map_err(|error| {
+            let message = format!(
+                "the schema of `{name}` at source `{source}` cannot be used: {}",
+                clip(&error.to_string(), 200)
+            );
+            tool.remote.problem(message, "leave that argument out of `params`, or fix the source")
+        })?;
+        let mut shown = schema(shown);
+        visit_objects(&mut shown, &mut |schema| drop(schema.shift_remove(HEADER_KEYWORD)));
+        Ok(Self {
+            description: tool.description.clone().or_else(|| remote.description.clone()),
+            input_schema: shown.as_object().cloned().unwrap_or_default(),
+            headers: headers(object, &[]),
+            validator,
+            remote_schema: root.clone(),
+            remote_properties: properties,
+        })
+    }
+
+    pub(super) fn check(
+        &self,
+        tool: &Tool,
+        call: &Call,
+        grant: &Grant,
+    ) -> Result<Arguments, Refusal> {
+        let bad = |message: String| Refusal::new(Reason::BadArguments, message);
+        let (value, text) = call.arguments();
+        let members: indexmap::IndexMap<String, &RawValue> = serde_json::from_str(text)
+            .map_err(|_| bad("The arguments must be a JSON object.".into()))?;
+        let allowed = || tool.params.iter().map(|param| &param.value.name);
+        if let Some(name) = members.keys().find(|name| allowed().all(|allowed| allowed != *name)) {
+            return Err(bad(format!(
+                "This tool has no argument `{}`. Its arguments are: {}.",
+                clip(name, 64),
+                list(allowed())
+            )));
+        }
+        if let Err(error) = self.validator.validate(value) {
+            let place = error.instance_path().to_string();
+            let place = if place.is_empty() {
+                "The arguments do".into()
+            } else {
+                format!("Argument `{}` does", clip(place.trim_start_matches('/'), 128))
+            };
+            return Err(bad(format!(
+                "{place} not fit the tool's schema: {}. Correct that and call again.",
+                clip(&error.masked().to_string(), 512)
+            )));
+        }
+
+        // No key is repeated at any depth, so these bytes mean the value that was checked.
+        let sent = members
+            .iter()
+            .map(|(name, raw)| format!("{}:{}", json!(name), raw.get().replace(['\n', '\r'], " ")));
+        let mut all: Vec<_> = sent.collect();
+        for (name, bound) in tool.bind.iter().map(|bound| &bound.value) {
+            let schema = self.remote_properties.get(name).unwrap_or(&Value::Null);
+            let value = bound_value(bound, schema, &self.remote_schema, grant);
+            let value = value.map_err(|why| {
+                Refusal::of(Reason::Internal).because(format!("`{name}` cannot be bound: {why}"))
+            })?;
+            all.push(format!("{}:{value}", json!(name)));
+        }
+        Ok(Arguments { json: format!("{{{}}}", all.join(",")) })
+    }
+}
+
+/// Copies into `$defs` the parts of `root` that `schema` refers to, and no others: the rest
+/// describes arguments that the agent is not shown.
+fn inline_definitions(schema: &mut Value, root: &Value) {
+    let mut targets = indexmap::IndexSet::new();
+    let redirect = |schema: &mut Value, targets: &mut indexmap::IndexSet<String>| {
+        visit_objects(schema, &mut |object| {
+            if let Some(Value::String(target)) = object.get_mut("$ref")
+                && let Some(pointer) =
+                    target.strip_prefix('#').filter(|pointer| root.pointer(pointer).is_some())
+            {
+                *target = format!("#/$defs/d{}", targets.insert_full(pointer.into()).0);
+            }
+        });
+    };
+    redirect(schema, &mut targets);
+    let mut definitions = Map::new();
+    while let Some(mut definition) =
+        targets.get_index(definitions.len()).and_then(|pointer| root.pointer(pointer).cloned())
+    {
+        redirect(&mut definition, &mut targets);
+        definitions.insert(format!("d{}", definitions.len()), definition);
+    }
+    if let Some(schema) = schema.as_object_mut().filter(|_| !definitions.is_empty()) {
+        schema.insert("$defs".into(), definitions.into());
+    }
+}
+
+fn visit_objects(value: &mut Value, visit: &mut impl FnMut(&mut Map<String, Value>)) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| visit_objects(item, visit)),
+        Value::Object(object) => {
+            visit(object);
+            object.values_mut().for_each(|member| visit_objects(member, visit));
+        }
+        _ => {}
+    }
+}
+
+fn headers(schema: &Value, path: &[String]) -> Vec<(Vec<String>, String)> {
+    let own = schema
+        .get(HEADER_KEYWORD)
+        .and_then(Value::as_str)
+        .map(|name| (path.to_vec(), format!("mcp-param-{name}")));
+    let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
+    properties
+        .flat_map(|(key, property)| headers(property, &[path, std::slice::from_ref(key)].concat()))
+        .chain(own)
+        .collect()
+}

@@ -1,0 +1,118 @@
+//! Step two: decides whether a call may start, and with which arguments.
+
+mod bind;
+mod contract;
+mod limits;
+mod subjects;
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use exeat_ledger::Reason;
+use jiff::civil::Date;
+use rmcp::model::ErrorCode;
+use tokio::time::{Instant, timeout_at};
+
+use self::limits::Reservation;
+pub(crate) use self::{
+    bind::takes_text,
+    contract::{Arguments, Contract, RemoteTool},
+    limits::Limits,
+};
+use crate::{
+    edge::{Call, Cancellation},
+    gateway::Gateway,
+    policy::{Effect, Tool},
+    release::Refusal,
+    sources::Lease,
+};
+
+/// A call that may run. If it is not a read, its intent is on disk.
+pub struct Admitted {
+    tool: Arc<Tool>,
+    lease: Lease,
+    arguments: Arguments,
+    /// Those that its arguments name.
+    subjects: Vec<String>,
+    budget: Option<Reservation>,
+    intent: Option<u64>,
+    deadline: Instant,
+}
+
+pub(crate) async fn admit(
+    gateway: &Gateway,
+    call: &Call,
+    cancellation: &Cancellation,
+) -> Result<Admitted, Refusal> {
+    let key = call.caller().key();
+    let tool = call.tool_name().and_then(|name| call.caller().catalogue().tools.get(name));
+    let tool = tool.ok_or_else(|| {
+        Refusal::of(Reason::UnknownTool).protocol(StatusCode::OK, ErrorCode::INVALID_PARAMS)
+    })?;
+    let (tenant, deadline) = (key.grant.tenant.as_deref(), Instant::now() + tool.timeout);
+    let late = |reason, cause| move |_| Refusal::of(reason).because(cause);
+
+    let reaching = timeout_at(deadline, gateway.sources.reach(tool, tenant));
+    let reached = cancellation.unless(reaching).await?.map_err(late(
+        Reason::SourceUnavailable,
+        "the source was not ready within the tool's timeout",
+    ))??;
+    let arguments = reached.contract().check(tool, call, &key.grant)?;
+    let subjects = subjects::in_arguments(tool, &arguments)?;
+    let budget = gateway.limits.admit(tool, tenant)?;
+    let leasing = timeout_at(deadline, reached.lease());
+    let lease = cancellation.unless(leasing).await?.map_err(late(
+        Reason::Timeout,
+        "the source had max_concurrent calls under way for all of the tool's timeout",
+    ))??;
+
+    // The waits above may have been long.
+    if !gateway.recorder.is_available() {
+        return Err(Refusal::of(Reason::LedgerUnavailable));
+    } else if !key.is_live() {
+        return Err(Refusal::of(Reason::Unauthenticated));
+    }
+    let mut admitted =
+        Admitted { tool: tool.clone(), lease, arguments, subjects, budget, intent: None, deadline };
+    if tool.effect != Effect::Read {
+        admitted.intent = Some(gateway.recorder.intend(call, &admitted).await?);
+        // A write that starts with no time left would end with its outcome unknown.
+        admitted.deadline = Instant::now() + tool.timeout;
+    }
+    Ok(admitted)
+}
+
+impl Admitted {
+    pub(crate) fn tool(&self) -> &Tool {
+        &self.tool
+    }
+
+    pub(crate) fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    pub(crate) fn arguments(&self) -> &Arguments {
+        &self.arguments
+    }
+
+    pub(crate) fn subjects(&self) -> &[String] {
+        &self.subjects
+    }
+
+    pub(crate) fn intent(&self) -> Option<u64> {
+        self.intent
+    }
+
+    pub(crate) fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    pub(crate) fn budget_day(&self) -> Option<Date> {
+        self.budget.as_ref().map(Reservation::day)
+    }
+
+    /// Unless this is called, the call's share of the budget is given back.
+    pub(crate) fn spend_budget(&self) {
+        self.budget.iter().for_each(Reservation::spend);
+    }
+}

@@ -1,0 +1,201 @@
+//! `exeat call`: one request to the running gateway. JSON passes as text, so no digit is lost.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    process::ExitCode,
+};
+
+use axum::http::header;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::{note, say};
+use crate::{
+    deployment::Deployment,
+    error::{Error, Result, root_cause},
+    policy::Policy,
+    wire::{self, CAPABILITIES_META, CLIENT_META, MODERN, VERSION_META},
+};
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Without one, the key's tools are listed
+    tool: Option<String>,
+    /// NAME=VALUE pairs, or one JSON object
+    #[arg(value_name = "ARGUMENT")]
+    arguments: Vec<String>,
+    /// The agent's key
+    #[arg(long, env = "EXEAT_KEY", hide_env_values = true)]
+    key: String,
+    /// The gateway's MCP address [default: the policy's `listen`]
+    #[arg(long)]
+    url: Option<String>,
+    /// Why, for the ledger
+    #[arg(long)]
+    purpose: Option<String>,
+    /// Print the whole reply, which `exeat-audit verify --receipt` takes
+    #[arg(long)]
+    json: bool,
+}
+
+struct Client {
+    http: reqwest::Client,
+    url: String,
+    key: String,
+    meta: Value,
+}
+
+/// Exits 1 if the call was not released.
+pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result<ExitCode> {
+    let client = Client::new(deployment, &arguments)?;
+    let (text, reply) = match &arguments.tool {
+        Some(tool) => {
+            let object = client.object(tool, &arguments.arguments).await?;
+            client
+                .send(
+                    "tools/call",
+                    Some(tool),
+                    &format!(r#""name":{},"arguments":{object},"#, json!(tool)),
+                )
+                .await?
+        }
+        None => client.send("tools/list", None, "").await?,
+    };
+    let at = |pointer| reply.pointer(pointer).unwrap_or(&Value::Null);
+    let items = |pointer| at(pointer).as_array().into_iter().flatten();
+    let meta = reply.pointer("/result/_meta").unwrap_or(at("/error/data"));
+    let reason = meta.get("exeat/reason").and_then(Value::as_str);
+    let entry = meta.get("exeat/receipt").and_then(|receipt| receipt.get("seq"));
+
+    let blocks =
+        items("/result/content").map(|block| match (block.get("text"), block.get("mimeType")) {
+            (Some(Value::String(text)), _) => text.clone(),
+            (_, mime_type) => format!(
+                "[{}; --json shows its data]",
+                mime_type.and_then(Value::as_str).unwrap_or("not text")
+            ),
+        });
+    let lines: Vec<_> = blocks
+        .chain(items("/result/tools").map(signature))
+        .chain(at("/error/message").as_str().map(String::from))
+        .collect();
+    if arguments.json {
+        say(&text)?;
+    } else if reason.is_none() {
+        say(&lines.join("\n"))?;
+    }
+    reason.iter().for_each(|reason| note(&format!("{reason}: {}", lines.join("\n"))));
+    entry.iter().for_each(|seq| note(&format!("Recorded as entry {seq}.")));
+    Ok(if reason.is_none() && reply.get("result").is_some() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+impl Client {
+    fn new(deployment: &Deployment, arguments: &Arguments) -> Result<Self> {
+        let url = arguments.url.clone().map_or_else(|| own_url(deployment), Ok)?;
+        let http = wire::http_client(url.starts_with("https"))
+            .build()
+            .map_err(|error| Error::cannot("set up TLS")(root_cause(error)))?;
+        let client = json!({ "name": "exeat call", "version": env!("CARGO_PKG_VERSION") });
+        let context = json!({ "purpose": arguments.purpose });
+        let meta = json!({ VERSION_META: MODERN, CLIENT_META: client, CAPABILITIES_META: {}, "exeat/context": context });
+        Ok(Self { http, url, key: arguments.key.trim().into(), meta })
+    }
+
+    /// `params` is members of an object, each followed by a comma.
+    async fn send(
+        &self,
+        method: &str,
+        tool: Option<&str>,
+        params: &str,
+    ) -> Result<(String, Value)> {
+        let body = format!(
+            r#"{{"jsonrpc":"2.0","id":1,"method":"{method}","params":{{{params}"_meta":{}}}}}"#,
+            self.meta
+        );
+        let mut request = self
+            .http
+            .post(&self.url)
+            .bearer_auth(&self.key)
+            .header(header::CONTENT_TYPE, "application/json");
+        request = request.header(wire::VERSION_HEADER, MODERN).header(wire::METHOD_HEADER, method);
+        if let Some(tool) = tool {
+            request = request.header(wire::NAME_HEADER, wire::to_header(tool).as_ref());
+        }
+        let failed = |error| {
+            Error::cannot(format_args!("reach {}", self.url))(root_cause(error))
+                .help("start the gateway with `exeat serve`")
+        };
+        let text = request.body(body).send().await.map_err(failed)?.text().await.map_err(failed)?;
+        let reply = serde_json::from_str(&text).map_err(|_| {
+            Error::new(format!("{} did not answer in MCP", self.url))
+                .help("the address ends in /mcp")
+        })?;
+        Ok((text, reply))
+    }
+
+    /// In `page=2`, the tool's schema decides whether 2 is a number or text.
+    async fn object(&self, tool: &str, arguments: &[String]) -> Result<String> {
+        let is_json = |text: &str| serde_json::from_str::<IgnoredAny>(text);
+        match arguments {
+            [] => return Ok("{}".into()),
+            [object] if object.trim_start().starts_with('{') => {
+                return is_json(object)
+                    .map(|_| object.clone())
+                    .map_err(Error::cannot("read the arguments as JSON"));
+            }
+            _ => {}
+        }
+        let (_, list) = self.send("tools/list", None, "").await?;
+        let tools = list.pointer("/result/tools").and_then(Value::as_array).into_iter().flatten();
+        let schema = tools
+            .filter(|listed| listed.get("name").is_some_and(|name| name == tool))
+            .find_map(|listed| listed.get("inputSchema"));
+        let member = |argument: &String| {
+            let (name, value) = argument.split_once('=').ok_or_else(|| {
+                Error::new(format!("{argument:?} is not NAME=VALUE"))
+                    .help("or give one JSON object")
+            })?;
+            let takes_text = schema.and_then(|root| {
+                Some(crate::admit::takes_text(root.get("properties")?.get(name)?, root))
+            });
+            let value = if takes_text != Some(true) && is_json(value).is_ok() {
+                value.into()
+            } else {
+                json!(value).to_string()
+            };
+            Ok(format!("{}:{value}", json!(name)))
+        };
+        Ok(format!("{{{}}}", arguments.iter().map(member).collect::<Result<Vec<_>>>()?.join(",")))
+    }
+}
+
+fn own_url(deployment: &Deployment) -> Result<String> {
+    let policy = Policy::load(&deployment.policy)?;
+    let address = policy.server.listen().map_err(|problem| policy.report(problem.into()))?;
+    let address = if address.ip().is_unspecified() {
+        SocketAddr::from((Ipv4Addr::LOCALHOST, address.port()))
+    } else {
+        address
+    };
+    Ok(format!("http://{address}/mcp"))
+}
+
+/// `name(argument, …)`, and the first line of the description.
+fn signature(tool: &Value) -> String {
+    let text = |key| tool.get(key).and_then(Value::as_str).unwrap_or_default();
+    let arguments =
+        tool.pointer("/inputSchema/properties").and_then(Value::as_object).into_iter().flatten();
+    let arguments: Vec<_> = arguments.map(|(name, _)| name.as_str()).collect();
+    format!(
+        "{}({})  {}",
+        text("name"),
+        arguments.join(", "),
+        text("description").trim().lines().next().unwrap_or_default()
+    )
+    .trim_end()
+    .into()
+}

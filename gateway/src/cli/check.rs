@@ -1,0 +1,77 @@
+//! `exeat check`.
+
+use std::time::Duration;
+
+use super::{note, say};
+use crate::{
+    deployment::Deployment,
+    error::Result,
+    policy::Policy,
+    serve::try_sources,
+    sources::{Finding, Sources},
+};
+
+/// A source that cannot be reached is a warning, as it is for `serve`.
+pub(super) async fn run(deployment: &Deployment) -> Result<()> {
+    let policy = Policy::load(&deployment.policy)?;
+    policy
+        .server
+        .listen()
+        .and(policy.server.metrics())
+        .map_err(|problem| policy.report(problem.into()))?;
+    let sources =
+        Sources::new(&policy, &deployment.home).map_err(|problems| policy.report(problems))?;
+    let keys = if deployment.is_initialised() { deployment.keys()?.keys } else { Vec::new() };
+    // Each source's own start_timeout ends the wait.
+    let findings = try_sources(&policy, &sources, &keys, Duration::from_hours(2)).await;
+    sources.close().await;
+
+    let mut unchecked = 0;
+    for (source, finding) in &findings {
+        match finding {
+            Finding::Reached { tools, .. } => {
+                say(&format!("source `{source}` answers, and offers {}", count(*tools, "tool")))?
+            }
+            Finding::Untried => note(&format!(
+                "warning: source `{source}` runs for each tenant; mint a key that uses it, and it is tried as that key's tenant"
+            )),
+            Finding::Unreachable(failure) => {
+                note(&format!("warning: source `{source}` is unavailable: {failure}"));
+                failure
+                    .quote
+                    .iter()
+                    .flat_map(|quote| quote.lines())
+                    .for_each(|line| note(&format!("  | {line}")));
+            }
+        }
+        unchecked += usize::from(!matches!(finding, Finding::Reached { .. }));
+    }
+    let problems: Vec<_> = findings.iter().flat_map(|(_, finding)| finding.problems()).collect();
+    if !problems.is_empty() {
+        return Err(policy.report(problems));
+    }
+    for key in keys.iter().filter(|key| key.is_live()) {
+        key.grant
+            .fit(&policy)
+            .err()
+            .iter()
+            .for_each(|error| note(&format!("warning: key {} opens nothing: {error}", key.id)));
+    }
+    for tool in policy.tools.keys().filter(|tool| {
+        policy.catalogues.values().all(|catalogue| !catalogue.tools.contains_key(*tool))
+    }) {
+        note(&format!("warning: tool `{tool}` is in no catalogue, so no agent sees it"));
+    }
+    let (tools, catalogues) =
+        (count(policy.tools.len(), "tool"), count(policy.catalogues.len(), "catalogue"));
+    let caveat = if unchecked == 0 {
+        String::new()
+    } else {
+        format!("; {} could not be tried", count(unchecked, "source"))
+    };
+    say(&format!("{} is valid: {tools}, {catalogues}{caveat}", deployment.policy.display()))
+}
+
+fn count(n: usize, thing: &str) -> String {
+    format!("{n} {thing}{}", if n == 1 { "" } else { "s" })
+}

@@ -1,0 +1,128 @@
+//! The `exeat` program.
+
+mod call;
+mod check;
+mod demo;
+mod key;
+mod logging;
+
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    deployment::{Deployment, POLICY_FILE},
+    error::{Error, Result},
+    serve,
+    text::printable,
+};
+
+/// An audit-first MCP gateway: nothing leaves unless the policy names it and a signed record of
+/// it is on disk.
+#[derive(Parser)]
+#[command(name = "exeat", version)]
+struct Arguments {
+    /// The policy. The deployment's other files lie beside it
+    #[arg(long, global = true, value_name = "FILE", default_value = POLICY_FILE)]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show Exeat at work on a made-up car rental company
+    Demo {
+        /// Keep the demo's deployment in this new folder, to try `exeat-audit` on
+        #[arg(long, value_name = "DIR")]
+        keep: Option<PathBuf>,
+    },
+    /// Create a deployment: a policy to edit, keys, and an empty ledger
+    Init { dir: PathBuf },
+    /// Check the policy, by itself and against its sources
+    Check,
+    /// Run the gateway
+    Serve,
+    /// Mint, list and revoke agents' keys
+    #[command(subcommand)]
+    Key(key::Command),
+    /// Call a tool through the running gateway, as an agent would
+    Call(call::Arguments),
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { config, command } = Arguments::parse();
+    let runtime = tokio::runtime::Runtime::new().map_err(Error::cannot("start"));
+    runtime.and_then(|runtime| runtime.block_on(run(&config, command))).unwrap_or_else(|error| {
+        note(&format!("error: {error}"));
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(config: &Path, command: Command) -> Result<ExitCode> {
+    let deployment = Deployment::at(config)?;
+    match command {
+        Command::Demo { keep } => demo::run(keep.as_deref()).await?,
+        Command::Init { dir } => init(&dir)?,
+        Command::Check => check::run(&deployment).await?,
+        Command::Serve => serve(&deployment).await?,
+        Command::Key(command) => key::run(&deployment, command).await?,
+        Command::Call(arguments) => return call::run(&deployment, arguments).await,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn init(dir: &Path) -> Result<()> {
+    let deployment = Deployment::at(&dir.join(POLICY_FILE))?;
+    deployment.create(include_str!("init.toml"))?;
+    say(&format!(
+        "Created a deployment in {}. Give ledger.pub to your auditor now, and keep secrets/ private.\n\n\
+         Next, in that folder:\n  \
+         1. Name a source, its tools and a catalogue in {POLICY_FILE}\n  \
+         2. exeat key mint --tenant T --agent A --user U --role R --catalogue C\n  \
+         3. exeat check\n  \
+         4. exeat serve",
+        dir.display()
+    ))
+}
+
+async fn serve(deployment: &Deployment) -> Result<()> {
+    logging::start()?;
+    let listen = |kind| signal(kind).map_err(Error::cannot("listen for signals"));
+    let (mut terminate, mut interrupt, mut hang_up) = (
+        listen(SignalKind::terminate())?,
+        listen(SignalKind::interrupt())?,
+        listen(SignalKind::hangup())?,
+    );
+    // Passing a file size limit should be a failed write like any other, not the end.
+    let _file_too_large = listen(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
+    let running = serve::start(deployment).await?;
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = hang_up.recv() => tracing::warn!("SIGHUP changes nothing: restart the gateway to load a new policy"),
+        }
+    }
+    running.stop().await
+}
+
+/// A line on stdout. A reader that has gone, as after `| head`, is no error.
+fn say(text: &str) -> Result<()> {
+    match writeln!(std::io::stdout(), "{}", printable(text)) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::cannot("write the output")(error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A line on stderr.
+fn note(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(text));
+}

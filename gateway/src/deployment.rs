@@ -1,0 +1,139 @@
+//! The files of one deployment, which lie beside its policy.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use exeat_ledger::{Hash, Ledger, SigningKey, files, random_hex};
+
+use crate::{
+    error::{Error, Result},
+    identity::KeyFile,
+};
+
+pub(crate) const POLICY_FILE: &str = "exeat.toml";
+
+#[derive(Clone)]
+pub(crate) struct Deployment {
+    /// As the user named it, for messages.
+    pub policy: PathBuf,
+    /// Absolute, since children start elsewhere.
+    pub home: PathBuf,
+    /// Where the guard is kept, if not in the user's state folder.
+    pub state: Option<PathBuf>,
+}
+
+impl Deployment {
+    pub fn at(policy: &Path) -> Result<Self> {
+        let absolute = std::path::absolute(policy)
+            .map_err(Error::cannot(format_args!("find {}", policy.display())))?;
+        Ok(Self {
+            policy: policy.into(),
+            home: absolute.parent().unwrap_or(Path::new("/")).into(),
+            state: None,
+        })
+    }
+
+    pub fn ledger(&self) -> PathBuf {
+        self.home.join("ledger")
+    }
+
+    pub fn public_key(&self) -> PathBuf {
+        self.home.join("ledger.pub")
+    }
+
+    pub fn secrets(&self) -> PathBuf {
+        self.home.join("secrets")
+    }
+
+    pub fn keys(&self) -> Result<KeyFile> {
+        self.check_initialised()?;
+        KeyFile::load(&self.keys_path())
+    }
+
+    pub fn signing_key(&self) -> Result<SigningKey> {
+        self.check_initialised()?;
+        let path = self.signing_key_path();
+        read_text(&path)?.parse().map_err(Error::cannot(format_args!("use {}", path.display())))
+    }
+
+    pub fn pseudonym_key(&self) -> Result<[u8; 32]> {
+        let path = self.pseudonym_key_path();
+        let key = Hash::from_hex(read_text(&path)?.trim()).map(|key| *key.as_bytes());
+        key.ok_or_else(|| {
+            Error::new(format!("{} does not hold 64 hex digits", path.display()))
+                .help("restore it from a backup: a new one changes every pseudonym")
+        })
+    }
+
+    /// Keeps a policy, agents' keys and pseudonym key that are there already, and never replaces a
+    /// ledger or its keys.
+    pub fn create(&self, policy: &str) -> Result<()> {
+        let ledger_files = [self.ledger(), self.public_key(), self.signing_key_path()];
+        if let Some(path) = ledger_files.iter().find(|path| {
+            path.exists() && fs::read_dir(path).map_or(true, |mut files| files.next().is_some())
+        }) {
+            return Err(Error::new(format!("{} is there already", path.display()))
+                .help("to start a new ledger here, first move ledger/, ledger.pub and secrets/ledger.key away, and keep them"));
+        }
+        fs::create_dir_all(&self.home)
+            .map_err(Error::cannot(format_args!("create {}", self.home.display())))?;
+        files::create_private_dir(&self.secrets())?;
+        if !self.policy.exists() {
+            files::replace(&self.policy, policy.as_bytes(), 0o644)?;
+        }
+        if !self.keys_path().exists() {
+            KeyFile::create(&self.keys_path())?;
+        }
+        if !self.pseudonym_key_path().exists() {
+            files::replace(
+                &self.pseudonym_key_path(),
+                format!("{}\n", random_hex::<32>()).as_bytes(),
+                0o600,
+            )?;
+        }
+        let key = SigningKey::generate();
+        files::replace(
+            &self.signing_key_path(),
+            format!("{}\n", key.expose_secret()).as_bytes(),
+            0o600,
+        )?;
+        files::replace(&self.public_key(), format!("{}\n", key.verifier()).as_bytes(), 0o644)?;
+        Ok(Ledger::create(&self.ledger(), &key)?)
+    }
+
+    pub fn is_initialised(&self) -> bool {
+        [self.secrets(), self.ledger(), self.keys_path()].iter().any(|path| path.exists())
+    }
+
+    fn check_initialised(&self) -> Result<()> {
+        if self.is_initialised() {
+            return Ok(());
+        }
+        Err(Error::new(format!("there is no deployment in {}", self.home.display()))
+            .help("run `exeat init DIR` and go there, or name its policy with --config"))
+    }
+
+    fn keys_path(&self) -> PathBuf {
+        self.home.join("keys.toml")
+    }
+
+    fn signing_key_path(&self) -> PathBuf {
+        self.secrets().join("ledger.key")
+    }
+
+    fn pseudonym_key_path(&self) -> PathBuf {
+        self.secrets().join("pseudonym.key")
+    }
+}
+
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    fs::read_to_string(path).map_err(|error| match error.kind() {
+        std::io::ErrorKind::InvalidData => {
+            Error::new(format!("{} is not UTF-8 text", path.display()))
+                .help("save it again as UTF-8")
+        }
+        _ => Error::cannot(format_args!("read {}", path.display()))(error),
+    })
+}

@@ -1,0 +1,188 @@
+//! A request's body, read once and strictly, with its arguments kept as they were sent.
+
+use axum::{
+    body::Bytes,
+    http::{HeaderMap, StatusCode, header},
+};
+use exeat_ledger::Reason;
+use rmcp::model::ErrorCode;
+use serde::Deserialize;
+use serde_json::{Map, Value, value::RawValue};
+
+use super::{Caller, door::only, protocol};
+use crate::{json::parse_strictly, release::Refusal};
+
+/// A request, with as much as could be made out of it, so that even a bad one can be recorded.
+pub(crate) struct Call {
+    caller: Caller,
+    body: Bytes,
+    id: Option<Box<RawValue>>,
+    modern: bool,
+    tool_name: Option<String>,
+    /// Part of `body`. Nothing if the request was not clearly a tool call.
+    arguments_as_sent: Option<Bytes>,
+    arguments: Value,
+}
+
+pub(super) enum Message {
+    ToolCall,
+    /// Of the request with this id.
+    Cancel(String),
+    Other,
+}
+
+/// Reads what it can: nothing here is nested deeply enough to fail on a value's own faults.
+#[derive(Deserialize)]
+struct Outline<'a> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    method: Option<String>,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Params<'a> {
+    name: Option<String>,
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+    #[serde(borrow, rename = "requestId")]
+    request_id: Option<&'a RawValue>,
+}
+
+/// An id is echoed, and kept while its call runs.
+const MAX_ID_BYTES: usize = 1024;
+
+impl Call {
+    pub(super) fn read(
+        caller: Caller,
+        headers: &HeaderMap,
+        body: Bytes,
+    ) -> (Self, Result<Message, Refusal>) {
+        let arguments = Value::Object(Map::new());
+        let mut call = Self {
+            caller,
+            body,
+            id: None,
+            modern: false,
+            tool_name: None,
+            arguments_as_sent: None,
+            arguments,
+        };
+        let message = call.understand(headers);
+        (call, message)
+    }
+
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    pub fn id(&self) -> Option<&RawValue> {
+        self.id.as_deref()
+    }
+
+    pub fn is_modern(&self) -> bool {
+        self.modern
+    }
+
+    pub fn tool_name(&self) -> Option<&str> {
+        self.tool_name.as_deref()
+    }
+
+    /// The arguments as a value, and as text.
+    pub fn arguments(&self) -> (&Value, &str) {
+        (&self.arguments, str::from_utf8(self.arguments_as_sent()).unwrap_or_default())
+    }
+
+    /// Or the whole request, if they could not be told apart.
+    pub fn arguments_as_sent(&self) -> &[u8] {
+        self.arguments_as_sent.as_ref().unwrap_or(&self.body)
+    }
+
+    pub(super) fn body(&self) -> Bytes {
+        self.body.clone()
+    }
+
+    fn understand(&mut self, headers: &HeaderMap) -> Result<Message, Refusal> {
+        let unparsed = |why: &dyn std::fmt::Display| {
+            Refusal::new(Reason::BadRequest, format!("The request is not usable JSON: {why}."))
+                .protocol(StatusCode::BAD_REQUEST, ErrorCode::PARSE_ERROR)
+        };
+        let body = self.body.clone();
+        let text = str::from_utf8(&body).map_err(|_| unparsed(&"it is not UTF-8"))?;
+        let outline = serde_json::from_str::<Outline<'_>>(text)
+            .ok()
+            .filter(|_| text.trim_start().starts_with('{'));
+        let id = outline.as_ref().and_then(|outline| outline.id).filter(|id| is_id(id.get()));
+        self.id = id.map(ToOwned::to_owned);
+        let method = outline.as_ref().and_then(|outline| outline.method.as_deref());
+        let params = outline
+            .as_ref()
+            .and_then(|outline| outline.params)
+            .map(RawValue::get)
+            .filter(|params| params.starts_with('{'));
+        let params = params.and_then(|params| serde_json::from_str::<Params<'_>>(params).ok());
+        if let Some(Params { name: Some(name), arguments, .. }) =
+            params.as_ref().filter(|_| method == Some("tools/call"))
+        {
+            self.tool_name = Some(name.clone());
+            self.arguments_as_sent = Some(
+                arguments
+                    .map_or(Bytes::from_static(b"{}"), |raw| body.slice_ref(raw.get().as_bytes())),
+            );
+        }
+
+        let media_type =
+            only(headers, header::CONTENT_TYPE).and_then(|value| value.split(';').next());
+        if !media_type
+            .is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("application/json"))
+        {
+            let refusal = Refusal::bad_request("Content-Type must be application/json.");
+            return Err(
+                refusal.protocol(StatusCode::UNSUPPORTED_MEDIA_TYPE, ErrorCode::INVALID_REQUEST)
+            );
+        }
+        let mut request = parse_strictly(text).map_err(|error| unparsed(&error))?;
+        if request.is_array() {
+            return Err(Refusal::bad_request(
+                "Batches are not supported. Send one request at a time.",
+            ));
+        } else if request.get("jsonrpc").is_none_or(|version| version != "2.0") || method.is_none()
+        {
+            return Err(Refusal::bad_request(
+                "The request is not a JSON-RPC 2.0 request with a method.",
+            ));
+        }
+        let meta = request.pointer("/params/_meta").unwrap_or(&Value::Null);
+        self.caller.note_claims(meta);
+        match (method, params.and_then(|params| params.request_id)) {
+            (Some("tools/call"), _) => {}
+            (Some("notifications/cancelled"), Some(id)) => {
+                return Ok(Message::Cancel(id.get().into()));
+            }
+            _ => return Ok(Message::Other),
+        }
+
+        let name = self.tool_name.as_deref().ok_or_else(|| {
+            Refusal::bad_request("tools/call needs params with a tool's name.")
+                .protocol(StatusCode::OK, ErrorCode::INVALID_PARAMS)
+        });
+        if self.id.is_none() {
+            return Err(Refusal::bad_request(
+                "tools/call needs an id: a whole number, or a string of at most 1 KiB.",
+            ));
+        }
+        self.modern = protocol::check(headers, meta, name?)?;
+        if let Some(arguments) =
+            request.pointer_mut("/params/arguments").filter(|arguments| !arguments.is_null())
+        {
+            self.arguments = arguments.take();
+        }
+        Ok(Message::ToolCall)
+    }
+}
+
+fn is_id(json: &str) -> bool {
+    json.len() <= MAX_ID_BYTES
+        && (json.starts_with('"') || json.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-'))
+}

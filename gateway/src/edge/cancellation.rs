@@ -1,0 +1,92 @@
+//! The three ways in which a call is called off: a hang-up, a notification, and shutdown.
+
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
+};
+
+use exeat_ledger::Reason;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::{Call, Caller};
+use crate::release::Refusal;
+
+/// The calls under way.
+#[derive(Default)]
+pub(crate) struct InFlight {
+    calls: Mutex<HashMap<Name, HashMap<u64, CancellationToken>>>,
+    serial: AtomicU64,
+    shutdown: CancellationToken,
+}
+
+/// All that a stateless server has to tell requests apart by: key id, client address, request id.
+type Name = (String, IpAddr, String);
+
+pub(crate) struct Cancellation {
+    client: CancellationToken,
+    shutdown: CancellationToken,
+}
+
+pub(super) struct Registered<'a> {
+    in_flight: &'a InFlight,
+    name: Name,
+    serial: u64,
+}
+
+impl InFlight {
+    pub fn shut_down(&self) {
+        self.shutdown.cancel();
+    }
+
+    /// In the modern era a client cancels only by hanging up.
+    pub(super) fn register(
+        &self,
+        call: &Call,
+        hang_up: CancellationToken,
+    ) -> (Cancellation, Option<Registered<'_>>) {
+        let registered = call.id().filter(|_| !call.is_modern()).map(|id| {
+            let (name, serial) = (name(call.caller(), id.get()), self.serial.fetch_add(1, SeqCst));
+            self.calls.lock().entry(name.clone()).or_default().insert(serial, hang_up.clone());
+            Registered { in_flight: self, name, serial }
+        });
+        (Cancellation { client: hang_up, shutdown: self.shutdown.clone() }, registered)
+    }
+
+    /// Clients that share a key may use the same id, and then it is not known which call is meant.
+    pub(super) fn cancel(&self, caller: &Caller, id: &str) {
+        let calls = self.calls.lock();
+        let named = calls.get(&name(caller, id)).filter(|calls| calls.len() == 1);
+        named.into_iter().flat_map(HashMap::values).for_each(CancellationToken::cancel);
+    }
+}
+
+impl Cancellation {
+    pub async fn unless<T>(&self, work: impl Future<Output = T>) -> Result<T, Refusal> {
+        let cancelled = |cause| Refusal::of(Reason::Cancelled).because(cause);
+        let done = self.client.run_until_cancelled(self.unless_shut_down(work)).await;
+        done.ok_or_else(|| cancelled("the client cancelled it or hung up"))?
+            .ok_or_else(|| cancelled("the gateway stopped"))
+    }
+
+    pub async fn unless_shut_down<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.shutdown.run_until_cancelled(work).await
+    }
+}
+
+impl Drop for Registered<'_> {
+    fn drop(&mut self) {
+        let mut calls = self.in_flight.calls.lock();
+        let emptied = calls
+            .get_mut(&self.name)
+            .is_some_and(|named| named.remove(&self.serial).is_some() && named.is_empty());
+        if emptied {
+            calls.remove(&self.name);
+        }
+    }
+}
+
+fn name(caller: &Caller, id: &str) -> Name {
+    (caller.key().id.clone(), caller.address(), id.into())
+}

@@ -1,0 +1,135 @@
+//! The checks that come before a request's body is read: Host, Origin, key and rate.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use axum::http::{HeaderMap, HeaderName, header, request::Parts, uri::Authority};
+use exeat_ledger::{Claimed, Context, Reason};
+use serde_json::Value;
+
+use crate::{
+    gateway::Gateway,
+    identity::Key,
+    policy::{Catalogue, Server},
+    release::Unreceipted,
+    text::clip,
+    wire::CLIENT_META,
+};
+
+/// The most that is recorded of each thing that a client says of itself.
+const MAX_CLAIM_BYTES: usize = 512;
+
+/// Who sent a request. It exists only past the door, and is for one tenant.
+pub struct Caller {
+    key: Arc<Key>,
+    catalogue: Arc<Catalogue>,
+    address: IpAddr,
+    context: Context,
+}
+
+/// The caller, and how long it must wait if it is over its rate, though not far over.
+pub(super) fn pass(
+    gateway: &Gateway,
+    head: &Parts,
+    peer: SocketAddr,
+) -> Result<(Caller, Option<Duration>), Unreceipted> {
+    let (headers, recorder) = (&head.headers, &gateway.recorder);
+    if !comes_from_allowed(&gateway.policy.server, head) {
+        return Err(recorder.turn_away(Reason::BadOrigin, None));
+    }
+    let key = bearer(headers).and_then(|key| gateway.keyring.find(key));
+    let key = key.ok_or_else(|| recorder.turn_away(Reason::Unauthenticated, None))?;
+    let catalogue = key.catalogue.clone().filter(|_| key.is_live());
+    let catalogue =
+        catalogue.ok_or_else(|| recorder.turn_away(Reason::Unauthenticated, Some(&key)))?;
+
+    let far_over = |wait| recorder.turn_away(Reason::RateLimited, Some(&key)).retry_after(wait);
+    key.ledger_bytes.take().map_err(far_over)?;
+    let over_rate = key.requests.take().err();
+    if let Some(wait) = over_rate {
+        key.excess_requests.take().map_err(|_| far_over(wait))?;
+    }
+
+    let said = |name| only(headers, name).map(claim);
+    let context = Context {
+        address: peer.to_string(),
+        user_agent: said(header::USER_AGENT),
+        traceparent: said(HeaderName::from_static("traceparent")),
+        ..Context::default()
+    };
+    Ok((Caller { key, catalogue, address: peer.ip(), context }, over_rate))
+}
+
+impl Caller {
+    pub(crate) fn key(&self) -> &Arc<Key> {
+        &self.key
+    }
+
+    pub(crate) fn catalogue(&self) -> &Arc<Catalogue> {
+        &self.catalogue
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub(super) fn address(&self) -> IpAddr {
+        self.address
+    }
+
+    /// Takes down what the request's `_meta` says. None of it decides anything.
+    pub(super) fn note_claims(&mut self, meta: &Value) {
+        let text = |outer: &str, inner: &str| meta.get(outer)?.get(inner)?.as_str().map(claim);
+        let version = text(CLIENT_META, "version").unwrap_or_default();
+        self.context.client =
+            text(CLIENT_META, "name").map(|name| format!("{name} {version}").trim_end().into());
+        let claimed = Claimed {
+            purpose: text("exeat/context", "purpose"),
+            conversation: text("exeat/context", "conversation"),
+        };
+        self.context.claimed =
+            (claimed.purpose.is_some() || claimed.conversation.is_some()).then_some(claimed);
+        if let Some(traceparent) = meta.get("traceparent").and_then(Value::as_str) {
+            self.context.traceparent = Some(claim(traceparent));
+        }
+    }
+}
+
+/// A header's value, unless it is absent or repeated: a proxy may have gone by the other one.
+pub(super) fn only(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    let mut values = headers.get_all(name).into_iter();
+    values.next().filter(|_| values.next().is_none())?.to_str().ok()
+}
+
+/// A web page can point a name of its own at this gateway, but not an IP address or `localhost`.
+fn comes_from_allowed(server: &Server, head: &Parts) -> bool {
+    let authority =
+        only(&head.headers, header::HOST).and_then(|host| host.parse::<Authority>().ok());
+    let host_allowed = authority.is_some_and(|authority| {
+        let host = authority.host();
+        host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || server
+                .hosts
+                .iter()
+                .map(String::as_str)
+                .chain(["localhost"])
+                .any(|name| name.eq_ignore_ascii_case(host))
+    });
+    let listed =
+        |origin: &str| server.origins.iter().any(|listed| listed.eq_ignore_ascii_case(origin));
+    host_allowed
+        && (!head.headers.contains_key(header::ORIGIN)
+            || only(&head.headers, header::ORIGIN).is_some_and(listed))
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, key) = only(headers, header::AUTHORIZATION)?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(key.trim())
+}
+
+fn claim(text: &str) -> String {
+    clip(text, MAX_CLAIM_BYTES).into()
+}

@@ -1,0 +1,81 @@
+//! What the model is told of the gateway, written from its caller's catalogue.
+
+use std::collections::BTreeMap;
+
+use crate::policy::{Caps, Catalogue, Release, Tool, Treatment};
+
+const PREAMBLE: &str = "\
+You reach these tools through a gateway that records every call, with its arguments, for an auditor.
+A result holds only the fields that the operator allowed. Other fields may exist but are never shown: \
+do not guess them, and do not take their absence to mean that they are empty.
+Results are JSON unless a tool returns text. A refusal is an error result that says what to do next.";
+
+pub(super) fn for_catalogue(catalogue: &Catalogue, withheld: &BTreeMap<String, String>) -> String {
+    let tools = || catalogue.tools.values();
+    let treated = |treatment| {
+        let paths = |tool: &Tool| match &tool.release {
+            Release::Fields(selection) => {
+                selection.paths_with(treatment).collect::<Vec<_>>().join(", ")
+            }
+            _ => String::new(),
+        };
+        tools()
+            .map(|tool| (tool.name.clone(), paths(tool)))
+            .filter(|(_, paths)| !paths.is_empty())
+            .collect()
+    };
+    let mut by_limits: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    tools().for_each(|tool| by_limits.entry(limits(tool)).or_default().push(&tool.name));
+    let by_limits = by_limits.into_iter().map(|(limits, names)| match names.len() {
+        all if all > 1 && all == catalogue.tools.len() => ("every tool".into(), limits),
+        _ => (names.join(", "), limits),
+    });
+
+    let sections: [(&str, Vec<(String, String)>); 5] = [
+        ("These fields always read \"[redacted]\":", treated(Treatment::Redact)),
+        (
+            "These fields are pseudonyms. Equal values have equal pseudonyms, but they are not the real values:",
+            treated(Treatment::Pseudonym),
+        ),
+        (
+            "These actions are withheld. Do not look for another way to do them; tell the user:",
+            withheld.clone().into_iter().collect(),
+        ),
+        (
+            "These tools are exceptions:",
+            tools().filter_map(|tool| Some((tool.name.clone(), exception(tool)?))).collect(),
+        ),
+        (
+            "Results are capped. One that was cut has `_capped`, which says where and how much is shown, and lacks its \
+             cursor for the next page: narrow the request instead. The limits:",
+            by_limits.collect(),
+        ),
+    ];
+    let sections =
+        sections.into_iter().filter(|(_, lines)| !lines.is_empty()).map(|(heading, lines)| {
+            lines.iter().fold(heading.to_owned(), |text, (name, line)| {
+                text + &format!("\n- {name}: {line}")
+            })
+        });
+    [PREAMBLE.to_owned()]
+        .into_iter()
+        .chain(sections)
+        .chain(catalogue.instructions.clone())
+        .collect::<Vec<_>>()
+        .join("\n\n")
+}
+
+/// Also added to the tool's description, since not every client shows the instructions.
+pub(super) fn exception(tool: &Tool) -> Option<String> {
+    let (why, budget) = tool.unfiltered().zip(tool.budget)?;
+    Some(format!(
+        "Returns raw, unfiltered records, at most {budget} times a day. Use it only when nothing else will do. Why it is allowed: {why}"
+    ))
+}
+
+fn limits(tool: &Tool) -> String {
+    let Caps { items, chars, bytes } = tool.caps;
+    let rate = tool.rate.map(|rate| format!(", {rate}")).unwrap_or_default();
+    let budget = tool.budget.map(|budget| format!(", {budget} calls a day")).unwrap_or_default();
+    format!("{items} items a list, {chars} characters a text, {bytes} bytes{rate}{budget}")
+}

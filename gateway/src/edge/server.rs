@@ -1,0 +1,154 @@
+//! The rmcp server for the handshake and `tools/list`, built for each request around one caller.
+
+use std::{borrow::Cow, sync::Arc};
+
+use axum::{
+    body::Body,
+    http::{HeaderValue, Request, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler,
+    model::{
+        self, CacheScope, DiscoverResult, ErrorCode, Implementation, ListToolsResult,
+        PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig, ToolAnnotations,
+    },
+    service::RequestContext,
+    transport::streamable_http_server::{
+        StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
+    },
+};
+use serde::Deserialize;
+
+use super::{Call, instructions};
+use crate::{
+    admit::Contract,
+    gateway::Gateway,
+    identity::Key,
+    policy::{Catalogue, Effect, Tool},
+    present::output_schema,
+    release::Refusal,
+    text::clip,
+    wire::VERSIONS,
+};
+
+/// rmcp's answer to a request that is not a call. It has no way to run a tool.
+pub struct Handshake(Response);
+
+#[derive(Clone)]
+struct Server {
+    gateway: Arc<Gateway>,
+    key: Arc<Key>,
+    catalogue: Arc<Catalogue>,
+}
+
+/// What rmcp refuses comes back as a refusal, to be recorded like any other.
+pub(super) async fn answer(
+    gateway: &Arc<Gateway>,
+    call: &Call,
+    mut head: Parts,
+) -> Result<Handshake, Refusal> {
+    #[derive(Deserialize)]
+    struct Outcome {
+        error: Option<ErrorData>,
+    }
+
+    let server = Server {
+        gateway: gateway.clone(),
+        key: call.caller().key().clone(),
+        catalogue: call.caller().catalogue().clone(),
+    };
+    // The door has checked Host and Origin. Every answer is JSON, which all clients take.
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_json_response(true)
+        .disable_allowed_hosts();
+    head.headers
+        .insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+    let service = StreamableHttpService::new(
+        move || Ok(server.clone()),
+        Arc::new(NeverSessionManager::default()),
+        config,
+    );
+    let (head, body) =
+        service.handle(Request::from_parts(head, Body::from(call.body()))).await.into_parts();
+    let body = axum::body::to_bytes(Body::new(body), usize::MAX).await.unwrap_or_default();
+
+    let refusal = |message: &str, status, code| {
+        Refusal::bad_request(clip(message, 512).to_owned()).protocol(status, code)
+    };
+    match serde_json::from_slice(&body).ok().and_then(|outcome: Outcome| outcome.error) {
+        Some(error) if error.code == ErrorCode::METHOD_NOT_FOUND => {
+            Err(refusal("Method not found. This server has tools only.", head.status, error.code))
+        }
+        Some(error) => Err(refusal(&error.message, head.status, error.code).with_data(error.data)),
+        None if head.status.is_success() => Ok(Handshake(Response::from_parts(head, body.into()))),
+        None => Err(refusal(
+            &String::from_utf8_lossy(&body),
+            StatusCode::BAD_REQUEST,
+            ErrorCode::INVALID_REQUEST,
+        )),
+    }
+}
+
+impl IntoResponse for Handshake {
+    fn into_response(self) -> Response {
+        self.0
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("exeat", env!("CARGO_PKG_VERSION")))
+            .with_instructions(instructions::for_catalogue(
+                &self.catalogue,
+                &self.gateway.policy.withheld,
+            ))
+    }
+
+    fn supported_protocol_versions(&self) -> Cow<'static, [ProtocolVersion]> {
+        VERSIONS.into()
+    }
+
+    /// Answers differ by caller, so no shared cache may keep one.
+    async fn discover(&self, _: RequestContext<RoleServer>) -> Result<DiscoverResult, ErrorData> {
+        let mut discovered = DiscoverResult::from_server_info(VERSIONS.into(), self.get_info());
+        discovered.cache_scope = CacheScope::Private;
+        Ok(discovered)
+    }
+
+    async fn list_tools(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        if page.and_then(|page| page.cursor).is_some_and(|cursor| !cursor.is_empty()) {
+            return Err(ErrorData::invalid_params(
+                "The list has one page, and takes no cursor.",
+                None,
+            ));
+        }
+        let tools =
+            self.gateway.sources.describe(&self.catalogue, self.key.grant.tenant.as_deref()).await;
+        let mut list = ListToolsResult::with_all_items(
+            tools.iter().map(|(tool, contract)| listed(tool, contract)).collect(),
+        );
+        (list.ttl_ms, list.cache_scope) = (Some(0), Some(CacheScope::Private));
+        Ok(list)
+    }
+}
+
+fn listed(tool: &Tool, contract: &Contract) -> model::Tool {
+    let description: Vec<_> =
+        contract.description.clone().into_iter().chain(instructions::exception(tool)).collect();
+    let description = (!description.is_empty()).then(|| description.join("\n\n").into());
+    let mut listed =
+        model::Tool::new_with_raw(tool.name.clone(), description, contract.input_schema.clone());
+    listed.output_schema = output_schema(tool).map(Arc::new);
+    listed.annotate(
+        ToolAnnotations::new()
+            .read_only(tool.effect == Effect::Read)
+            .destructive(tool.effect == Effect::Write),
+    )
+}

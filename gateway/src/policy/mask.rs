@@ -1,0 +1,100 @@
+//! The policy's text as the ledger records it: whole, but for secrets.
+//!
+//! Secrets belong in the environment. This is for those that were typed in all the same.
+
+use std::{ops::Range, sync::LazyLock};
+
+use regex::Regex;
+use toml_parser::{Source, lexer::TokenKind};
+
+use super::{
+    reader::{Field, Table},
+    template::MARKS,
+};
+
+const MASK: &str = "[masked]";
+
+#[expect(clippy::expect_used, reason = "constants, which the tests compile")]
+static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+    [
+        // A URL's user and password, and the values of its query.
+        r"://([^/\s]+)@|[?&][^=&\s]+=([^&\s]+)",
+        // An argument that gives a secret after `=`, `:` or a space.
+        r"(?i)(?:key|token|secret|pass|pwd|auth|credential|cookie|bearer)[\w-]*[=: ](.+)",
+        // An option whose secret is the next argument.
+        r"(?i)^-[\w-]*(?:key|token|secret|pass|pwd|auth|credential|cookie|header)[\w-]*$|^-H$",
+        // A setting that was commented out.
+        r#""([^"]+)"|'([^']+)'"#,
+    ]
+    .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
+});
+
+pub(super) fn masked(text: &str, root: &Table<'_>) -> String {
+    let [in_url, in_argument, before_secret, quoted] = &*PATTERNS;
+    let mut edits: Vec<(Range<usize>, String)> = Vec::new();
+    let mut edit = |field: Field<'_>, mask: &dyn Fn(&str) -> String| {
+        if let Ok(value) = field.text()
+            && mask(value) != value
+        {
+            edits.push((field.span(), serde_json::Value::from(mask(value)).to_string()));
+        }
+    };
+    let sources = root.table("sources").unwrap_or_default().fields;
+    for source in sources.into_iter().filter_map(|source| source.table().ok()) {
+        for key in ["headers", "env"] {
+            source
+                .table(key)
+                .unwrap_or_default()
+                .fields
+                .into_iter()
+                .for_each(|field| edit(field, &all_but_placeholders));
+        }
+        source.get("url").into_iter().for_each(|url| edit(url, &|url| groups(in_url, url)));
+        let mut is_secret = false;
+        for word in source.list("command", Ok).unwrap_or_default() {
+            edit(word, &|word| {
+                if is_secret {
+                    all_but_placeholders(word)
+                } else {
+                    groups(in_argument, &groups(in_url, word))
+                }
+            });
+            is_secret = word.text().is_ok_and(|word| before_secret.is_match(word));
+        }
+    }
+    for token in Source::new(text).lex().filter(|token| token.kind() == TokenKind::Comment) {
+        let span = token.span().start()..token.span().end();
+        let comment = text.get(span.clone()).unwrap_or_default();
+        let comment = groups(in_url, comment);
+        edits.push((
+            span,
+            if comment.contains(['=', ',']) { groups(quoted, &comment) } else { comment },
+        ));
+    }
+
+    edits.sort_by_key(|(span, _)| span.start);
+    splice(text, edits)
+}
+
+/// Masks what the pattern's groups match.
+fn groups(pattern: &Regex, text: &str) -> String {
+    let secrets =
+        pattern.captures_iter(text).filter_map(|found| found.iter().skip(1).flatten().next());
+    splice(text, secrets.map(|secret| (secret.range(), all_but_placeholders(secret.as_str()))))
+}
+
+/// Placeholders stay: they show an auditor how the source is tied to a tenant.
+fn all_but_placeholders(text: &str) -> String {
+    let mut marks = MARKS.find_iter(text).map(|mark| mark.as_str());
+    let hide = |part| if ["", "Bearer ", "Basic "].contains(&part) { part } else { MASK };
+    MARKS.split(text).flat_map(|part| [hide(part), marks.next().unwrap_or_default()]).collect()
+}
+
+fn splice(text: &str, edits: impl IntoIterator<Item = (Range<usize>, String)>) -> String {
+    let (mut out, mut done) = (String::new(), 0);
+    for (span, replacement) in edits {
+        out.extend([text.get(done..span.start).unwrap_or_default(), &replacement]);
+        done = span.end;
+    }
+    out + text.get(done..).unwrap_or_default()
+}

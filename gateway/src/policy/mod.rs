@@ -1,0 +1,133 @@
+//! The policy file, parsed into types that are valid by construction.
+
+mod catalogue;
+mod mask;
+mod paths;
+mod problem;
+mod reader;
+mod selection;
+mod server;
+mod source;
+mod template;
+#[cfg(test)]
+pub(crate) mod tests;
+mod tool;
+mod units;
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use exeat_ledger::Hash;
+use toml::de::DeTable;
+
+pub(crate) use self::{
+    catalogue::Catalogue,
+    paths::{FieldPath, Step},
+    problem::{Located, Problem},
+    selection::{CAPPED_KEY, Node, Selection, Treatment},
+    server::Server,
+    source::{Connection, Source},
+    template::{Template, Variable},
+    tool::{Bound, Caps, Effect, Release, Tool},
+};
+use self::{problem::Origin, reader::Table};
+use crate::error::{Error, Result};
+
+/// It is recorded whole in one ledger entry.
+const MAX_BYTES: u64 = 2 << 20;
+
+pub(crate) struct Policy {
+    pub tenancy: Tenancy,
+    pub server: Server,
+    pub sources: BTreeMap<String, Arc<Source>>,
+    pub tools: BTreeMap<String, Arc<Tool>>,
+    /// What is never offered, and why.
+    pub withheld: BTreeMap<String, String>,
+    pub catalogues: BTreeMap<String, Arc<Catalogue>>,
+    /// The text that the ledger records, and its hash.
+    pub masked_text: String,
+    pub hash: Hash,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tenancy {
+    Multi,
+    Single,
+}
+
+impl Policy {
+    pub fn load(file: &Path) -> Result<Self> {
+        let name = file.display();
+        let size = file.metadata().map_err(|error| {
+            Error::new(format!("cannot read {name}: {error}"))
+                .help("run `exeat init DIR` and go there, or name the policy with --config")
+        })?;
+        if size.len() > MAX_BYTES {
+            return Err(Error::new(format!("{name} is larger than a policy may be (2 MiB)")));
+        }
+        Self::parse(&crate::deployment::read_text(file)?, file)
+    }
+
+    pub fn parse(text: &str, file: &Path) -> Result<Self> {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let origin = Origin { file: file.into(), text: text.clone() };
+        let document = DeTable::parse(&text)
+            .map_err(|error| origin.report(vec![Problem::syntax(&error, &text)]))?;
+        let root = Table::root(document.get_ref());
+        Self::read(&root, mask::masked(&text, &root), origin.clone())
+            .map_err(|problems| origin.report(problems))
+    }
+
+    /// For problems that show only against the environment or a source.
+    pub fn report(&self, problems: Vec<Problem>) -> Error {
+        self.origin.report(problems)
+    }
+
+    /// Each part is read only if those that it refers to were sound, so that one mistake is
+    /// reported once.
+    fn read(root: &Table<'_>, masked_text: String, origin: Origin) -> Result<Self, Vec<Problem>> {
+        root.only(&["tenancy", "server", "sources", "tools", "withheld", "catalogues"])?;
+        let tenancy = root.optional("tenancy", |field| {
+            field.choice(&[("multi", Tenancy::Multi), ("single", Tenancy::Single)])
+        })?;
+        let tenancy = tenancy.unwrap_or(Tenancy::Multi);
+        let server = Server::read(&root.table("server")?)?;
+        let withheld = root.table("withheld")?.each(|field| field.prose())?;
+
+        let source_tables = root.table("sources")?;
+        let sources = source_tables.each(|field| Source::read(field, tenancy).map(Arc::new))?;
+        let tools = root.table("tools")?.each(|field| {
+            if withheld.contains_key(field.key) {
+                let help = "remove it from `[tools]` or from `[withheld]`";
+                return Err(field.key_problem(
+                    format!("tool `{}` is declared, and also withheld", field.key),
+                    help,
+                ));
+            }
+            Tool::read(field, &sources, &source_tables, tenancy).map(Arc::new)
+        })?;
+        let catalogues = root.table("catalogues")?;
+        let catalogues =
+            catalogues.each(|field| Catalogue::read(field, &tools, &withheld).map(Arc::new))?;
+        let hash = Hash::of(&masked_text);
+        Ok(Self {
+            tenancy,
+            server,
+            sources,
+            tools,
+            withheld,
+            catalogues,
+            masked_text,
+            hash,
+            origin,
+        })
+    }
+}
+
+/// The rule for tenants, agents, roles, tools, sources and catalogues.
+pub(crate) fn is_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_' || b == b'-')
+}
+
+pub(crate) const NAME_RULE: &str = "use 1 to 64 letters, digits, `_` and `-`";

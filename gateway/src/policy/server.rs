@@ -1,0 +1,104 @@
+//! `[server]`: where the gateway listens, and the limits at its door.
+
+use std::{
+    net::{SocketAddr, ToSocketAddrs},
+    time::Duration,
+};
+
+use axum::http::uri::{Authority, Uri};
+
+use super::{
+    Problem, Template,
+    reader::{Field, Read, Table},
+    template::Scope,
+    units,
+};
+use crate::rate::Rate;
+
+/// About twice what an ordinary call's entry takes.
+const LEDGER_BYTES_A_REQUEST: f64 = 2048.0;
+const LEAST_LEDGER_BYTES_A_MINUTE: u64 = 8 << 20;
+
+pub(crate) struct Server {
+    listen: Template,
+    metrics: Template,
+    /// Names, in lowercase and without a port.
+    pub hosts: Vec<String>,
+    pub origins: Vec<String>,
+    pub rate: Rate,
+    /// In bytes.
+    pub ledger_rate: Rate,
+    pub max_request_bytes: usize,
+}
+
+impl Server {
+    pub(super) fn read(table: &Table<'_>) -> Read<Self> {
+        table.only(&[
+            "listen",
+            "metrics",
+            "hosts",
+            "origins",
+            "rate",
+            "ledger_rate",
+            "max_request_bytes",
+        ])?;
+        let address = |key, default| {
+            let template = table.optional(key, |field| Template::read(field, Scope::Server))?;
+            Ok(template.unwrap_or_else(|| Template::plain(default)))
+        };
+        let rate = table
+            .optional("rate", units::rate)?
+            .unwrap_or(Rate { count: 100, period: Duration::from_secs(1) });
+        let usual_bytes = (rate.per_second() * 60.0 * LEDGER_BYTES_A_REQUEST) as u64;
+        let usual_bytes = Rate {
+            count: usual_bytes.max(LEAST_LEDGER_BYTES_A_MINUTE),
+            period: Duration::from_mins(1),
+        };
+        Ok(Self {
+            listen: address("listen", "127.0.0.1:8750")?,
+            metrics: address("metrics", "127.0.0.1:8751")?,
+            hosts: table.list("hosts", host)?,
+            origins: table.list("origins", origin)?,
+            rate,
+            ledger_rate: table.optional("ledger_rate", units::byte_rate)?.unwrap_or(usual_bytes),
+            max_request_bytes: table
+                .optional("max_request_bytes", |field| units::bytes(field, 2))?
+                .unwrap_or(1 << 20),
+        })
+    }
+
+    pub fn listen(&self) -> Result<SocketAddr, Problem> {
+        resolve(&self.listen)
+    }
+
+    pub fn metrics(&self) -> Result<SocketAddr, Problem> {
+        resolve(&self.metrics)
+    }
+}
+
+fn resolve(address: &Template) -> Result<SocketAddr, Problem> {
+    let resolved = address.fill(|_| None)?.to_socket_addrs().ok().and_then(Iterator::min);
+    resolved.ok_or_else(|| {
+        address.problem("this is not an address and port", "for example, \"127.0.0.1:8750\"")
+    })
+}
+
+fn host(field: Field<'_>) -> Read<String> {
+    let authority =
+        field.text()?.parse::<Authority>().ok().filter(|name| !name.as_str().contains(['*', '@']));
+    let host = authority.map(|authority| authority.host().to_ascii_lowercase());
+    host.ok_or_else(|| {
+        field.problem("this is not a host name", "write it in full, like \"gateway.example.com\"")
+    })
+}
+
+fn origin(field: Field<'_>) -> Read<String> {
+    let text = field.text()?.trim_end_matches('/').to_ascii_lowercase();
+    let uri = text
+        .parse::<Uri>()
+        .ok()
+        .filter(|uri| uri.scheme().is_some() && uri.path() == "/" && !text.contains('*'));
+    uri.map(|_| text).ok_or_else(|| {
+        field.problem("this is not an origin", "write it like \"https://app.example.com\"")
+    })
+}

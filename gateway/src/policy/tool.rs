@@ -1,0 +1,198 @@
+//! `[tools.NAME]`: what an agent may send to a tool, and what may come back.
+
+mod arguments;
+mod release;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+pub(crate) use self::{
+    arguments::{Bound, Param},
+    release::{Release, Subjects},
+};
+use super::{
+    Located, Problem, Source, Tenancy, Variable,
+    reader::{Field, Read, Table},
+    units,
+};
+use crate::{rate::Rate, text::suggest};
+
+const KEYS: [&str; 21] = [
+    "source",
+    "remote",
+    "description",
+    "effect",
+    "shared",
+    "params",
+    "bind",
+    "fields",
+    "redact",
+    "pseudonym",
+    "subjects",
+    "cursor",
+    "text",
+    "unfiltered",
+    "errors",
+    "max_items",
+    "max_chars",
+    "max_bytes",
+    "timeout",
+    "rate",
+    "budget",
+];
+
+pub(crate) struct Tool {
+    pub name: String,
+    pub source: Arc<Source>,
+    pub remote: Located<String>,
+    pub description: Option<String>,
+    pub effect: Effect,
+    pub params: Vec<Located<Param>>,
+    pub bind: Vec<Located<(String, Bound)>>,
+    pub release: Release,
+    pub subjects: Subjects,
+    pub passes_errors: bool,
+    pub caps: Caps,
+    pub timeout: Duration,
+    /// For each tenant.
+    pub rate: Option<Rate>,
+    /// Calls a UTC day, for each tenant.
+    pub budget: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Effect {
+    Read,
+    Append,
+    Write,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Caps {
+    pub items: usize,
+    pub chars: usize,
+    pub bytes: usize,
+}
+
+impl Tool {
+    pub(super) fn read(
+        field: Field<'_>,
+        sources: &BTreeMap<String, Arc<Source>>,
+        source_tables: &Table<'_>,
+        tenancy: Tenancy,
+    ) -> Read<Self> {
+        let own = field.table()?;
+        // Before the keys, so that `approval = true` gets this answer too.
+        own.optional("effect", effect)?;
+        own.only(&KEYS)?;
+        let named =
+            own.required("source", "source = \"NAME\", the name of a [sources.NAME] table")?;
+        let name = named.text()?;
+        let source = sources.get(name).ok_or_else(|| {
+            named.problem(
+                format!("there is no source `{name}`"),
+                suggest(name, sources.keys().map(String::as_str)),
+            )
+        })?;
+        let defaults = source_tables.table(name)?.table("defaults")?;
+        let mut table = with_defaults(&own, &defaults);
+        if release::WAYS.iter().any(|way| own.get(way).is_some()) {
+            // The tool's own way of releasing replaces the default one.
+            table.fields.retain(|field| {
+                own.get(field.key).is_some() || !release::WAYS.contains(&field.key)
+            });
+        }
+
+        let bind = arguments::read_bind(&merged(&own, &defaults, "bind")?, tenancy)?;
+        let params = arguments::read_params(&table, &bind)?;
+        let (release, subjects) = release::read(&table, &defaults, &params, &bind)?;
+        let remote =
+            table.optional("remote", |remote| Ok(remote.located(remote.text()?.to_owned())))?;
+        let tool = Self {
+            name: field.key.into(),
+            source: source.clone(),
+            remote: remote.unwrap_or(Located { at: field.key_at, value: field.key.into() }),
+            description: table.optional("description", Field::prose)?,
+            effect: effect(
+                table.required("effect", "effect = \"read\", \"append\" or \"write\"")?,
+            )?,
+            params,
+            bind,
+            release,
+            subjects,
+            passes_errors: table
+                .optional("errors", |field| field.choice(&[("pass", true), ("withhold", false)]))?
+                == Some(true),
+            caps: Caps {
+                items: table.optional("max_items", |field| field.count(1_000_000))?.unwrap_or(100),
+                chars: table
+                    .optional("max_chars", |field| field.count(64 << 20))?
+                    .unwrap_or(20_000),
+                bytes: table
+                    .optional("max_bytes", |field| units::bytes(field, 64))?
+                    .unwrap_or(256 << 10),
+            },
+            timeout: table.optional("timeout", units::duration)?.unwrap_or(Duration::from_secs(30)),
+            rate: table.optional("rate", units::rate)?,
+            budget: table.optional("budget", units::calls_a_day)?,
+        };
+
+        let shared = table.optional("shared", Field::flag)? == Some(true);
+        if tenancy == Tenancy::Multi
+            && !shared
+            && !source.per_tenant
+            && !tool.binds(Variable::Tenant)
+        {
+            return Err(field.key_problem(
+                format!("tool `{}` is not tied to a tenant", tool.name),
+                "add bind = { ARGUMENT = \"{tenant}\" }, put {tenant} in its source's settings, or say shared = true if every tenant may see the same",
+            ));
+        }
+        match table.get("unfiltered") {
+            Some(field) if tool.budget.is_none() => Err(field.key_problem(
+                "an unfiltered tool must have a daily budget",
+                "add budget = \"20/day\"",
+            )),
+            _ => Ok(tool),
+        }
+    }
+
+    pub fn binds(&self, variable: Variable) -> bool {
+        self.bind.iter().any(|bound| bound.value.1.uses(variable))
+    }
+
+    /// Why it releases raw records, if it does.
+    pub fn unfiltered(&self) -> Option<&str> {
+        match &self.release {
+            Release::Unfiltered { why, .. } => Some(why),
+            _ => None,
+        }
+    }
+}
+
+/// Their values are checked with each tool that takes them.
+pub(super) fn check_defaults(defaults: &Table<'_>) -> Read<()> {
+    let keys: Vec<_> = KEYS.into_iter().filter(|key| !["source", "remote"].contains(key)).collect();
+    defaults.only(&keys)
+}
+
+/// A default fills in a key that the tool lacks.
+fn with_defaults<'a>(own: &Table<'a>, defaults: &Table<'a>) -> Table<'a> {
+    let inherited = defaults.fields.iter().filter(|field| own.get(field.key).is_none());
+    Table { at: own.at, fields: own.fields.iter().chain(inherited).copied().collect() }
+}
+
+/// A table that is filled in key by key, so that a tool's own `bind` cannot drop the tenant's.
+fn merged<'a>(own: &Table<'a>, defaults: &Table<'a>, key: &str) -> Read<Table<'a>> {
+    Ok(with_defaults(&own.table(key)?, &defaults.table(key)?))
+}
+
+fn effect(field: Field<'_>) -> Result<Effect, Problem> {
+    if field.text()? == "irreversible" {
+        return Err(field.problem(
+            "an irreversible tool needs `approval = true`, and this release cannot ask for approvals",
+            "list the tool under [withheld] instead",
+        ));
+    }
+    field.choice(&[("read", Effect::Read), ("append", Effect::Append), ("write", Effect::Write)])
+}

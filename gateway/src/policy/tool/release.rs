@@ -1,0 +1,155 @@
+//! What a tool lets out, and whose data that is.
+
+use super::{Bound, Param};
+use crate::{
+    policy::{
+        FieldPath, Located, Problem, Selection, Step, Treatment,
+        reader::{Field, Read, Table},
+        selection::Purpose,
+    },
+    text::suggest,
+};
+
+pub(super) const WAYS: [&str; 3] = ["fields", "text", "unfiltered"];
+
+pub(crate) enum Release {
+    /// `fields = []`: the reply is `{"ok": true}`.
+    Nothing,
+    Fields(Selection),
+    Text,
+    Unfiltered {
+        why: String,
+        selection: Selection,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct Subjects {
+    /// False if the policy does not say whose data the tool returns.
+    pub declared: bool,
+    /// A type of subject, and the argument that holds its id.
+    pub arguments: Vec<(String, FieldPath)>,
+}
+
+pub(super) fn read(
+    tool: &Table<'_>,
+    defaults: &Table<'_>,
+    params: &[Located<Param>],
+    bind: &[Located<(String, Bound)>],
+) -> Read<(Release, Subjects)> {
+    let way = way(tool)?;
+    let mut named = Vec::new();
+    for (key, treatment) in [
+        ("fields", Treatment::Plain),
+        ("pseudonym", Treatment::Pseudonym),
+        ("redact", Treatment::Redact),
+    ] {
+        named.extend(
+            tool.list(key, FieldPath::read)?
+                .into_iter()
+                .map(|path| (path, Purpose::Release(treatment))),
+        );
+    }
+    let releases_nothing = named.is_empty();
+    let has_paths = way.key == "unfiltered" || (way.key == "fields" && !releases_nothing);
+    let no_paths = |field: Field<'_>, help| {
+        field.problem(
+            format!("`{}` names a field, but this tool's result has no fields", field.key),
+            help,
+        )
+    };
+    if way.key != "fields"
+        && let Some(field) = tool.get("redact").or(tool.get("pseudonym"))
+    {
+        let inherited =
+            defaults.get(field.key).is_some_and(|default| default.key_at == field.key_at);
+        let help = if inherited {
+            "move it from `defaults` to the tools that have `fields`"
+        } else {
+            "remove it, or name what may leave in `fields`"
+        };
+        return Err(field.key_problem(
+            format!("`{}` cannot hide anything in a tool with `{}`", field.key, way.key),
+            help,
+        ));
+    }
+
+    if let Some(field) = tool.get("cursor") {
+        let path = FieldPath::read(field)?;
+        if !has_paths {
+            return Err(no_paths(field, "remove it"));
+        } else if !path.steps.iter().all(|step| matches!(step, Step::Key(_))) {
+            return Err(
+                field.problem("a cursor is one value", "write its path without `[]` or `*`")
+            );
+        }
+        if way.key == "fields" && named.iter().all(|(named, _)| named.steps != path.steps) {
+            named.push((path.clone(), Purpose::Release(Treatment::Plain)));
+        }
+        named.push((path, Purpose::Cursor));
+    }
+
+    let mut subjects = Subjects { declared: tool.get("subjects").is_some(), ..Subjects::default() };
+    for field in tool.table("subjects")?.fields {
+        for item in field.items().unwrap_or_else(|_| vec![field]) {
+            match item.text()?.strip_prefix("$args.") {
+                Some(text) => {
+                    subjects.arguments.push((field.name()?, argument(item, text, params, bind)?))
+                }
+                None if has_paths => {
+                    named.push((FieldPath::read(item)?, Purpose::Subject(field.name()?)))
+                }
+                None => return Err(no_paths(item, "name an argument instead: \"$args.id\"")),
+            }
+        }
+    }
+
+    let release = match way.key {
+        "text" => Release::Text,
+        "unfiltered" => {
+            Release::Unfiltered { why: way.prose()?, selection: Selection::new(named, true) }
+        }
+        _ if releases_nothing => Release::Nothing,
+        _ => Release::Fields(Selection::new(named, false)),
+    };
+    Ok((release, subjects))
+}
+
+/// The one key that says how the tool releases.
+fn way<'a>(tool: &Table<'a>) -> Read<Field<'a>> {
+    let text = tool.optional("text", Field::flag)? == Some(true);
+    let mut ways =
+        WAYS.iter().filter(|way| **way != "text" || text).filter_map(|way| tool.get(way));
+    match (ways.next(), ways.next()) {
+        (Some(way), None) => Ok(way),
+        (Some(first), Some(second)) => Err(second.key_problem(
+            format!("`{}` stands in place of `{}`", second.key, first.key),
+            "keep one of the two",
+        )),
+        _ => Err(Problem::new(
+            tool.at,
+            "this tool does not say what may leave",
+            "add fields = [\"path\", …], fields = [] for nothing, or text = true for prose about no one",
+        )),
+    }
+}
+
+fn argument(
+    field: Field<'_>,
+    text: &str,
+    params: &[Located<Param>],
+    bind: &[Located<(String, Bound)>],
+) -> Read<FieldPath> {
+    let path = FieldPath::read_from(field, text)?;
+    let known = params
+        .iter()
+        .map(|param| param.value.name.as_str())
+        .chain(bind.iter().map(|bound| bound.value.0.as_str()));
+    match path.steps.first() {
+        Some(Step::Key(name)) if known.clone().any(|known| known == name) => Ok(path),
+        _ => Err(field.problem(
+            format!("`{text}` is not in this tool's `params` or `bind`"),
+            suggest(text, known),
+        )),
+    }
+}

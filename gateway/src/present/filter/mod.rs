@@ -1,0 +1,61 @@
+//! Copies what a [`Selection`] names out of a JSON document, in one pass and without building it.
+//!
+//! Scalars are copied as their bytes, so no number is rounded.
+
+mod output;
+mod walk;
+
+use exeat_ledger::Reason;
+
+use self::{output::Output, walk::Walk};
+use super::{Pseudonyms, Trace};
+use crate::{
+    policy::{Caps, Selection},
+    release::Refusal,
+};
+
+pub(super) const REDACTED: &str = r#""[redacted]""#;
+
+pub(super) struct Filtered {
+    /// An object.
+    pub json: String,
+    pub trace: Trace,
+}
+
+/// `document` is an object or a list.
+pub(super) fn filter(
+    document: &str,
+    selection: &Selection,
+    caps: Caps,
+    pseudonyms: &Pseudonyms<'_>,
+) -> Result<Filtered, Refusal> {
+    // What follows a cut list, and the note of the cut, need room too; how much shows only afterwards.
+    let (mut room, mut margin, mut hide_cursor) = (caps.bytes, 0, false);
+    loop {
+        let mut walk = Walk { out: Output::new(room, hide_cursor), caps, pseudonyms };
+        walk.document(document, &selection.root).map_err(|error| {
+            // Only our own messages are data errors here; the parser's say where, and quote nothing.
+            Refusal::of(Reason::Unfilterable)
+                .because(format!("the source's JSON cannot be filtered: {error}"))
+        })?;
+        if walk.out.cursor_would_skip() {
+            hide_cursor = true;
+            continue;
+        }
+        let filtered = walk.out.finish(selection);
+        let excess = filtered.json.len().saturating_sub(caps.bytes);
+        if excess == 0 {
+            return Ok(filtered);
+        } else if room == 0 {
+            let limit = caps.bytes;
+            return Err(Refusal::new(
+                Reason::TooLarge,
+                format!(
+                    "The result is over this tool's limit of {limit} bytes, even with its lists cut. Ask for less."
+                ),
+            ));
+        }
+        margin = excess.max(2 * margin);
+        room = room.min(filtered.json.len()).saturating_sub(margin);
+    }
+}

@@ -1,0 +1,149 @@
+//! The result being written, with the record of what is in it. Both can be taken back to a mark.
+
+use indexmap::{IndexMap, IndexSet};
+use serde_json::{Map, json};
+
+use super::Filtered;
+use crate::{
+    policy::{CAPPED_KEY, Selection},
+    present::Trace,
+    text::clip,
+};
+
+/// Names in `withheld` are a hint for the operator, so a source cannot make many or long ones.
+const MAX_WITHHELD: usize = 256;
+const MAX_NAME_BYTES: usize = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cap {
+    Items,
+    Chars,
+    Bytes,
+}
+
+pub(super) struct Output {
+    pub json: Vec<u8>,
+    /// Where the walk is, as in `bookings[].extra`.
+    pub path: String,
+    /// Places in the selection's paths.
+    pub fields: IndexSet<usize>,
+    pub subjects: IndexSet<String>,
+    pub items: Option<u64>,
+    /// The length past which lists are cut.
+    pub room: usize,
+    /// A list was cut for lack of room, so later ones get none.
+    pub full: bool,
+    pub cursor_shown: bool,
+    hide_cursor: bool,
+    returned: IndexSet<String>,
+    withheld: IndexSet<String>,
+    cuts: IndexMap<String, (Cap, usize)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    pub json: usize,
+    fields: usize,
+    subjects: usize,
+    returned: usize,
+    cuts: usize,
+}
+
+impl Output {
+    pub fn new(room: usize, hide_cursor: bool) -> Self {
+        Self {
+            json: Vec::with_capacity(room.min(2048)),
+            path: String::with_capacity(64),
+            fields: IndexSet::new(),
+            subjects: IndexSet::new(),
+            items: None,
+            room,
+            full: false,
+            cursor_shown: false,
+            hide_cursor,
+            returned: IndexSet::new(),
+            withheld: IndexSet::new(),
+            cuts: IndexMap::new(),
+        }
+    }
+
+    pub fn mark(&self) -> Mark {
+        let (json, fields, subjects) = (self.json.len(), self.fields.len(), self.subjects.len());
+        Mark { json, fields, subjects, returned: self.returned.len(), cuts: self.cuts.len() }
+    }
+
+    pub fn take_back(&mut self, mark: Mark) {
+        self.json.truncate(mark.json);
+        self.fields.truncate(mark.fields);
+        self.subjects.truncate(mark.subjects);
+        self.returned.truncate(mark.returned);
+        self.cuts.truncate(mark.cuts);
+    }
+
+    /// Each member and item is written with a comma after it, which this takes off the last.
+    pub fn close(&mut self, bracket: u8) {
+        self.json.pop_if(|byte| *byte == b',');
+        self.json.push(bracket);
+    }
+
+    pub fn note_returned(&mut self) {
+        if !self.returned.contains(&self.path) {
+            self.returned.insert(self.path.clone());
+        }
+    }
+
+    pub fn note_withheld(&mut self) {
+        let name = clip(&self.path, MAX_NAME_BYTES);
+        if self.withheld.len() < MAX_WITHHELD && !self.withheld.contains(name) {
+            self.withheld.insert(name.into());
+        }
+    }
+
+    pub fn note_cut(&mut self, cap: Cap, shown: usize) {
+        let path = if self.path.is_empty() { "*" } else { &self.path };
+        self.cuts.entry(path.into()).or_insert((cap, shown));
+    }
+
+    /// The next page starts after the rows that were cut, so following the cursor would skip them.
+    pub fn hides_cursor(&self) -> bool {
+        self.hide_cursor || self.cuts.values().any(|(cap, _)| *cap != Cap::Chars)
+    }
+
+    pub fn cursor_would_skip(&self) -> bool {
+        self.cursor_shown && self.hides_cursor()
+    }
+
+    pub fn finish(mut self, selection: &Selection) -> Filtered {
+        let names =
+            [(Cap::Items, "max_items"), (Cap::Chars, "max_chars"), (Cap::Bytes, "max_bytes")];
+        let used =
+            names.into_iter().filter(|(cap, _)| self.cuts.values().any(|(cut, _)| cut == cap));
+        let capped: Vec<_> = used.map(|(_, name)| name).collect();
+        if !capped.is_empty() {
+            let note = |(path, (cap, shown))| match cap {
+                Cap::Chars => (path, json!({ "shown": shown, "unit": "chars" })),
+                Cap::Items | Cap::Bytes => (path, json!({ "shown": shown })),
+            };
+            let notes: Map<_, _> = self.cuts.into_iter().map(note).collect();
+            self.json.pop();
+            let comma = if self.json.len() > 1 { "," } else { "" };
+            self.json.extend(format!(r#"{comma}"{CAPPED_KEY}":{}}}"#, json!(notes)).bytes());
+        }
+        self.fields.sort_unstable();
+        let trace = Trace {
+            fields: self
+                .fields
+                .iter()
+                .filter_map(|&path| selection.path(path).map(String::from))
+                .collect(),
+            items: self.items,
+            capped,
+            subjects: self.subjects.into_iter().collect(),
+            returned: self.returned.into_iter().collect(),
+            withheld: self.withheld.into_iter().collect(),
+            discarded: None,
+        };
+        // Only whole strings and ASCII were written.
+        Filtered { json: String::from_utf8(self.json).unwrap_or_default(), trace }
+    }
+}

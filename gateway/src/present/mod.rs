@@ -1,0 +1,195 @@
+//! Step four: rebuilds a source's result from what the policy names, within its caps.
+
+mod filter;
+mod prose;
+mod pseudonym;
+mod result;
+mod schema;
+#[cfg(test)]
+mod tests;
+
+use bytes::Bytes;
+use exeat_ledger::Reason;
+use serde_json::value::RawValue;
+
+use self::{filter::Filtered, result::ToolResult};
+pub(crate) use self::{pseudonym::Pseudonyms, schema::output_schema};
+use crate::{
+    policy::{Caps, Effect, Release, Selection, Tool},
+    release::Refusal,
+    text::{clip, clip_chars},
+};
+
+/// The most of a source's error text that is recorded.
+const MAX_ERROR_BYTES: usize = 4096;
+const MAX_SUBJECT_BYTES: usize = 256;
+
+/// What a source answered. Sources can make one, and only this module can look inside.
+pub struct Unfiltered(Answer);
+
+enum Answer {
+    /// The JSON of an MCP `CallToolResult`.
+    Result(Bytes),
+    Error(String),
+}
+
+/// A result that holds only what the policy lets out.
+pub struct Presented {
+    blocks: Vec<Block>,
+    /// The first block is a JSON object, which is also sent as `structuredContent`.
+    structured: bool,
+    trace: Trace,
+}
+
+pub(crate) enum Block {
+    Text(String),
+    Media { kind: &'static str, mime_type: String, base64: String },
+}
+
+/// What the ledger says of a result.
+#[derive(Debug, Default)]
+pub(crate) struct Trace {
+    pub fields: Vec<String>,
+    pub items: Option<u64>,
+    pub capped: Vec<&'static str>,
+    pub subjects: Vec<String>,
+    pub returned: Vec<String>,
+    pub withheld: Vec<String>,
+    /// Why a write's answer was replaced by `{"ok": true}`.
+    pub discarded: Option<String>,
+}
+
+impl Unfiltered {
+    pub(crate) fn tool_result(json: Bytes) -> Self {
+        Self(Answer::Result(json))
+    }
+
+    pub(crate) fn error(text: String) -> Self {
+        Self(Answer::Error(text))
+    }
+}
+
+impl Presented {
+    /// The answer of a write that is done, but whose result cannot leave.
+    pub(crate) fn done(why: &Refusal) -> Self {
+        Self::ok(Some(why.account().into()))
+    }
+
+    pub(crate) fn blocks(&self) -> &[Block] {
+        &self.blocks
+    }
+
+    pub(crate) fn structured(&self) -> Option<&str> {
+        self.blocks.first().filter(|_| self.structured).map(Block::payload)
+    }
+
+    pub(crate) fn trace(&self) -> &Trace {
+        &self.trace
+    }
+
+    fn ok(discarded: Option<String>) -> Self {
+        let trace = Trace { discarded, ..Trace::default() };
+        Self { blocks: vec![Block::Text(r#"{"ok":true}"#.into())], structured: true, trace }
+    }
+}
+
+impl Block {
+    /// What the reply's digest covers.
+    pub fn payload(&self) -> &str {
+        match self {
+            Self::Text(payload) | Self::Media { base64: payload, .. } => payload,
+        }
+    }
+}
+
+pub(crate) fn present(
+    tool: &Tool,
+    pseudonyms: &Pseudonyms<'_>,
+    answer: Unfiltered,
+) -> Result<Presented, Refusal> {
+    let json = match answer.0 {
+        Answer::Result(json) => json,
+        Answer::Error(text) => return Err(source_error(tool, &text)),
+    };
+    let result = ToolResult::parse(&json).map_err(|why| match tool.effect {
+        Effect::Read => Refusal::of(Reason::SourceError).because(why),
+        _ => Refusal::of(Reason::OutcomeUnknown).because(why),
+    })?;
+    if result.is_error {
+        return Err(source_error(tool, &result.error_text()));
+    }
+    let presented = match &tool.release {
+        Release::Nothing => Ok(Presented::ok(None)),
+        Release::Fields(selection) => named_fields(tool, selection, pseudonyms, &result),
+        Release::Text => Ok(prose::present(result.texts().map(Block::Text), tool.caps)),
+        Release::Unfiltered { selection, .. } => everything(tool, selection, pseudonyms, &result),
+    };
+    match presented {
+        Err(refusal) if tool.effect != Effect::Read => Ok(Presented::done(&refusal)),
+        presented => presented,
+    }
+}
+
+/// `type:id`, if the value can be an id.
+pub(crate) fn subject(kind: &str, id: &RawValue) -> Option<String> {
+    let id = match id.get().as_bytes().first()? {
+        b'"' => result::string(id)?,
+        b'-' | b'0'..=b'9' => id.get().into(),
+        _ => return None,
+    };
+    Some(format!("{kind}:{}", clip(&id, MAX_SUBJECT_BYTES)))
+}
+
+fn named_fields(
+    tool: &Tool,
+    selection: &Selection,
+    pseudonyms: &Pseudonyms<'_>,
+    result: &ToolResult<'_>,
+) -> Result<Presented, Refusal> {
+    let document = result
+        .document(&selection.root)
+        .map_err(|why| Refusal::of(Reason::Unfilterable).because(why))?;
+    let Filtered { json, trace } =
+        filter::filter(&document.json, selection, tool.caps, pseudonyms)?;
+    Ok(Presented { blocks: vec![Block::Text(json)], structured: true, trace })
+}
+
+/// JSON is walked all the same: lists are capped, and the ledger learns the fields and subjects.
+fn everything(
+    tool: &Tool,
+    selection: &Selection,
+    pseudonyms: &Pseudonyms<'_>,
+    result: &ToolResult<'_>,
+) -> Result<Presented, Refusal> {
+    let Ok(document) = result.document(&selection.root) else {
+        let mut presented = prose::present(result.blocks(|_| true), tool.caps);
+        presented.trace.fields = vec!["$all".into()];
+        return Ok(presented);
+    };
+    let Filtered { json, mut trace } =
+        filter::filter(&document.json, selection, tool.caps, pseudonyms)?;
+    let as_sent =
+        !document.structured && trace.capped.is_empty() && document.json.len() <= tool.caps.bytes;
+    let json = if as_sent { document.json.into_owned() } else { json };
+
+    // A JSON text is a copy of the document, and would bring back what was cut from it.
+    let room = Caps { bytes: tool.caps.bytes.saturating_sub(json.len()), ..tool.caps };
+    let rest = prose::present(result.blocks(|text| !result::is_document(text)), room);
+    trace.fields = vec!["$all".into()];
+    trace.capped.extend(rest.trace.capped);
+    trace.capped.sort_unstable();
+    trace.capped.dedup();
+    let blocks = [Block::Text(json)].into_iter().chain(rest.blocks).collect();
+    Ok(Presented { blocks, structured: document.structured, trace })
+}
+
+fn source_error(tool: &Tool, text: &str) -> Refusal {
+    let denied = tool.source.denied.as_ref().is_some_and(|pattern| pattern.is_match(text));
+    let refusal = Refusal::of(if denied { Reason::ApplicationDenied } else { Reason::SourceError });
+    let refusal = refusal.because(clip(text, MAX_ERROR_BYTES));
+    if !tool.passes_errors {
+        return refusal;
+    }
+    let shown = clip(clip_chars(text, tool.caps.chars), tool.caps.bytes);
+    refusal.quoting_source(shown, shown.len() < text.len())
+}

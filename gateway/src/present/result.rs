@@ -1,0 +1,171 @@
+//! The parts of an MCP tool result that can ever leave. All else in it is never read.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
+
+use super::Block;
+use crate::policy::Node;
+
+pub(super) struct ToolResult<'a> {
+    pub is_error: bool,
+    structured: Option<&'a str>,
+    content: Vec<Content<'a>>,
+}
+
+/// The JSON object or list that a result holds.
+pub(super) struct Document<'a> {
+    pub json: Cow<'a, str>,
+    /// It came as `structuredContent`, not as text.
+    pub structured: bool,
+}
+
+/// Strings stay as they were sent until they are needed: most texts are unused copies.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Content<'a> {
+    #[serde(borrow, rename = "type")]
+    kind: Option<Cow<'a, str>>,
+    #[serde(borrow)]
+    text: Option<&'a RawValue>,
+    #[serde(borrow)]
+    data: Option<&'a RawValue>,
+    mime_type: Option<String>,
+    #[serde(borrow)]
+    resource: Option<Box<Content<'a>>>,
+}
+
+impl<'a> ToolResult<'a> {
+    pub fn parse(json: &'a [u8]) -> Result<Self, &'static str> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Wire<'a> {
+            #[serde(borrow)]
+            content: Option<Vec<Content<'a>>>,
+            #[serde(borrow)]
+            structured_content: Option<&'a RawValue>,
+            is_error: Option<bool>,
+            result_type: Option<String>,
+        }
+
+        let wire: Wire<'a> = serde_json::from_slice(json)
+            .map_err(|_| "the source's answer is not an MCP tool result")?;
+        if wire.result_type.is_some_and(|kind| kind != "complete") {
+            return Err(
+                "the source asked for input or started a task, and the gateway relays neither",
+            );
+        }
+        Ok(Self {
+            is_error: wire.is_error == Some(true),
+            structured: wire.structured_content.map(RawValue::get),
+            content: wire.content.unwrap_or_default(),
+        })
+    }
+
+    pub fn texts(&self) -> impl Iterator<Item = String> {
+        self.content
+            .iter()
+            .filter(|block| block.kind.as_deref() == Some("text"))
+            .filter_map(|block| string(block.text?))
+    }
+
+    pub fn error_text(&self) -> String {
+        let texts: Vec<_> = self.texts().collect();
+        if texts.is_empty() { self.structured.unwrap_or_default().into() } else { texts.join("\n") }
+    }
+
+    /// Images, sounds, and the texts that `keep` accepts, an embedded resource's too.
+    pub fn blocks(&self, keep: impl Fn(&str) -> bool) -> impl Iterator<Item = Block> {
+        self.content.iter().filter_map(move |block| {
+            let kind = match block.kind.as_deref()? {
+                "text" => return string(block.text?).filter(|text| keep(text)).map(Block::Text),
+                "resource" => return string(block.resource.as_ref()?.text?).map(Block::Text),
+                "image" => "image",
+                "audio" => "audio",
+                _ => return None,
+            };
+            let mime_type = block.mime_type.clone().filter(|mime_type| mime_type.len() <= 128)?;
+            Some(Block::Media { kind, mime_type, base64: string(block.data?)? })
+        })
+    }
+
+    /// `root` says what the policy expects, where servers leave that open.
+    pub fn document(&self, root: &Node) -> Result<Document<'a>, &'static str> {
+        if let Some(json) = self
+            .structured
+            .filter(|json| json.starts_with(['{', '[']) && !self.wraps_text(json, root))
+        {
+            return Ok(Document { json: json.into(), structured: true });
+        }
+        let mut documents: Vec<_> = self.texts().filter(|text| is_document(text)).collect();
+        // Python servers send an untyped list as one text block an item.
+        let expects_list = matches!(root.keys.as_slice(), [(key, node)] if key == "items" && node.each.is_some() && !root.open);
+        let json = match documents.as_mut_slice() {
+            [] if expects_list && self.content.is_empty() => "[]".into(),
+            [] => return Err("the source answered in prose, not in JSON"),
+            [only] if !expects_list || !is_lone_item(only) => std::mem::take(only),
+            items if expects_list || root.open => format!("[{}]", items.join(",")),
+            _ => return Err("the source answered with several JSON texts"),
+        };
+        Ok(Document { json: json.into(), structured: false })
+    }
+
+    /// Servers wrap a text as `{"result": TEXT}`. Unless the policy names that key, the text is meant.
+    fn wraps_text(&self, json: &str, root: &Node) -> bool {
+        let Ok(Single(key, value)) = serde_json::from_str(json) else { return false };
+        (root.open || root.key(&key).is_none()) && self.texts().any(|text| text == value)
+    }
+}
+
+pub(super) fn is_document(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
+
+fn is_lone_item(json: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Root {
+        items: Option<IgnoredAny>,
+    }
+    json.trim_start().starts_with('{')
+        && serde_json::from_str(json).is_ok_and(|root: Root| root.items.is_none())
+}
+
+/// Half of a surrogate pair, which JavaScript leaves where it cuts a text, becomes U+FFFD.
+pub(super) fn string(json: &RawValue) -> Option<String> {
+    struct Lossy;
+    impl serde::de::Visitor<'_> for Lossy {
+        type Value = String;
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a string")
+        }
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+            Ok(String::from_utf8_lossy(bytes).into_owned())
+        }
+    }
+    serde::Deserializer::deserialize_bytes(json, Lossy).ok()
+}
+
+/// An object with one member, a string. Any other fails at its first value, unread.
+struct Single(String, String);
+
+impl<'de> Deserialize<'de> for Single {
+    fn deserialize<D: serde::Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        struct First;
+        impl<'de> serde::de::Visitor<'de> for First {
+            type Value = Single;
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("one string in an object")
+            }
+            fn visit_map<A: serde::de::MapAccess<'de>>(
+                self,
+                mut map: A,
+            ) -> Result<Single, A::Error> {
+                let (key, value) =
+                    map.next_entry()?.ok_or_else(|| serde::de::Error::invalid_length(0, &self))?;
+                Ok(Single(key, value))
+            }
+        }
+        reader.deserialize_map(First)
+    }
+}

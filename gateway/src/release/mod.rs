@@ -1,0 +1,152 @@
+//! Step five: writes a call's entry, and only then builds the reply, around its receipt.
+
+mod record;
+mod refusal;
+mod reply;
+mod turned_away;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::response::{IntoResponse, Response};
+use exeat_ledger::{Draft, Hash, Ledger, Reason, Receipt, Unrecorded};
+
+use self::{record::Record, turned_away::Tally};
+pub use self::{refusal::Refusal, reply::Unreceipted};
+use crate::{
+    admit::Admitted,
+    edge::Call,
+    identity::Key,
+    metrics::Metrics,
+    policy::{Effect, Tool},
+    present::Presented,
+};
+
+/// How long a caller waits for a disk that neither fails nor answers.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A reply whose entry is signed and on disk.
+pub struct Released {
+    response: Response,
+}
+
+/// A recorded reply, or else fixed text.
+pub(crate) type Reply = Result<Released, Unreceipted>;
+
+pub(crate) struct Recorder {
+    ledger: Arc<Ledger>,
+    policy: Hash,
+    metrics: Arc<Metrics>,
+    turned_away: Tally,
+}
+
+impl Released {
+    /// The one way to make one. A [`Receipt`] comes only from the ledger's writer, after its sync.
+    fn new(call: &Call, ending: Result<&Presented, &Refusal>, receipt: &Receipt) -> Self {
+        Self { response: reply::receipted(call, ending, receipt) }
+    }
+}
+
+impl IntoResponse for Released {
+    fn into_response(self) -> Response {
+        self.response
+    }
+}
+
+impl Recorder {
+    pub fn new(ledger: Arc<Ledger>, policy: Hash, metrics: Arc<Metrics>) -> Self {
+        Self { ledger, policy, metrics, turned_away: Tally::default() }
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.ledger.is_available()
+    }
+
+    /// Ends a call that never started. `tool` is the policy's, even if the caller may not see it.
+    pub async fn refuse(&self, call: &Call, tool: Option<&Tool>, refusal: Refusal) -> Reply {
+        if refusal.0.reason == Reason::LedgerUnavailable {
+            return Err(self.ledger_unavailable(call));
+        }
+        let record = Record::refused(call, tool, &refusal, self.policy);
+        match self.write(call, &record, record.draft().ok()).await {
+            Ok(receipt) => Ok(Released::new(call, Err(&refusal), &receipt)),
+            Err(_) => Err(self.ledger_unavailable(call)),
+        }
+    }
+
+    /// Puts a write on record before it starts, and gives the entry's `seq`.
+    pub async fn intend(&self, call: &Call, admitted: &Admitted) -> Result<u64, Refusal> {
+        let record = Record::intent(call, admitted, self.policy);
+        let draft = record
+            .draft()
+            .map_err(|error| Refusal::of(Reason::TooLarge).because(error.to_string()))?;
+        admitted.spend_budget();
+        let receipt = self.write(call, &record, Some(draft)).await;
+        receipt.map(|receipt| receipt.seq()).map_err(|_| Refusal::of(Reason::LedgerUnavailable))
+    }
+
+    /// Ends a call that was admitted.
+    pub async fn release(
+        &self,
+        call: &Call,
+        admitted: &Admitted,
+        mut ending: Result<Presented, Refusal>,
+    ) -> Reply {
+        let is_read = admitted.tool().effect == Effect::Read;
+        let mut record = Record::ended(call, admitted, ending.as_ref(), self.policy);
+        let mut draft = record.draft();
+        if let Err(error) = &draft {
+            // What cannot be recorded cannot leave.
+            let refusal = Refusal::of(Reason::TooLarge).because(error.to_string());
+            ending = if is_read { Err(refusal) } else { Ok(Presented::done(&refusal)) };
+            record = Record::ended(call, admitted, ending.as_ref(), self.policy);
+            draft = record.draft();
+        }
+        if record.spends_budget() {
+            admitted.spend_budget();
+        }
+        match self.write(call, &record, draft.ok()).await {
+            Ok(receipt) => Ok(Released::new(call, ending.as_ref(), &receipt)),
+            Err(_) if is_read => Err(self.ledger_unavailable(call)),
+            Err(_) => Err(self.ledger_unavailable(call).after_write()),
+        }
+    }
+
+    /// For a request whose body is not read: it is counted, and [`Self::summarise`] records the count.
+    pub fn turn_away(&self, reason: Reason, key: Option<&Key>) -> Unreceipted {
+        self.turned_away.add(reason, key);
+        self.metrics.count_turned_away(reason, key);
+        Unreceipted::at_door(reason)
+    }
+
+    /// Records what was turned away since the last summary, and says whether there was any.
+    pub async fn summarise(&self) -> bool {
+        let drafts = if self.is_available() { self.turned_away.take() } else { Vec::new() };
+        let any = !drafts.is_empty();
+        for draft in drafts {
+            // A failure holds the entry until the disk recovers.
+            let _ = self.ledger.append(draft).await;
+        }
+        any
+    }
+
+    fn ledger_unavailable(&self, call: &Call) -> Unreceipted {
+        self.turn_away(Reason::LedgerUnavailable, Some(call.caller().key())).answering(call)
+    }
+
+    async fn write(
+        &self,
+        call: &Call,
+        record: &Record<'_>,
+        draft: Option<Draft>,
+    ) -> Result<Receipt, Unrecorded> {
+        let draft = draft.ok_or(Unrecorded::Dropped)?;
+        call.caller().key().ledger_bytes.charge(draft.bytes());
+        let written = tokio::time::timeout(PATIENCE, self.ledger.append(draft))
+            .await
+            .unwrap_or(Err(Unrecorded::Held));
+        if !matches!(written, Err(Unrecorded::Dropped)) {
+            record.count(&self.metrics, written.as_ref().ok().map(Receipt::seq));
+        }
+        written
+    }
+}

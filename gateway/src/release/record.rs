@@ -1,0 +1,173 @@
+//! What the ledger says of a call. Metrics and logs are taken from the same values.
+
+use std::borrow::Cow;
+
+use exeat_ledger::{Detail, Draft, Entry, Hash, Kind, Outcome, Reason, TooLarge, reply_digest};
+use indexmap::IndexSet;
+use serde_json::{Map, json};
+
+use super::Refusal;
+use crate::{
+    admit::Admitted,
+    edge::Call,
+    metrics::Metrics,
+    policy::Tool,
+    present::{Block, Presented},
+    text::clip,
+};
+
+/// What is kept of the arguments of a call that never ran, and of the name of an unknown tool.
+const REFUSED_ARGUMENT_BYTES: usize = 4096;
+const UNKNOWN_NAME_BYTES: usize = 256;
+
+pub(super) struct Record<'a> {
+    kind: Kind,
+    entry: Entry<'a>,
+    detail: Detail<'a>,
+    fields: Vec<&'a str>,
+    arguments: Cow<'a, str>,
+    subjects: Option<Vec<String>>,
+}
+
+impl<'a> Record<'a> {
+    pub fn refused(
+        call: &'a Call,
+        tool: Option<&'a Tool>,
+        refusal: &'a Refusal,
+        policy: Hash,
+    ) -> Self {
+        let mut record = Self::new(Kind::Call, call, tool, policy);
+        let whole = call.arguments_as_sent();
+        let start =
+            String::from_utf8_lossy(whole.get(..REFUSED_ARGUMENT_BYTES + 4).unwrap_or(whole));
+        record.arguments = clip(&start, REFUSED_ARGUMENT_BYTES).to_owned().into();
+        record.detail.arguments_bytes = Some(whole.len());
+        record.detail.arguments_hash = Some(Hash::of(whole));
+        if tool.is_none() || refusal.0.reason == Reason::UnknownTool {
+            record.detail.unknown_tool =
+                call.tool_name().map(|name| clip(name, UNKNOWN_NAME_BYTES));
+        }
+        record.end_with_refusal(refusal);
+        record
+    }
+
+    pub fn intent(call: &'a Call, admitted: &'a Admitted, policy: Hash) -> Self {
+        let mut record = Self::admitted(Kind::Intent, call, admitted, &[], policy);
+        record.describe(admitted, true);
+        record
+    }
+
+    pub fn ended(
+        call: &'a Call,
+        admitted: &'a Admitted,
+        ending: Result<&'a Presented, &'a Refusal>,
+        policy: Hash,
+    ) -> Self {
+        let subjects = ending.map_or(&[][..], |presented| &presented.trace().subjects);
+        let mut record = Self::admitted(Kind::Call, call, admitted, subjects, policy);
+        record.entry.intent = admitted.intent();
+        match ending {
+            Ok(presented) => record.end_with_result(presented),
+            Err(refusal) => record.end_with_refusal(refusal),
+        }
+        // A write has spent its share at its intent. A read spends it only if something left.
+        let something_left =
+            ending.map_or_else(|refusal| refusal.0.quotes_source.is_some(), |_| true);
+        record.describe(admitted, something_left && admitted.intent().is_none());
+        record
+    }
+
+    pub fn spends_budget(&self) -> bool {
+        self.entry.data.as_ref().is_some_and(|data| data.get("budget_day").is_some())
+    }
+
+    pub fn draft(&self) -> Result<Draft, TooLarge> {
+        let fields = (self.kind == Kind::Call).then_some(self.fields.as_slice());
+        let entry = Entry { fields, data: self.entry.data.clone(), ..self.entry };
+        let detail = Detail {
+            arguments: Some(&self.arguments),
+            subjects: self.subjects.as_deref(),
+            ..self.detail
+        };
+        Draft::new(self.kind, &entry, &detail)
+    }
+
+    /// Only the entry is used here, and an entry holds no text from an agent or a source.
+    pub fn count(&self, metrics: &Metrics, seq: Option<u64>) {
+        let Entry { tenant, agent, tool, outcome: Some(outcome), reason, .. } = self.entry else {
+            return;
+        };
+        metrics.count_call(&self.entry, outcome);
+        match reason {
+            Some(reason) => tracing::info!(seq, tenant, agent, tool, %reason, "call {outcome}"),
+            None => tracing::debug!(seq, tenant, agent, tool, "call {outcome}"),
+        }
+    }
+
+    fn new(kind: Kind, call: &'a Call, tool: Option<&'a Tool>, policy: Hash) -> Self {
+        let (entry, detail) = call.caller().key().as_record();
+        Self {
+            kind,
+            entry: Entry {
+                tool: tool.map(|tool| tool.name.as_str()),
+                policy: Some(policy),
+                ..entry
+            },
+            detail: Detail { context: Some(call.caller().context()), ..detail },
+            fields: Vec::new(),
+            arguments: Cow::default(),
+            subjects: None,
+        }
+    }
+
+    fn admitted(
+        kind: Kind,
+        call: &'a Call,
+        admitted: &'a Admitted,
+        in_result: &[String],
+        policy: Hash,
+    ) -> Self {
+        let tool = admitted.tool();
+        let subjects = tool.subjects.declared.then(|| {
+            let subjects: IndexSet<_> = admitted.subjects().iter().chain(in_result).collect();
+            subjects.into_iter().cloned().collect()
+        });
+        let arguments = String::from_utf8_lossy(call.arguments_as_sent());
+        Self { arguments, subjects, ..Self::new(kind, call, Some(tool), policy) }
+    }
+
+    fn describe(&mut self, admitted: &Admitted, spends: bool) {
+        let tool = admitted.tool();
+        let facts = [
+            ("effect", (self.kind == Kind::Intent).then(|| json!(tool.effect))),
+            ("unfiltered", tool.unfiltered().map(|why| json!(why))),
+            ("budget_day", admitted.budget_day().filter(|_| spends).map(|day| json!(day))),
+        ];
+        let data: Map<_, _> = facts
+            .into_iter()
+            .filter_map(|(key, fact)| fact.map(|fact| (key.into(), fact)))
+            .collect();
+        self.entry.data = (!data.is_empty()).then(|| data.into());
+    }
+
+    fn end_with_result(&mut self, presented: &'a Presented) {
+        let trace = presented.trace();
+        self.fields = trace.fields.iter().map(String::as_str).collect();
+        (self.entry.outcome, self.entry.items, self.entry.capped) =
+            (Some(Outcome::Released), trace.items, &trace.capped);
+        (self.detail.returned, self.detail.withheld) = (&trace.returned, &trace.withheld);
+        self.detail.error = trace.discarded.as_deref();
+        self.detail.digest = Some(reply_digest(presented.blocks().iter().map(Block::payload)));
+    }
+
+    fn end_with_refusal(&mut self, refusal: &'a Refusal) {
+        let reason = refusal.0.reason;
+        (self.entry.outcome, self.entry.reason) = (Some(reason.outcome()), Some(reason));
+        if let Some(cut) = refusal.0.quotes_source {
+            self.fields.push("$error");
+            self.entry.capped = if cut { &["max_chars"] } else { &[] };
+        }
+        self.detail.error = Some(refusal.account());
+        self.detail.digest = Some(reply_digest([refusal.0.message.as_ref()]));
+    }
+}

@@ -1,0 +1,55 @@
+//! What a running gateway does by the clock. Each chore has its own loop, so none holds up another.
+
+use std::{sync::Arc, time::Duration};
+
+use exeat_ledger::{Detail, Entry, Kind};
+use tokio::time::sleep;
+
+use crate::{admin::record, anchor::Guarded, gateway::Gateway, metrics::Metrics};
+
+/// With the time that a save takes, the guard is then at most a second old.
+const GUARD_EVERY: Duration = Duration::from_millis(500);
+const HEARTBEAT_EVERY: Duration = Duration::from_hours(1);
+/// At most one `turned_away` entry is written in this time.
+const SUMMARY_EVERY: Duration = Duration::from_secs(5);
+const TICK: Duration = Duration::from_millis(500);
+
+pub(super) async fn run(gateway: Arc<Gateway>, guarded: Arc<Guarded>, metrics: Arc<Metrics>) {
+    let heartbeat = async {
+        loop {
+            sleep(HEARTBEAT_EVERY).await;
+            // The writer logs a failure, and holds the entry until the disk recovers.
+            let _ = record(&guarded.ledger, Kind::Heartbeat, &Entry::default(), &Detail::default())
+                .await;
+        }
+    };
+    let summaries = async {
+        loop {
+            sleep(if gateway.recorder.summarise().await { SUMMARY_EVERY } else { TICK }).await;
+        }
+    };
+    let sources = async {
+        loop {
+            sleep(TICK).await;
+            gateway.sources.tend();
+        }
+    };
+    tokio::join!(keep_guard(&guarded, &metrics), heartbeat, summaries, sources);
+}
+
+async fn keep_guard(guarded: &Arc<Guarded>, metrics: &Metrics) {
+    let mut failing = false;
+    loop {
+        sleep(GUARD_EVERY).await;
+        let guarded = guarded.clone();
+        let error =
+            tokio::task::spawn_blocking(move || guarded.save()).await.ok().and_then(Result::err);
+        if let Some(error) = &error {
+            metrics.guard_failures.inc();
+            if !failing {
+                tracing::error!(%error, "the guard is falling behind the ledger, so a cut tail could go unnoticed");
+            }
+        }
+        failing = error.is_some();
+    }
+}

@@ -1,0 +1,83 @@
+//! Why a source gave no answer, and what that means for a read and for a write.
+
+use exeat_ledger::Reason;
+
+use crate::{release::Refusal, text::clip};
+
+const MAX_QUOTE_BYTES: usize = 2048;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub(crate) struct Failure {
+    pub(super) kind: Kind,
+    /// In our words, so it can be logged.
+    pub cause: String,
+    /// In the source's: for the ledger's detail, and for an operator who runs `exeat check`.
+    pub quote: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The request was not sent.
+    Unreachable,
+    /// It was not sent, because the link had been closed.
+    Closed,
+    /// The source no longer knows our session or protocol version.
+    Stale,
+    Denied,
+    /// The source went away, or says that it cannot answer now.
+    Lost,
+    /// It answered, but not in MCP.
+    Garbled,
+    TooLarge,
+}
+
+impl Failure {
+    pub(super) fn new(kind: Kind, cause: impl Into<String>) -> Self {
+        Self { kind, cause: cause.into(), quote: None }
+    }
+
+    pub(super) fn too_large(max_bytes: usize) -> Self {
+        Self::new(Kind::TooLarge, format!("its answer is over max_response_bytes ({max_bytes})"))
+    }
+
+    pub(super) fn quoting(self, text: &str) -> Self {
+        let text = clip(text.trim(), MAX_QUOTE_BYTES);
+        Self { quote: (!text.is_empty()).then(|| text.into()), ..self }
+    }
+
+    pub(super) fn is_worth_a_new_link(&self) -> bool {
+        matches!(self.kind, Kind::Closed | Kind::Stale)
+    }
+
+    pub(super) fn before_sending(self) -> Refusal {
+        let reason = if self.kind == Kind::Denied {
+            Reason::ApplicationDenied
+        } else {
+            Reason::SourceUnavailable
+        };
+        self.refusal(reason)
+    }
+
+    pub(super) fn after_read(self) -> Refusal {
+        match self.kind {
+            Kind::Garbled => self.refusal(Reason::SourceError),
+            Kind::TooLarge => self.refusal(Reason::TooLarge),
+            _ => self.before_sending(),
+        }
+    }
+
+    pub(super) fn after_write(self) -> Refusal {
+        match self.kind {
+            Kind::Unreachable | Kind::Closed | Kind::Denied => self.before_sending(),
+            _ => self.refusal(Reason::OutcomeUnknown),
+        }
+    }
+
+    fn refusal(self, reason: Reason) -> Refusal {
+        Refusal::of(reason).because(match self.quote {
+            Some(quote) => format!("{}: {quote}", self.cause),
+            None => self.cause,
+        })
+    }
+}

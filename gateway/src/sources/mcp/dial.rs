@@ -1,0 +1,221 @@
+//! Opens a link: fills in a source's settings, and finds out which era it speaks.
+
+use std::{
+    env,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use axum::http::{HeaderMap, HeaderValue};
+use reqwest::Url;
+use rmcp::model::ProtocolVersion;
+use serde_json::Value;
+use tokio::{process::Command, sync::Semaphore, time::timeout};
+
+use super::{Link, Transport, client_info, http::Session, message::INITIALIZED, stdio::Child};
+use crate::{
+    error::root_cause,
+    policy::{Connection, Problem, Source, Template},
+    sources::{Failure, failure::Kind},
+    wire::{self, LEGACY, MODERN},
+};
+
+/// Some legacy servers never answer a method that they do not know.
+const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+/// Below the 5 s after which Node and uvicorn close an idle connection, so that we never write to one as it closes.
+const IDLE_CONNECTION: Duration = Duration::from_secs(4);
+const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub(in crate::sources) struct Dialer {
+    pub source: Arc<Source>,
+    home: PathBuf,
+    client: reqwest::Client,
+    /// One is held for each child until it has been reaped.
+    children: Arc<Semaphore>,
+}
+
+enum Address {
+    Http(Url, HeaderMap),
+    Stdio(Box<Command>),
+}
+
+impl Dialer {
+    pub fn new(source: Arc<Source>, home: &Path) -> Result<Self, Problem> {
+        let tls = matches!(address(&source, home, Some("tenant"))?, Address::Http(url, _) if url.scheme() == "https");
+        let client =
+            wire::http_client(tls).tcp_nodelay(true).pool_idle_timeout(IDLE_CONNECTION).build();
+        let client = client.map_err(|error| {
+            Problem::new(
+                0,
+                format!("cannot set up TLS for source `{}`: {}", source.name, root_cause(error)),
+                "install the system's root certificates",
+            )
+        })?;
+        Ok(Self {
+            children: Arc::new(Semaphore::new(source.max_children)),
+            source,
+            home: home.into(),
+            client,
+        })
+    }
+
+    pub async fn dial(&self, tenant: Option<&str>) -> Result<Link, Failure> {
+        let mut link = self.open(tenant).await?;
+        let probe = timeout(PROBE_PATIENCE, speaks_modern(&link)).await;
+        match &probe {
+            Ok(Ok(true)) => return Ok(link),
+            Ok(Err(failure)) if matches!(failure.kind, Kind::Unreachable | Kind::Denied) => {
+                return Err(failure.clone());
+            }
+            // Other legacy servers exit, or call it a lost session.
+            _ if !link.is_open() => link = self.open(tenant).await?,
+            _ => {}
+        }
+        let Err(failure) = initialize(&mut link).await else { return Ok(link) };
+        // A modern server that was slow to start refuses the handshake.
+        link.speak(MODERN);
+        if probe.is_err() && speaks_modern(&link).await.unwrap_or(false) {
+            return Ok(link);
+        }
+        Err(match &link.transport {
+            Transport::Stdio(child) if failure.quote.is_none() => {
+                failure.quoting(&child.first_words().await)
+            }
+            _ => failure,
+        })
+    }
+
+    /// Waits until every child is gone, and lets no more start.
+    pub async fn close(&self) {
+        let _all = self
+            .children
+            .acquire_many(u32::try_from(self.source.max_children).unwrap_or(u32::MAX))
+            .await;
+        self.children.close();
+    }
+
+    async fn open(&self, tenant: Option<&str>) -> Result<Link, Failure> {
+        let unreachable = |cause: String| Failure::new(Kind::Unreachable, cause);
+        let limit = self.source.max_response_bytes;
+        Ok(Link::new(
+            match address(&self.source, &self.home, tenant)
+                .map_err(|problem| unreachable(problem.message))?
+            {
+                Address::Http(url, headers) => {
+                    Transport::Http(Session::new(self.client.clone(), url, headers, limit))
+                }
+                Address::Stdio(command) => {
+                    let place = self
+                        .children
+                        .clone()
+                        .acquire_owned()
+                        .await
+                        .map_err(|_| unreachable("the gateway is stopping".into()))?;
+                    Transport::Stdio(Child::spawn(*command, place, limit).map_err(|error| {
+                        unreachable(format!("its command cannot be started: {error}"))
+                    })?)
+                }
+            },
+        ))
+    }
+}
+
+async fn speaks_modern(link: &Link) -> Result<bool, Failure> {
+    let discovered: Value =
+        serde_json::from_slice(&link.result("server/discover", "").await?).unwrap_or_default();
+    Ok(discovered
+        .get("supportedVersions")
+        .and_then(Value::as_array)
+        .is_some_and(|versions| versions.contains(&MODERN.into())))
+}
+
+async fn initialize(link: &mut Link) -> Result<(), Failure> {
+    link.speak("");
+    let params = format!(
+        r#""protocolVersion":"{LEGACY}","capabilities":{{}},"clientInfo":{}"#,
+        client_info()
+    );
+    let result: Value =
+        serde_json::from_slice(&link.result("initialize", &params).await?).unwrap_or_default();
+    let mut known = ProtocolVersion::known_up_to(&ProtocolVersion::LATEST_WITH_INITIALIZE)
+        .iter()
+        .map(ProtocolVersion::as_str);
+    let version =
+        known.find(|known| result.get("protocolVersion").is_some_and(|version| version == known));
+    link.speak(version.ok_or_else(|| {
+        Failure::new(Kind::Garbled, "it speaks no protocol version that the gateway knows")
+    })?);
+    link.notify(INITIALIZED.into()).await;
+    Ok(())
+}
+
+fn address(source: &Source, home: &Path, tenant: Option<&str>) -> Result<Address, Problem> {
+    let fill = |template: &Template| template.fill(|_| tenant);
+    match &source.connection {
+        Connection::Http { url, headers } => {
+            let parsed = Url::parse(&fill(url)?)
+                .ok()
+                .filter(|url| ["http", "https"].contains(&url.scheme()));
+            let parsed = parsed.ok_or_else(|| {
+                url.problem(
+                    "`url` is not an http or https address",
+                    "for example, \"http://127.0.0.1:9000/mcp\"",
+                )
+            })?;
+            let header = |(name, template): &(_, Template)| {
+                let value = HeaderValue::from_str(&fill(template)?);
+                let mut value = value.map_err(|_| {
+                    template.problem(
+                        "a header's value cannot hold a line break or control character",
+                        "remove it",
+                    )
+                })?;
+                value.set_sensitive(true);
+                Ok((axum::http::HeaderName::clone(name), value))
+            };
+            Ok(Address::Http(parsed, headers.iter().map(header).collect::<Result<_, _>>()?))
+        }
+        Connection::Stdio { program, arguments, env, cwd } => {
+            let env: Vec<_> = env
+                .iter()
+                .map(|(name, value)| Ok((name, fill(value)?)))
+                .collect::<Result<_, _>>()?;
+            let name = fill(program)?;
+            let own_path =
+                env.iter().find(|(name, _)| *name == "PATH").map(|(_, path)| path.into());
+            let program = if name.contains('/') {
+                home.join(name)
+            } else {
+                find_program(&name, own_path).unwrap_or(name.into())
+            };
+            let mut command = Command::new(&program);
+            // Launchers such as npx need a PATH. This one tells nothing of the gateway's.
+            let folder = program.parent().filter(|folder| folder.is_absolute());
+            let path = folder
+                .map_or(SYSTEM_PATH.into(), |folder| format!("{}:{SYSTEM_PATH}", folder.display()));
+            command.env_clear().env("PATH", path).envs(env);
+            for argument in arguments {
+                let argument = fill(argument)?;
+                let is_relative_path = argument.starts_with("./") || argument.starts_with("../");
+                command.arg(if is_relative_path { home.join(argument) } else { argument.into() });
+            }
+            command.current_dir(
+                cwd.as_ref().map_or(Ok("/".into()), |cwd| fill(cwd).map(|cwd| home.join(cwd)))?,
+            );
+            Ok(Address::Stdio(Box::new(command)))
+        }
+    }
+}
+
+/// In the child's own PATH if the policy gives one, or else in the gateway's.
+fn find_program(name: &str, path: Option<std::ffi::OsString>) -> Option<PathBuf> {
+    let runnable = |file: &PathBuf| {
+        file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    env::split_paths(&path.or_else(|| env::var_os("PATH"))?)
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join(name))
+        .find(runnable)
+}

@@ -1,0 +1,240 @@
+//! Streamable HTTP: one POST for each message, answered in JSON or as a stream of events.
+
+use std::{pin::pin, sync::OnceLock, time::Duration};
+
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use reqwest::{Method, RequestBuilder, Response, Url};
+use sse_stream::SseStream;
+
+use super::message::{Answer, Incoming, Signals, cancelled};
+use crate::{
+    error::root_cause,
+    sources::{Failure, failure::Kind},
+    wire::{MODERN, SESSION_HEADER, VERSION_HEADER},
+};
+
+/// For what nobody waits on: a notification, or the end of a stream that has given its answer.
+const COURTESY: Duration = Duration::from_secs(5);
+const MAX_ERROR_BYTES: usize = 64 << 10;
+
+pub(super) struct Session {
+    client: reqwest::Client,
+    url: Url,
+    headers: HeaderMap,
+    /// A legacy server may give one in its answer to `initialize`.
+    id: OnceLock<HeaderValue>,
+    max_bytes: usize,
+    pub signals: Signals,
+}
+
+/// Tells a legacy server of a request that was given up. For a modern one, hanging up says it.
+struct Unanswered<'a> {
+    session: &'a Session,
+    version: &'a str,
+    id: Option<u64>,
+}
+
+impl Session {
+    pub fn new(
+        client: reqwest::Client,
+        url: Url,
+        mut headers: HeaderMap,
+        max_bytes: usize,
+    ) -> Self {
+        headers.insert(
+            header::ACCEPT,
+            HeaderValue::from_static("application/json, text/event-stream"),
+        );
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        Self { client, url, headers, id: OnceLock::new(), max_bytes, signals: Signals::default() }
+    }
+
+    pub fn has_id(&self) -> bool {
+        self.id.get().is_some()
+    }
+
+    pub async fn request(
+        &self,
+        id: u64,
+        body: String,
+        version: &str,
+        headers: HeaderMap,
+    ) -> Result<Answer, Failure> {
+        let mut unanswered = Unanswered { session: self, version, id: Some(id) };
+        let answer = self
+            .exchange(id, self.start(Method::POST, version).headers(headers).body(body), version)
+            .await;
+        unanswered.id = None;
+        if answer
+            .as_ref()
+            .is_err_and(|failure| matches!(failure.kind, Kind::Stale | Kind::Unreachable))
+        {
+            self.signals.closed.cancel();
+        }
+        answer
+    }
+
+    pub async fn notify(&self, message: String, version: &str) {
+        let _ = self.start(Method::POST, version).body(message).timeout(COURTESY).send().await;
+    }
+
+    fn start(&self, method: Method, version: &str) -> RequestBuilder {
+        let mut headers = self.headers.clone();
+        headers.extend(
+            version
+                .parse()
+                .ok()
+                .filter(|_| !version.is_empty())
+                .map(|version| (VERSION_HEADER, version)),
+        );
+        headers.extend(self.id.get().map(|id| (SESSION_HEADER, id.clone())));
+        self.client.request(method, self.url.clone()).headers(headers)
+    }
+
+    async fn exchange(
+        &self,
+        id: u64,
+        request: RequestBuilder,
+        version: &str,
+    ) -> Result<Answer, Failure> {
+        let response = request.send().await.map_err(|error| match error.is_connect() {
+            true => Failure::new(
+                Kind::Unreachable,
+                format!("cannot connect to it: {}", root_cause(error)),
+            ),
+            false => lost(error),
+        })?;
+        let status = response.status();
+        if !status.is_success() {
+            return self.rejection(
+                id,
+                status,
+                &read(response, MAX_ERROR_BYTES).await.unwrap_or_default(),
+            );
+        }
+        if let Some(session) = response.headers().get(SESSION_HEADER).filter(|_| version.is_empty())
+        {
+            let _ = self.id.set(session.clone());
+        }
+        let content_type =
+            response.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        if content_type
+            .is_some_and(|value| value.to_ascii_lowercase().starts_with("text/event-stream"))
+        {
+            return self.answer_among_events(id, response, version).await;
+        }
+        match Incoming::parse(&read(response, self.max_bytes).await?, &self.signals) {
+            Incoming::Answer { id: answered, answer }
+                if answered == Some(id) || answer.is_err() =>
+            {
+                Ok(answer)
+            }
+            _ => Err(Failure::new(
+                Kind::Garbled,
+                "its answer is not the JSON-RPC response to our request",
+            )),
+        }
+    }
+
+    fn rejection(&self, id: u64, status: StatusCode, body: &Bytes) -> Result<Answer, Failure> {
+        /// The protocol's codes for headers that do not match, and for an unsupported version.
+        const OUT_OF_STEP: [i64; 2] = [-32020, -32022];
+        let error = match Incoming::parse(body, &self.signals) {
+            Incoming::Answer { id: answered, answer: Err(error) } if answered == Some(id) => {
+                Some(error)
+            }
+            _ => None,
+        };
+        let kind = match (status.as_u16(), error) {
+            (401 | 403, _) => Kind::Denied,
+            (404, _) if self.has_id() => Kind::Stale,
+            (400..500, Some(error)) if !OUT_OF_STEP.contains(&error.code) && !self.has_id() => {
+                return Ok(Err(error));
+            }
+            (400 | 404, _) => Kind::Stale,
+            (429 | 502..=504, _) => Kind::Lost,
+            _ => Kind::Garbled,
+        };
+        Err(Failure::new(kind, format!("it answered with HTTP status {}", status.as_u16()))
+            .quoting(&String::from_utf8_lossy(body)))
+    }
+
+    async fn answer_among_events(
+        &self,
+        id: u64,
+        response: Response,
+        version: &str,
+    ) -> Result<Answer, Failure> {
+        let mut events = SseStream::from_bytes_stream(Box::pin(chunks(response, self.max_bytes)));
+        while let Some(event) = events.next().await {
+            let event = event.map_err(|error| match error {
+                sse_stream::Error::Body(error) => error.downcast().ok().map(|failure| *failure),
+                _ => None,
+            });
+            let event = event.map_err(|failure| {
+                failure.unwrap_or_else(|| {
+                    Failure::new(Kind::Garbled, "its stream of events is malformed")
+                })
+            })?;
+            match Incoming::parse(&event.data.unwrap_or_default().into(), &self.signals) {
+                Incoming::Answer { id: answered, answer } if answered == Some(id) => {
+                    // Only a connection whose response was read to its end is used again.
+                    tokio::spawn(tokio::time::timeout(
+                        COURTESY,
+                        events.take_while(|event| std::future::ready(event.is_ok())).count(),
+                    ));
+                    return Ok(answer);
+                }
+                Incoming::Reply(reply) => self.notify(reply, version).await,
+                _ => {}
+            }
+        }
+        Err(Failure::new(Kind::Lost, "its stream of events ended without an answer"))
+    }
+}
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if let Some(id) = self.id.filter(|_| ![MODERN, ""].contains(&self.version)) {
+            in_background(self.session.start(Method::POST, self.version).body(cancelled(id)));
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if self.has_id() {
+            in_background(self.start(Method::DELETE, ""));
+        }
+    }
+}
+
+fn in_background(request: RequestBuilder) {
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        runtime.spawn(request.timeout(COURTESY).send());
+    }
+}
+
+async fn read(response: Response, max_bytes: usize) -> Result<Bytes, Failure> {
+    let announced = response.content_length().and_then(|bytes| usize::try_from(bytes).ok());
+    let mut body = Vec::with_capacity(announced.filter(|&bytes| bytes <= max_bytes).unwrap_or(0));
+    let mut chunks = pin!(chunks(response, max_bytes));
+    while let Some(chunk) = chunks.next().await {
+        body.extend_from_slice(&chunk?);
+    }
+    Ok(body.into())
+}
+
+fn chunks(response: Response, max_bytes: usize) -> impl Stream<Item = Result<Bytes, Failure>> {
+    stream::try_unfold((response, max_bytes), move |(mut response, room)| async move {
+        let Some(chunk) = response.chunk().await.map_err(lost)? else { return Ok(None) };
+        let room = room.checked_sub(chunk.len()).ok_or_else(|| Failure::too_large(max_bytes))?;
+        Ok(Some((chunk, (response, room))))
+    })
+}
+
+fn lost(error: reqwest::Error) -> Failure {
+    Failure::new(Kind::Lost, format!("the connection to it broke: {}", root_cause(error)))
+}

@@ -1,0 +1,213 @@
+//! Step three: runs an admitted call at its source.
+
+mod failure;
+mod mcp;
+mod peer;
+mod pool;
+
+use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
+
+use exeat_ledger::Reason;
+use futures_util::future::join_all;
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{timeout, timeout_at},
+};
+
+pub(crate) use self::failure::Failure;
+use self::{
+    failure::Kind,
+    mcp::Link,
+    peer::{Offer, Peer},
+    pool::Pool,
+};
+use crate::{
+    admit::{Admitted, Contract},
+    edge::Cancellation,
+    policy::{Catalogue, Effect, Policy, Problem, Tool},
+    present::Unfiltered,
+    release::Refusal,
+};
+
+pub(crate) struct Sources(HashMap<String, Arc<Pool>>);
+
+/// A tool's source, connected for one tenant.
+pub(crate) struct Reached {
+    pool: Arc<Pool>,
+    peer: Arc<Peer>,
+    link: Arc<Link>,
+    contract: Arc<Contract>,
+}
+
+/// The same, with one of the source's `max_concurrent` places.
+pub(crate) struct Lease {
+    reached: Reached,
+    _place: OwnedSemaphorePermit,
+}
+
+/// What became of trying one source against the policy.
+pub(crate) enum Finding {
+    Reached {
+        tools: usize,
+        problems: Vec<Problem>,
+    },
+    Unreachable(Failure),
+    /// It runs for each tenant, and there is none to try it with.
+    Untried,
+}
+
+impl Sources {
+    /// Reads the environment, and starts nothing. `home` is the policy's folder.
+    pub fn new(policy: &Policy, home: &Path) -> Result<Self, Vec<Problem>> {
+        let (mut pools, mut problems) = (HashMap::new(), Vec::new());
+        for (name, source) in &policy.sources {
+            let tools =
+                policy.tools.values().filter(|tool| tool.source.name == *name).cloned().collect();
+            match Pool::new(source.clone(), tools, home) {
+                Ok(pool) => drop(pools.insert(name.clone(), Arc::new(pool))),
+                Err(problem) => problems.push(problem),
+            }
+        }
+        if problems.is_empty() { Ok(Self(pools)) } else { Err(problems) }
+    }
+
+    pub async fn reach(&self, tool: &Tool, tenant: Option<&str>) -> Result<Reached, Refusal> {
+        let pool =
+            self.0.get(&tool.source.name).ok_or_else(|| Refusal::of(Reason::Internal))?.clone();
+        let peer = pool.peer(tenant).await;
+        let reached = Reached::new(pool, peer, tool).await?;
+        // A write is never sent twice, so it is not risked on a session that may have expired.
+        if tool.effect != Effect::Read && !reached.link.still_has_session().await {
+            return Reached::new(reached.pool, reached.peer, tool).await;
+        }
+        Ok(reached)
+    }
+
+    /// The tools of a catalogue that can be described. A source that is down keeps those that it
+    /// had, and one that was never up has none.
+    pub async fn describe(
+        &self,
+        catalogue: &Catalogue,
+        tenant: Option<&str>,
+    ) -> Vec<(Arc<Tool>, Arc<Contract>)> {
+        let used = self
+            .0
+            .iter()
+            .filter(|(name, _)| catalogue.tools.values().any(|tool| tool.source.name == **name));
+        let offers =
+            join_all(used.map(|(name, pool)| async move { (name, pool.offer(tenant).await) }))
+                .await;
+        let offers: HashMap<_, _> = offers.into_iter().collect();
+        let contract =
+            |tool: &Arc<Tool>| offers.get(&tool.source.name)?.as_ref()?.contract(tool).ok();
+        catalogue.tools.values().filter_map(|tool| Some((tool.clone(), contract(tool)?))).collect()
+    }
+
+    /// Connects to every source at once. `tenant` picks whom to try a per-tenant source with.
+    pub async fn try_all<'a>(
+        &self,
+        patience: Duration,
+        tenant: impl Fn(&str) -> Option<&'a str>,
+    ) -> Vec<(&str, Finding)> {
+        let tenant = &tenant;
+        let mut findings = join_all(self.0.iter().map(|(name, pool)| async move {
+            let tenant = tenant(name);
+            if pool.source().per_tenant && tenant.is_none() {
+                return (name.as_str(), Finding::Untried);
+            }
+            let ready = timeout(patience, async { pool.peer(tenant).await.ready().await }).await;
+            let finding = match ready
+                .unwrap_or_else(|_| Err(Failure::new(Kind::Unreachable, "it has not answered yet")))
+            {
+                Ok((_, offer)) => {
+                    Finding::Reached { tools: offer.offered(), problems: offer.problems() }
+                }
+                Err(failure) => Finding::Unreachable(failure),
+            };
+            (name.as_str(), finding)
+        }))
+        .await;
+        findings.sort_by_key(|(name, _)| *name);
+        findings
+    }
+
+    /// Call it every second or so: it restarts what has died, and rereads old tool lists.
+    pub fn tend(&self) {
+        self.0.values().for_each(|pool| pool.tend());
+    }
+
+    pub fn health(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.0.iter().map(|(name, pool)| (name.as_str(), pool.is_up()))
+    }
+
+    /// Ends every session and child, and waits until the children are gone.
+    pub async fn close(&self) {
+        join_all(self.0.values().map(|pool| pool.close())).await;
+    }
+}
+
+impl Finding {
+    pub fn problems(&self) -> Vec<Problem> {
+        if let Self::Reached { problems, .. } = self { problems.clone() } else { Vec::new() }
+    }
+}
+
+impl Reached {
+    async fn new(pool: Arc<Pool>, peer: Arc<Peer>, tool: &Tool) -> Result<Self, Refusal> {
+        let (link, offer): (_, Arc<Offer>) = peer.ready().await.map_err(Failure::before_sending)?;
+        let contract = offer
+            .contract(tool)
+            .map_err(|problem| Refusal::of(Reason::SourceUnavailable).because(problem.message))?;
+        Ok(Self { pool, peer, link, contract })
+    }
+
+    pub fn contract(&self) -> &Contract {
+        &self.contract
+    }
+
+    pub async fn lease(self) -> Result<Lease, Refusal> {
+        let place = self.pool.place().await.ok_or_else(|| Refusal::of(Reason::Cancelled))?;
+        Ok(Lease { reached: self, _place: place })
+    }
+
+    async fn call(&self, admitted: &Admitted) -> Result<Unfiltered, Failure> {
+        self.link.call(&admitted.tool().remote.value, admitted.arguments(), &self.contract).await
+    }
+}
+
+pub(crate) async fn fetch(
+    admitted: &Admitted,
+    cancellation: &Cancellation,
+) -> Result<Unfiltered, Refusal> {
+    let (tool, reached) = (admitted.tool(), &admitted.lease().reached);
+    if tool.effect != Effect::Read {
+        // Stopping a write halfway would only lose its outcome, so a hang-up does not.
+        let answer = cancellation
+            .unless_shut_down(timeout_at(admitted.deadline(), reached.call(admitted)))
+            .await;
+        let unknown = |cause| Refusal::of(Reason::OutcomeUnknown).because(cause);
+        let answer =
+            answer.ok_or_else(|| unknown("the gateway stopped before the source answered"))?;
+        return answer
+            .map_err(|_| unknown("the source did not answer within the tool's timeout"))?
+            .map_err(Failure::after_write);
+    }
+
+    let read = async {
+        match reached.call(admitted).await {
+            Err(failure) if failure.is_worth_a_new_link() => {
+                let again = Reached::new(reached.pool.clone(), reached.peer.clone(), tool).await?;
+                // The arguments were checked against the old contract.
+                if !Arc::ptr_eq(&again.contract, &reached.contract) {
+                    return Err(failure.after_read());
+                }
+                again.call(admitted).await.map_err(Failure::after_read)
+            }
+            answer => answer.map_err(Failure::after_read),
+        }
+    };
+    cancellation
+        .unless(timeout_at(admitted.deadline(), read))
+        .await?
+        .map_err(|_| Refusal::of(Reason::Timeout))?
+}

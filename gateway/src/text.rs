@@ -1,0 +1,44 @@
+//! Cutting and showing other people's text.
+
+/// The longest start of `text` within `bytes`.
+pub(crate) fn clip(text: &str, bytes: usize) -> &str {
+    text.get(..text.floor_char_boundary(bytes)).unwrap_or(text)
+}
+
+/// The first `chars` characters.
+pub(crate) fn clip_chars(text: &str, chars: usize) -> &str {
+    clip(text, text.char_indices().nth(chars).map_or(text.len(), |(at, _)| at))
+}
+
+/// For a terminal: control and direction characters become JSON escapes, so JSON stays JSON.
+pub(crate) fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        let steers = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if steers || (c.is_control() && !matches!(c, '\n' | '\t')) {
+            shown.push_str(&format!("\\u{:04x}", u32::from(c)));
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// `a`, `b`, `c`: at most twenty of them.
+pub(crate) fn list(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut names = names.into_iter();
+    let mut shown: Vec<_> =
+        names.by_ref().take(20).map(|name| format!("`{}`", name.as_ref())).collect();
+    shown.extend(names.next().map(|_| "…".into()));
+    if shown.is_empty() { "none".into() } else { shown.join(", ") }
+}
+
+/// Help for a name that is not one of `known`.
+pub(crate) fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.into_iter().collect();
+    let distances = known.iter().map(|name| (strsim::osa_distance(clip(wrong, 128), name), name));
+    match distances.min().filter(|(distance, _)| *distance <= (wrong.len() / 3).clamp(1, 3)) {
+        Some((_, name)) => format!("did you mean `{name}`?"),
+        None => format!("the choices are: {}", list(known)),
+    }
+}

@@ -1,0 +1,18 @@
+import pytest
+from harness import Deployment
+from scripted import Source
+
+
+@pytest.fixture
+def deployment(tmp_path):
+    deployment = Deployment(tmp_path)
+    yield deployment
+    if deployment.process:
+        deployment.stop()
+
+
+@pytest.fixture
+def source():
+    source = Source()
+    yield source
+    source.close()

@@ -1,0 +1,188 @@
+"""Runs the real programs in a temporary deployment, on loopback."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parents[2]
+BIN = Path(os.environ["EXEAT_BIN"])
+# Lines that follow this in a policy, up to its first table, are more [server] settings.
+SERVER = '[server]\nlisten = "127.0.0.1:0"\nmetrics = "127.0.0.1:0"\n'
+
+
+def eventually(condition, seconds=30):
+    """Returns the condition's first true value. The limit only ends a test that has failed."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value
+
+
+def tool_call(name, arguments=None, id=1, **params):
+    params = {"name": name, "arguments": {} if arguments is None else arguments, **params}
+    return {"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params}
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    @property
+    def result(self):
+        assert "result" in self.json, self.body
+        return self.json["result"]
+
+    @property
+    def meta(self):
+        return self.json["error"]["data"] if "error" in self.json else self.result["_meta"]
+
+    @property
+    def reason(self):
+        return self.meta.get("exeat/reason")
+
+    @property
+    def receipt(self):
+        return self.meta.get("exeat/receipt")
+
+    @property
+    def text(self):
+        return self.result["content"][0]["text"]
+
+    @property
+    def data(self):
+        assert self.reason is None, self.body
+        return self.result["structuredContent"]
+
+
+class Deployment:
+    def __init__(self, root):
+        self.root = root
+        self.home = root / "deployment"
+        self.env = {**os.environ, "XDG_STATE_HOME": str(root / "state"), "EXEAT_LOG": "debug"}
+        self.process = None
+        self.home.mkdir(parents=True)
+        self.exeat("init", ".")
+
+    def run(self, program, *arguments, code=0):
+        """`code=None` accepts any exit code."""
+        command = [BIN / program, *map(str, arguments)]
+        done = subprocess.run(
+            command, cwd=self.home, env=self.env, capture_output=True, text=True, timeout=120
+        )
+        assert code in (None, done.returncode), f"{done.returncode}: {done.stdout}{done.stderr}"
+        return done
+
+    def exeat(self, *arguments, code=0):
+        return self.run("exeat", *arguments, code=code)
+
+    def audit(self, *arguments, code=0):
+        return self.run("exeat-audit", *arguments, code=code)
+
+    def write_policy(self, text, top=""):
+        (self.home / "exeat.toml").write_text(top + SERVER + text)
+
+    def mint(
+        self, *more, tenant="north", agent="helper", user="u-17", role="clerk", catalogue="all"
+    ):
+        grant = {"tenant": tenant, "agent": agent, "user": user, "role": role}
+        flags = [f"--{name}={value}" for name, value in grant.items() if value is not None]
+        return self.exeat("key", "mint", *flags, "--catalogue", catalogue, *more).stdout.strip()
+
+    def start(self, policy, top=""):
+        """Serves the policy with a catalogue `all` of every tool, and returns a key to it."""
+        self.write_policy(policy + '\n[catalogues.all]\ntools = ["*"]\n', top)
+        key = self.mint(tenant=None if "single" in top else "north")
+        self.serve()
+        return key
+
+    def serve(self, wrapper=()):
+        """`wrapper` is a command to run the gateway under, such as strace."""
+        with (self.root / "log").open("ab") as log:
+            earlier = log.tell()
+            self.process = subprocess.Popen(
+                [*wrapper, BIN / "exeat", "serve"],
+                cwd=self.home,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stderr=log,
+                start_new_session=True,
+            )
+
+        def listening():
+            log = (self.root / "log").read_bytes()[earlier:].decode()
+            assert self.process.poll() is None, log
+            return re.search(r"mcp=http://[\d.]+:(\d+)/mcp metrics=http://[\d.]+:(\d+)/", log)
+
+        self.port, self.metrics_port = map(int, eventually(listening).groups())
+        self.url = f"http://127.0.0.1:{self.port}/mcp"
+
+    def stop(self, how=signal.SIGTERM):
+        """Signals the process group that `serve` started, and returns the exit code."""
+        process, self.process = self.process, None
+        if process.poll() is None:
+            os.killpg(process.pid, how)
+        return process.wait(timeout=60)
+
+    @property
+    def log(self):
+        return (self.root / "log").read_text()
+
+    def request(self, method, path, body=None, headers=None, port=None):
+        connection = http.client.HTTPConnection("127.0.0.1", port or self.port, timeout=60)
+        try:
+            connection.request(method, path, body, headers or {})
+            response = connection.getresponse()
+            return Reply(response.status, response.headers, response.read())
+        finally:
+            connection.close()
+
+    def post(self, key, body, headers=None):
+        """`body` is bytes, or a value to send as JSON. A header that is None is left out."""
+        usual = {"Authorization": key and f"Bearer {key}", "Content-Type": "application/json"}
+        headers = {name: value for name, value in (usual | (headers or {})).items() if value}
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        return self.request("POST", "/mcp", body, headers)
+
+    def call(self, key, name, arguments=None, **more):
+        return self.post(key, tool_call(name, arguments, **more))
+
+    def tools(self, key):
+        listed = self.post(key, {"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
+        return {tool["name"]: tool for tool in listed.result["tools"]}
+
+    def health(self, path):
+        return self.request("GET", path, port=self.metrics_port)
+
+    def metric(self, name, **labels):
+        """The sum of the series that have these labels."""
+        series = re.findall(
+            rf"^{name}(\{{.*\}})? (\S+)$", self.health("/metrics").body.decode(), re.M
+        )
+        wanted = [f'{label}="{value}"' for label, value in labels.items()]
+        return sum(float(value) for have, value in series if all(pair in have for pair in wanted))
+
+    def query(self, *filters):
+        lines = self.audit("query", "--format", "json", *filters).stdout.split("\n")
+        return [json.loads(line) for line in lines if line]
+
+    def entry(self, reply):
+        """The entry that a reply's receipt names."""
+        return json.loads(self.audit("show", reply.receipt["seq"], "--format", "json").stdout)
+
+    def verify(self, receipts=(), code=0):
+        file = self.root / "receipts.jsonl"
+        file.write_text("".join(json.dumps(receipt) + "\n" for receipt in receipts))
+        return self.audit("verify", *(["--receipt", file] if receipts else []), code=code)
