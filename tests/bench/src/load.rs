@@ -1,0 +1,110 @@
+//! A closed loop on each connection, over plain sockets, to leave the cores to what is measured.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use memchr::memmem::find;
+use serde_json::json;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    task::JoinSet,
+};
+
+use crate::Result;
+
+pub struct Target {
+    address: String,
+    request: Arc<str>,
+    /// Every reply must hold this, or the run fails.
+    proof: &'static str,
+}
+
+pub struct Measured {
+    pub calls: usize,
+    pub per_second: f64,
+    median: Duration,
+    p99: Duration,
+}
+
+impl Target {
+    pub fn new(address: &str, key: &str, proof: &'static str) -> Self {
+        let params =
+            json!({ "name": "list_bookings", "arguments": { "status": "confirmed", "page": 1 } });
+        let body = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params })
+            .to_string();
+        let request = format!(
+            "POST /mcp HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {key}\r\nContent-Type: application/json\r\n\
+             Accept: application/json, text/event-stream\r\nMCP-Protocol-Version: 2025-11-25\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        );
+        Self { address: address.into(), request: request.into(), proof }
+    }
+
+    #[tokio::main(flavor = "current_thread")]
+    pub async fn run(&self, connections: usize, time: Duration) -> Result<Measured> {
+        let mut streams = Vec::new();
+        for _ in 0..connections {
+            streams.push(TcpStream::connect(&self.address).await?);
+        }
+        let started = Instant::now();
+        let callers: JoinSet<_> = streams
+            .into_iter()
+            .map(|stream| call_until(started + time, stream, self.request.clone(), self.proof))
+            .collect();
+        let mut latencies =
+            callers.join_all().await.into_iter().collect::<Result<Vec<_>>>()?.concat();
+        let (calls, elapsed) = (latencies.len(), started.elapsed());
+        latencies.sort_unstable();
+        let percentile =
+            |percent: usize| latencies.get(calls * percent / 100).copied().unwrap_or_default();
+        Ok(Measured {
+            calls,
+            per_second: calls as f64 / elapsed.as_secs_f64(),
+            median: percentile(50),
+            p99: percentile(99),
+        })
+    }
+}
+
+impl fmt::Display for Measured {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [median, p99] = [self.median, self.p99].map(|time| time.as_secs_f64() * 1000.0);
+        write!(f, "{:.0} | {median:.2} ms | {p99:.2} ms", self.per_second)
+    }
+}
+
+async fn call_until(
+    end: Instant,
+    mut stream: TcpStream,
+    request: Arc<str>,
+    proof: &str,
+) -> Result<Vec<Duration>> {
+    stream.set_nodelay(true)?;
+    let (mut latencies, mut response) = (Vec::new(), Vec::with_capacity(16 << 10));
+    while Instant::now() < end {
+        let sent = Instant::now();
+        stream.write_all(request.as_bytes()).await?;
+        response.clear();
+        while whole_length(&response).is_none_or(|length| response.len() < length) {
+            if stream.read_buf(&mut response).await? == 0 {
+                return Err("the connection closed".into());
+            }
+        }
+        latencies.push(sent.elapsed());
+        if find(&response, proof.as_bytes()).is_none() {
+            return Err(format!("a call failed: {}", String::from_utf8_lossy(&response)).into());
+        }
+    }
+    Ok(latencies)
+}
+
+fn whole_length(response: &[u8]) -> Option<usize> {
+    let head = str::from_utf8(response.get(..find(response, b"\r\n\r\n")? + 4)?).ok()?;
+    let length: usize =
+        head.lines().find_map(|line| line.strip_prefix("content-length: "))?.parse().ok()?;
+    Some(head.len() + length)
+}
