@@ -1,7 +1,7 @@
 //! Checks a whole ledger, its segments in parallel, and how it stands to anchors.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     num::NonZero,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -113,6 +113,8 @@ struct Findings {
     removals: Removals,
     roots: HashMap<u64, Node>,
     hashes: HashMap<u64, Hash>,
+    /// The notes of the good seals at anchors' sizes, whose signatures need no second check.
+    notes: HashSet<Hash>,
     first_time: Option<Timestamp>,
     last_time: Option<Timestamp>,
 }
@@ -138,6 +140,8 @@ impl Job<'_> {
             for &size in self.sizes.range(start + 1..=end) {
                 found.roots.extend(batch.root_at(size).map(|root| (size, root)));
             }
+            let anchored = scanner.sealed.as_ref().filter(|_| self.sizes.contains(&end));
+            found.notes.extend(anchored.map(|sealed| Hash::of(sealed.checkpoint.to_string())));
             for slot in &batch.slots {
                 if self.seqs.contains(&slot.seq) {
                     found.hashes.insert(slot.seq, slot.hash);
@@ -178,6 +182,7 @@ impl Findings {
         self.removals.append(next.removals);
         self.roots.extend(next.roots);
         self.hashes.extend(next.hashes);
+        self.notes.extend(next.notes);
         self.first_time = self.first_time.or(next.first_time);
         self.last_time = next.last_time.or(self.last_time);
         Ok(())
@@ -190,14 +195,14 @@ impl Findings {
         last: &Checkpoint,
     ) -> Vec<Standing> {
         // The receipts of one batch share a checkpoint, and a signature is slow to check.
-        let mut signed = HashMap::new();
+        let mut signed: HashMap<_, _> = self.notes.iter().map(|&note| (note, true)).collect();
         let standing = |Anchor { checkpoint, entry }: &Anchor| {
             let by_ledger =
                 || self.keys.iter().chain(trusted).any(|key| checkpoint.is_signed_by(key));
             let size = checkpoint.size();
             if checkpoint.origin() != last.origin() {
                 Standing::OtherOrigin
-            } else if !*signed.entry(checkpoint.to_string()).or_insert_with(by_ledger) {
+            } else if !*signed.entry(Hash::of(checkpoint.to_string())).or_insert_with(by_ledger) {
                 Standing::BadSignature
             } else if size > last.size() {
                 Standing::LedgerBehind
