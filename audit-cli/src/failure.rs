@@ -19,7 +19,10 @@ pub enum Failure {
     NoLedger(PathBuf),
     #[error(transparent)]
     Ledger(Error),
-    #[error("cannot read the public key {}: {source}; name its file with --key FILE", path.display())]
+    #[error(
+        "cannot read the public key {}: {source}; name its file with --key FILE",
+        path.display()
+    )]
     KeyFile { path: PathBuf, source: io::Error },
     #[error("cannot use {} as the public key: {source}", path.display())]
     Key { path: PathBuf, source: KeyError },

@@ -2,10 +2,12 @@
 
 /// Spells out, as JSON would, each character that could move the cursor, reorder text or hide it.
 pub fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len() + 1);
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.into();
+    }
+    let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
-            ' '..='~' => escaped.push(character),
             '\n' => escaped.push_str("\\n"),
             '\r' => escaped.push_str("\\r"),
             '\t' => escaped.push_str("\\t"),

@@ -1,4 +1,5 @@
-//! Rows for people to read. Columns are as wide as the rows so far need, so the table can stream.
+//! Rows for people to read. Columns are as wide as the rows so far need, so the table can stream;
+//! when one has to grow, the headings are printed again.
 
 use unicode_width::UnicodeWidthStr;
 
@@ -17,7 +18,6 @@ pub struct Table {
     /// 1 to leave out the ledger's column.
     first_column: usize,
     widths: [usize; HEADINGS.len()],
-    headed: bool,
     held: Vec<Line>,
 }
 
@@ -30,20 +30,29 @@ struct Line {
 impl Table {
     pub fn new(several_ledgers: bool) -> Self {
         let first_column = usize::from(!several_ledgers);
-        Self { first_column, widths: [0; _], headed: false, held: Vec::new() }
+        Self { first_column, widths: [0; _], held: Vec::new() }
     }
 
     pub fn push(&mut self, row: &Row) {
-        if !std::mem::replace(&mut self.headed, true) {
-            self.hold(Line { cells: HEADINGS.map(String::from), remarks: String::new() });
-        }
-        self.hold(Line { cells: cells(row), remarks: remarks(row) });
+        self.held.push(Line { cells: cells(row), remarks: remarks(row) });
     }
 
     /// The rows pushed since the last call.
     pub fn take(&mut self) -> String {
+        let before = self.widths;
+        for line in &self.held {
+            for ((width, cell), heading) in self.widths.iter_mut().zip(&line.cells).zip(HEADINGS) {
+                *width = cell.width().max(heading.len()).max(*width);
+            }
+        }
+        // The last column moves no other.
+        let moved = before.iter().zip(&self.widths).rev().skip(1).any(|(old, new)| old != new);
+        let headings = Line { cells: HEADINGS.map(String::from), remarks: String::new() };
+
         let mut text = String::new();
-        for Line { cells, remarks } in self.held.drain(..) {
+        for Line { cells, remarks } in
+            moved.then_some(headings).into_iter().chain(self.held.drain(..))
+        {
             for (cell, width) in cells.iter().zip(self.widths).skip(self.first_column) {
                 text += cell;
                 text += &" ".repeat(width - cell.width() + 2);
@@ -53,13 +62,6 @@ impl Table {
             text += &remarks;
         }
         text
-    }
-
-    fn hold(&mut self, line: Line) {
-        for (width, cell) in self.widths.iter_mut().zip(&line.cells) {
-            *width = cell.width().max(*width);
-        }
-        self.held.push(line);
     }
 }
 

@@ -35,7 +35,8 @@ impl<'a> Cursor<'a> {
         start: Start,
         filter: &'a Filter,
     ) -> Result<Self, Failure> {
-        // Read first, or a live ledger could seem to be short. A damaged one is for `verify` to report.
+        // The memory is read first, or a live ledger could seem to be short of it. Reporting a
+        // damaged memory is left to `verify`.
         let remembered = Memory::of(dir).and_then(|memory| memory.recall()).ok().flatten();
         let reader = Reader::open(dir, keys, start)?;
         Ok(Self {

@@ -36,10 +36,10 @@ pub struct Filter {
     #[arg(long, value_name = "NAME")]
     tool: Vec<String>,
     /// Calls that ended this way
-    #[arg(long, value_delimiter = ',', value_parser = one_of(Outcome::ALL.iter().map(|o| o.as_str())))]
+    #[arg(long, value_delimiter = ',', value_parser = outcomes())]
     outcome: Vec<String>,
     /// Calls that were not released for this reason
-    #[arg(long, value_delimiter = ',', value_parser = one_of(Reason::ALL.iter().map(|r| r.as_str())))]
+    #[arg(long, value_delimiter = ',', value_parser = reasons())]
     reason: Vec<String>,
     /// Calls that released this field: a whole path, its start, or its last keys (passport)
     #[arg(long, value_name = "PATH")]
@@ -47,14 +47,15 @@ pub struct Filter {
     /// Calls about this subject, such as customer:42
     #[arg(long, value_name = "TYPE:ID", value_parser = subject)]
     subject: Vec<String>,
-    /// From this time: 2026-10-01, "2026-10-01 14:00", yesterday, 7d, 90m. UTC unless it has an offset
+    /// From this time: 2026-10-01, "2026-10-01 14:00", yesterday, 7d, 90m.
+    /// UTC unless it has an offset
     #[arg(long, value_name = "WHEN")]
     since: Option<When>,
     /// Up to and including this time; a date includes the whole day
     #[arg(long, value_name = "WHEN")]
     until: Option<When>,
     /// Entries of this kind
-    #[arg(long, value_delimiter = ',', value_parser = one_of(Kind::ALL.iter().map(|k| k.as_str()).chain(RESERVED_KINDS)))]
+    #[arg(long, value_delimiter = ',', value_parser = kinds())]
     kind: Vec<String>,
 }
 
@@ -190,8 +191,16 @@ fn turned_away<'a>(row: &'a Row, key: &'a str) -> impl Iterator<Item = &'a str> 
     counts.into_iter().flatten().filter_map(move |count| count.get(key)?.as_str())
 }
 
-fn one_of(words: impl Iterator<Item = &'static str>) -> PossibleValuesParser {
-    PossibleValuesParser::new(words)
+fn outcomes() -> PossibleValuesParser {
+    Outcome::ALL.iter().map(|outcome| outcome.as_str()).into()
+}
+
+fn reasons() -> PossibleValuesParser {
+    Reason::ALL.iter().map(|reason| reason.as_str()).into()
+}
+
+fn kinds() -> PossibleValuesParser {
+    Kind::ALL.iter().map(|kind| kind.as_str()).chain(RESERVED_KINDS).into()
 }
 
 fn subject(text: &str) -> Result<String, &'static str> {

@@ -54,7 +54,7 @@ impl<'a> Merge<'a> {
         (lines..found).for_each(|_| drop(self.take_earliest()));
     }
 
-    /// Looks for more at the ends of live ledgers. Keeping up is no long run, however long it lasts.
+    /// Looks for more at the ends of live ledgers. Only a backlog counts as a long run.
     pub fn resume(&mut self) {
         self.cursors.iter_mut().for_each(|cursor| cursor.at_end = false);
         self.meter = Meter::new("catching up");

@@ -48,8 +48,8 @@ impl AnchorFiles {
 impl Evidence<'_> {
     /// Each ledger's share of `all`, given the ledgers' origins where those are known.
     ///
-    /// What names none of them shows that a ledger is gone or was replaced. It goes to the likeliest
-    /// places: those with no readable ledger, else those that nothing names, else all.
+    /// What names none of them shows that a ledger is gone or was replaced. It goes to the
+    /// likeliest places: those with no readable ledger, else those that nothing names, or all.
     pub fn share_out<'e>(all: &'e [Self], origins: &[Option<String>]) -> Vec<Vec<&'e Self>> {
         let suspicion = |origin: &Option<String>| {
             (origin.is_none(), !all.iter().any(|evidence| evidence.names(origin)))

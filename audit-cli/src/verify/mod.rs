@@ -82,7 +82,8 @@ fn check_and_remember(case: Case<'_>, mut problems: Vec<Problem>) -> Report {
             Err(error) => tell(
                 "warning",
                 &format!(
-                    "{name} was not remembered, so the next verify cannot build on this one: {error}"
+                    "{name} was not remembered, so the next verify cannot build on this one: \
+                     {error}"
                 ),
             ),
         }

@@ -1,0 +1,13 @@
+//! Runs the real program on ledgers that the real writer made.
+#![cfg(test)]
+
+mod anchors;
+mod book;
+mod filters;
+mod formats;
+mod live;
+mod memory;
+mod reading;
+mod several;
+mod verify;
+mod world;
