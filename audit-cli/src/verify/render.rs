@@ -3,7 +3,7 @@
 use exeat_ledger::Verified;
 use serde_json::{Map, Value, json};
 
-use super::report::{Anchoring, Report, Verdict};
+use super::report::{Report, Verdict};
 use crate::{
     output::{Format, csv, escape, json_line},
     words,
@@ -63,9 +63,8 @@ fn in_words(report: &Report) -> String {
         lines.extend(problem.advice.clone().map(|advice| ("Advice:", advice)));
     }
     match &report.chain {
-        Some(chain) => lines.extend(about_chain(chain, &report.anchoring)),
-        None => lines
-            .push(("Anchored:", "not known, since the ledger could not be read to its end".into())),
+        Some(chain) => lines.extend(about_chain(chain, report)),
+        None => lines.push(("Anchored:", "not known, because of the above".into())),
     }
     if report.verdict() == Verdict::Unconfirmed && report.saved {
         let advice = "this first sight is now remembered, and the next verify here will demand \
@@ -77,15 +76,15 @@ fn in_words(report: &Report) -> String {
     escape(&verdict) + "\n" + &lines.collect::<String>()
 }
 
-fn about_chain(chain: &Verified, anchoring: &Anchoring) -> Vec<(&'static str, String)> {
-    let size = chain.checkpoint.size();
+fn about_chain(chain: &Verified, report: &Report) -> Vec<(&'static str, String)> {
+    let (size, anchoring) = (chain.checkpoint.size(), &report.anchoring);
     let period = chain.first_time.zip(chain.last_time).map_or_else(String::new, |(first, last)| {
         format!(", from {} to {}", words::utc(first), words::utc(last))
     });
     let mut lines = vec![
         ("Name:", chain.checkpoint.origin().into()),
         ("Signed:", format!("{} in an unbroken chain{period}", words::entries(size))),
-        ("Anchored:", anchored(anchoring, size)),
+        ("Anchored:", anchored(report, size)),
     ];
 
     let held = [
@@ -115,8 +114,10 @@ fn about_chain(chain: &Verified, anchoring: &Anchoring) -> Vec<(&'static str, St
     lines
 }
 
-fn anchored(anchoring: &Anchoring, size: u64) -> String {
+fn anchored(report: &Report, size: u64) -> String {
+    let anchoring = &report.anchoring;
     match &anchoring.furthest {
+        None if !report.problems.is_empty() => "not at all".into(),
         None => "not at all: nothing from outside the ledger confirms it, so entries could be \
                  missing from its end"
             .into(),

@@ -41,7 +41,8 @@ fn a_cut_tail_is_named_by_its_entries_and_the_file_before_them() {
     let one = format!(
         "entry 7 is missing after {MARCH_2}, since the checkpoint kept shows that there were 8: {CUT}"
     );
-    world.run("verify --checkpoint kept").judges(1, "NOT INTACT: ledger", &[&one]);
+    let ran = world.run("verify --checkpoint kept");
+    assert_eq!(ran.judges(1, "NOT INTACT: ledger", &[&one]).lines("Anchored:"), ["not at all"]);
 
     std::fs::remove_file(world.path(MARCH_2)).unwrap();
     let many = format!(

@@ -66,10 +66,7 @@ fn a_change_is_named_by_file_line_and_entry() {
     let fault = format!("{MARCH_1}, line 6, entry 4: this entry was changed after it was written");
     let ran = world.run("verify");
     ran.judges(1, "NOT INTACT: ledger", &[&fault]);
-    assert_eq!(
-        ran.lines("Anchored:"),
-        ["not known, since the ledger could not be read to its end"]
-    );
+    assert_eq!(ran.lines("Anchored:"), ["not known, because of the above"]);
     assert_eq!(
         world.run("verify --format json").json()[0]["problems"],
         json!([{
