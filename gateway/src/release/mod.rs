@@ -5,7 +5,7 @@ mod refusal;
 mod reply;
 mod turned_away;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::response::{IntoResponse, Response};
 use exeat_ledger::{Draft, Hash, Ledger, Reason, Receipt, Unrecorded};
@@ -20,9 +20,6 @@ use crate::{
     policy::{Effect, Tool},
     present::Presented,
 };
-
-/// How long a caller waits for a disk that neither fails nor answers.
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A reply whose entry is signed and on disk.
 pub struct Released {
@@ -107,7 +104,7 @@ impl Recorder {
         match self.write(call, &record, draft.ok()).await {
             Ok(receipt) => Ok(Released::new(call, ending.as_ref(), &receipt)),
             Err(_) if is_read => Err(self.ledger_unavailable(call)),
-            Err(_) => Err(self.ledger_unavailable(call).after_write()),
+            Err(_) => Err(Unreceipted::after_write(call)),
         }
     }
 
@@ -141,9 +138,7 @@ impl Recorder {
     ) -> Result<Receipt, Unrecorded> {
         let draft = draft.ok_or(Unrecorded::Dropped)?;
         call.caller().key().ledger_bytes.charge(draft.bytes());
-        let written = tokio::time::timeout(PATIENCE, self.ledger.append(draft))
-            .await
-            .unwrap_or(Err(Unrecorded::Held));
+        let written = self.ledger.append(draft).await;
         if !matches!(written, Err(Unrecorded::Dropped)) {
             record.count(&self.metrics, written.as_ref().ok().map(Receipt::seq));
         }

@@ -50,9 +50,9 @@ impl Unreceipted {
         Self { call: id.map(|id| (id.to_owned(), call.is_modern())), ..self }
     }
 
-    /// A write that was sent is never reported as refused.
-    pub(super) fn after_write(self) -> Self {
-        Self { reason: Reason::OutcomeUnknown, ..self }
+    /// A write that was sent is never reported as refused, nor counted as turned away.
+    pub(super) fn after_write(call: &Call) -> Self {
+        Self::at_door(Reason::OutcomeUnknown).answering(call)
     }
 
     pub(crate) fn retry_after(self, wait: Duration) -> Self {

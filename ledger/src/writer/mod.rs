@@ -2,30 +2,25 @@
 
 mod commit;
 mod disk;
+mod health;
 mod recover;
 pub(crate) mod sealer;
 
 use std::{
     collections::BTreeMap,
     path::Path,
-    sync::{
-        Arc, Mutex, PoisonError,
-        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
-        mpsc,
-    },
+    sync::{Arc, Mutex, PoisonError, mpsc},
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use self::health::Health;
 use crate::{BudgetKey, Checkpoint, Draft, Error, Hash, SigningKey, entry::MAX_DRAFT_BYTES, files};
 
 const QUEUE_BYTES: usize = 2 * MAX_DRAFT_BYTES;
-/// A disk that takes this long over one batch counts as failing.
-const STALL: Duration = Duration::from_secs(10);
 
 pub struct Ledger {
     queue: mpsc::Sender<Message>,
@@ -76,14 +71,6 @@ struct Waiting {
     _room: OwnedSemaphorePermit,
 }
 
-struct Health {
-    failing: AtomicBool,
-    opened: Instant,
-    /// Milliseconds after `opened` at which the write under way is stalled; `u64::MAX` if idle.
-    stalled_at_ms: AtomicU64,
-    checkpoint: Mutex<Checkpoint>,
-}
-
 impl Ledger {
     /// Starts a ledger in `dir`, which must not hold one.
     pub fn create(dir: &Path, key: &SigningKey) -> Result<(), Error> {
@@ -97,16 +84,12 @@ impl Ledger {
         let lock = files::lock_dir(dir)?;
         let (sealer, disk, checkpoint) = recover::resume(dir, key, options)?;
         let resumed = Resumed { budgets: sealer.chain.budgets.clone() };
-        let health = Arc::new(Health {
-            failing: AtomicBool::new(false),
-            opened: Instant::now(),
-            stalled_at_ms: AtomicU64::new(u64::MAX),
-            checkpoint: Mutex::new(checkpoint),
-        });
+        let cannot_start = Error::io("start the writer of", dir);
+        let health = Health::start(checkpoint).map_err(cannot_start)?;
         let (queue, inbox) = mpsc::channel();
         let committer = commit::Committer::new(sealer, disk, inbox, health.clone(), lock);
         let thread = thread::Builder::new().name("ledger".into()).spawn(|| committer.run());
-        let thread = Mutex::new(Some(thread.map_err(Error::io("start the writer of", dir))?));
+        let thread = Mutex::new(Some(thread.map_err(cannot_start)?));
         Ok((Self { queue, room: Arc::new(Semaphore::new(QUEUE_BYTES)), health, thread }, resumed))
     }
 
@@ -114,18 +97,22 @@ impl Ledger {
     /// dropped while the entry is queued, a `recovered` entry lists it as undelivered.
     pub async fn append(&self, draft: Draft) -> Result<Receipt, Unrecorded> {
         let bytes = u32::try_from(draft.bytes()).map_err(|_| Unrecorded::Dropped)?;
-        let room = self.room.clone().acquire_many_owned(bytes).await;
-        let (caller, receipt) = oneshot::channel();
-        let waiting =
-            Waiting { draft, caller: Some(caller), _room: room.map_err(|_| Unrecorded::Dropped)? };
+        let room = self.health.while_available(self.room.clone().acquire_many_owned(bytes)).await;
+        let room = room.and_then(Result::ok).ok_or(Unrecorded::Dropped)?;
+        let (caller, mut receipt) = oneshot::channel();
+        let waiting = Waiting { draft, caller: Some(caller), _room: room };
         self.queue.send(Message::Append(waiting)).map_err(|_| Unrecorded::Dropped)?;
-        receipt.await.unwrap_or(Err(Unrecorded::Dropped))
+        if let Some(answer) = self.health.while_available(&mut receipt).await {
+            return answer.unwrap_or(Err(Unrecorded::Dropped));
+        }
+        // Either the receipt has come after all, or the writer will find that nobody takes it.
+        receipt.close();
+        receipt.try_recv().unwrap_or(Err(Unrecorded::Held))
     }
 
     /// False while writes fail or hang, and after closing: start nothing that needs an entry.
     pub fn is_available(&self) -> bool {
-        !self.health.failing.load(SeqCst)
-            && self.health.now_ms() < self.health.stalled_at_ms.load(SeqCst)
+        self.health.is_available()
     }
 
     /// Of the last batch that is on disk.
@@ -158,19 +145,6 @@ impl Default for Options {
 impl Receipt {
     pub fn seq(&self) -> u64 {
         self.seq
-    }
-}
-
-impl Health {
-    fn now_ms(&self) -> u64 {
-        u64::try_from(self.opened.elapsed().as_millis()).unwrap_or(u64::MAX)
-    }
-
-    fn watch<T>(&self, write: impl FnOnce() -> T) -> T {
-        self.stalled_at_ms.store(self.now_ms() + STALL.as_secs() * 1000, SeqCst);
-        let outcome = write();
-        self.stalled_at_ms.store(u64::MAX, SeqCst);
-        outcome
     }
 }
 
