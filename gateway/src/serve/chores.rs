@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use exeat_ledger::{Detail, Entry, Kind};
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use crate::{admin::record, anchor::Guarded, gateway::Gateway, metrics::Metrics};
 
@@ -14,33 +15,43 @@ const HEARTBEAT_EVERY: Duration = Duration::from_hours(1);
 const SUMMARY_EVERY: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(500);
 
-pub(super) async fn run(gateway: Arc<Gateway>, guarded: Arc<Guarded>, metrics: Arc<Metrics>) {
+/// Ends once `closed`, but never in the middle of a chore: an entry that nobody waits for any
+/// more would be listed as undelivered.
+pub(super) async fn run(
+    gateway: Arc<Gateway>,
+    guarded: Arc<Guarded>,
+    metrics: Arc<Metrics>,
+    closed: CancellationToken,
+) {
     let heartbeat = async {
-        loop {
-            sleep(HEARTBEAT_EVERY).await;
+        while rest(HEARTBEAT_EVERY, &closed).await {
             // The writer logs a failure, and holds the entry until the disk recovers.
             let _ = record(&guarded.ledger, Kind::Heartbeat, &Entry::default(), &Detail::default())
                 .await;
         }
     };
     let summaries = async {
-        loop {
-            sleep(if gateway.recorder.summarise().await { SUMMARY_EVERY } else { TICK }).await;
+        let mut pause = TICK;
+        while rest(pause, &closed).await {
+            pause = if gateway.recorder.summarise().await { SUMMARY_EVERY } else { TICK };
         }
     };
     let sources = async {
-        loop {
-            sleep(TICK).await;
+        while rest(TICK, &closed).await {
             gateway.sources.tend();
         }
     };
-    tokio::join!(keep_guard(&guarded, &metrics), heartbeat, summaries, sources);
+    tokio::join!(keep_guard(&guarded, &metrics, &closed), heartbeat, summaries, sources);
 }
 
-async fn keep_guard(guarded: &Arc<Guarded>, metrics: &Metrics) {
+/// False if the gateway closed meanwhile.
+async fn rest(pause: Duration, closed: &CancellationToken) -> bool {
+    closed.run_until_cancelled(sleep(pause)).await.is_some()
+}
+
+async fn keep_guard(guarded: &Arc<Guarded>, metrics: &Metrics, closed: &CancellationToken) {
     let mut failing = false;
-    loop {
-        sleep(GUARD_EVERY).await;
+    while rest(GUARD_EVERY, closed).await {
         let guarded = guarded.clone();
         let error =
             tokio::task::spawn_blocking(move || guarded.save()).await.ok().and_then(Result::err);

@@ -14,6 +14,7 @@ use exeat_ledger::{Detail, Entry, Kind, Resumed};
 use serde_json::json;
 use tokio::{
     net::{TcpListener, TcpSocket},
+    task::JoinHandle,
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -48,6 +49,7 @@ pub(crate) struct Running {
     closing: (CancellationToken, TaskTracker),
     /// Stops the chores and the metrics, which go on while calls drain.
     closed: CancellationToken,
+    chores: JoinHandle<()>,
 }
 
 /// Nothing is served unless all of this succeeds.
@@ -103,18 +105,15 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
             .clone()
             .run_until_cancelled_owned(axum::serve(metrics_listener, health).into_future()),
     );
-    tokio::spawn(closed.clone().run_until_cancelled_owned(chores::run(
-        gateway.clone(),
-        guarded.clone(),
-        metrics,
-    )));
+    let chores =
+        tokio::spawn(chores::run(gateway.clone(), guarded.clone(), metrics, closed.clone()));
     tracing::info!(mcp = %format_args!("http://{address}/mcp"), metrics = %format_args!("http://{metrics_address}/metrics"), "listening");
-    Ok(Running { address, gateway, guarded, closing: (closing, listeners), closed })
+    Ok(Running { address, gateway, guarded, closing: (closing, listeners), closed, chores })
 }
 
 impl Running {
     pub async fn stop(self) -> Result<()> {
-        let (Self { gateway, guarded, .. }, (closing, listeners)) = (&self, &self.closing);
+        let Self { gateway, guarded, closing: (closing, listeners), closed, chores, .. } = self;
         tracing::info!("stopping");
         closing.cancel();
         listeners.close();
@@ -126,13 +125,14 @@ impl Running {
             // The last replies are on their way; a client that does not read them is not waited for.
             let _ = timeout(Duration::from_secs(1), drained()).await;
         }
-        self.closed.cancel();
+        closed.cancel();
+        let _ = chores.await;
         gateway.recorder.summarise().await;
         let stopped =
             record(&guarded.ledger, Kind::Stop, &Entry::default(), &Detail::default()).await;
-        let closed = guarded.close();
+        let saved = guarded.close();
         gateway.sources.close().await;
-        stopped.and(closed)
+        stopped.and(saved)
     }
 }
 
