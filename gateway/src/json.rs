@@ -6,8 +6,10 @@ use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 pub(crate) const MAX_DEPTH: usize = 64;
+/// serde_json reads an object with this key as the JSON in its string, or not at all.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
-/// Unlike `serde_json::from_str`, refuses repeated keys, and gives no key a meaning of its own.
+/// Unlike `serde_json::from_str`, refuses repeated keys and the reserved one.
 /// Errors say where, and quote nothing.
 pub(crate) fn parse_strictly(text: &str) -> serde_json::Result<Value> {
     let mut reader = serde_json::Deserializer::from_str(text);
@@ -84,7 +86,10 @@ impl<'de> Visitor<'de> for Strict {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
         let (inside, mut members) = (self.inside()?, Map::new());
-        while let Some(key) = map.next_key()? {
+        while let Some(key) = map.next_key::<String>()? {
+            if key == RESERVED_KEY {
+                return Err(de::Error::custom(format_args!("the key {RESERVED_KEY} is reserved")));
+            }
             if members.insert(key, map.next_value_seed(inside)?).is_some() {
                 return Err(de::Error::custom("an object has the same key twice"));
             }

@@ -53,24 +53,27 @@ struct Params<'a> {
 /// An id is echoed, and kept while its call runs.
 const MAX_ID_BYTES: usize = 1024;
 
+impl Message {
+    /// A call is refused in a result, which the model reads, and any other request with a status.
+    pub(super) fn refused(&self, refusal: Refusal, status: StatusCode) -> Refusal {
+        match self {
+            Self::ToolCall => refusal,
+            _ => refusal.protocol(status, ErrorCode::INVALID_REQUEST),
+        }
+    }
+}
+
 impl Call {
-    pub(super) fn read(
-        caller: Caller,
-        headers: &HeaderMap,
-        body: Bytes,
-    ) -> (Self, Result<Message, Refusal>) {
-        let arguments = Value::Object(Map::new());
-        let mut call = Self {
+    pub(super) fn new(caller: Caller, body: Bytes) -> Self {
+        Self {
             caller,
             body,
             id: None,
             modern: false,
             tool_name: None,
             arguments_as_sent: None,
-            arguments,
-        };
-        let message = call.understand(headers);
-        (call, message)
+            arguments: Value::Object(Map::new()),
+        }
     }
 
     pub fn caller(&self) -> &Caller {
@@ -103,7 +106,7 @@ impl Call {
         self.body.clone()
     }
 
-    fn understand(&mut self, headers: &HeaderMap) -> Result<Message, Refusal> {
+    pub(super) fn understand(&mut self, headers: &HeaderMap) -> Result<Message, Refusal> {
         let unparsed = |why: &dyn std::fmt::Display| {
             Refusal::new(Reason::BadRequest, format!("The request is not usable JSON: {why}."))
                 .protocol(StatusCode::BAD_REQUEST, ErrorCode::PARSE_ERROR)
@@ -155,24 +158,27 @@ impl Call {
         }
         let meta = request.pointer("/params/_meta").unwrap_or(&Value::Null);
         self.caller.note_claims(meta);
+        if self.id.is_none() && (request.get("id").is_some() || method == Some("tools/call")) {
+            return Err(Refusal::bad_request(
+                "A request needs an id: a whole number, or a string of at most 1 KiB.",
+            ));
+        }
         match (method, params.and_then(|params| params.request_id)) {
             (Some("tools/call"), _) => {}
             (Some("notifications/cancelled"), Some(id)) => {
                 return Ok(Message::Cancel(id.get().into()));
             }
-            _ => return Ok(Message::Other),
+            // The handshake is where a version is agreed on.
+            (Some("initialize"), _) => return Ok(Message::Other),
+            _ if self.id.is_none() => return Ok(Message::Other),
+            _ => return protocol::version(headers, meta).map(|_| Message::Other),
         }
 
         let name = self.tool_name.as_deref().ok_or_else(|| {
             Refusal::bad_request("tools/call needs params with a tool's name.")
                 .protocol(StatusCode::OK, ErrorCode::INVALID_PARAMS)
-        });
-        if self.id.is_none() {
-            return Err(Refusal::bad_request(
-                "tools/call needs an id: a whole number, or a string of at most 1 KiB.",
-            ));
-        }
-        self.modern = protocol::check(headers, meta, name?)?;
+        })?;
+        self.modern = protocol::check_call(headers, meta, name)?;
         if let Some(arguments) =
             request.pointer_mut("/params/arguments").filter(|arguments| !arguments.is_null())
         {

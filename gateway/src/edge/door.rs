@@ -106,8 +106,9 @@ pub(super) fn only(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
 
 /// A web page can point a name of its own at this gateway, but not an IP address or `localhost`.
 fn comes_from_allowed(server: &Server, head: &Parts) -> bool {
-    let authority =
-        only(&head.headers, header::HOST).and_then(|host| host.parse::<Authority>().ok());
+    // An authority may start with a user's name, and a Host may not.
+    let host = only(&head.headers, header::HOST).filter(|host| !host.contains('@'));
+    let authority = host.and_then(|host| host.parse::<Authority>().ok());
     let host_allowed = authority.is_some_and(|authority| {
         let host = authority.host();
         host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()

@@ -11,7 +11,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    body::{Body, BodyDataStream, Bytes},
+    body::{Body, BodyDataStream, Bytes, HttpBody},
     extract::{ConnectInfo, Request, State},
     http::{HeaderMap, Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
@@ -61,12 +61,16 @@ async fn handle(
 ) -> Answer {
     let (head, body) = request.into_parts();
     let (caller, over_rate) = match door::pass(&gateway, &head, peer) {
-        Ok(passed) => passed,
-        Err(turned_away) => return Answer::Unreceipted(turned_away),
+        Ok(passed) if head.method == Method::POST => passed,
+        stopped => {
+            // Reading would ask a client that waits for `100 Continue` to send.
+            if !body.is_end_stream() && !head.headers.contains_key(header::EXPECT) {
+                tokio::spawn(discard(body.into_data_stream()));
+            }
+            let not_post = Answer::Bare(StatusCode::METHOD_NOT_ALLOWED);
+            return stopped.err().map_or(not_post, Answer::Unreceipted);
+        }
     };
-    if head.method != Method::POST {
-        return Answer::Bare(StatusCode::METHOD_NOT_ALLOWED);
-    }
     // This future is dropped when the client hangs up. The task is not, and is told.
     let hang_up = CancellationToken::new();
     let _on_drop = hang_up.clone().drop_guard();
@@ -84,8 +88,9 @@ async fn answer(
 ) -> Answer {
     let (body, unread) =
         read_body(&head.headers, body, gateway.policy.server.max_request_bytes).await;
-    let (call, message) = Call::read(caller, &head.headers, body);
-    let message = unread.map_or(message, Err);
+    let mut call = Call::new(caller, body);
+    // The start of a body is not parsed: it could read as a whole request, and be recorded as one.
+    let message = unread.map_or_else(|| call.understand(&head.headers), Err);
     if !matches!(message, Ok(Message::Other | Message::Cancel(_)))
         && !gateway.recorder.is_available()
     {
@@ -93,6 +98,10 @@ async fn answer(
     }
     let refusal = match (message, over_rate) {
         (Err(refusal), _) => refusal,
+        // It stopped while the body arrived.
+        (Ok(message), _) if !call.caller().key().is_live() => {
+            message.refused(Refusal::of(Reason::Unauthenticated), StatusCode::UNAUTHORIZED)
+        }
         (Ok(Message::Cancel(id)), _) => {
             gateway.in_flight.cancel(call.caller(), &id);
             return Answer::Bare(StatusCode::ACCEPTED);
@@ -100,10 +109,7 @@ async fn answer(
         (Ok(message), Some(wait)) => {
             let limit = format!("This key is limited to {} requests", gateway.policy.server.rate);
             let refusal = Refusal::limit(Reason::RateLimited, &limit, wait);
-            match message {
-                Message::ToolCall => refusal,
-                _ => refusal.protocol(StatusCode::TOO_MANY_REQUESTS, ErrorCode::INVALID_REQUEST),
-            }
+            message.refused(refusal, StatusCode::TOO_MANY_REQUESTS)
         }
         (Ok(Message::ToolCall), None) => {
             let (cancellation, _registered) = gateway.in_flight.register(&call, hang_up);

@@ -1,5 +1,5 @@
-//! The protocol's rules for the version and headers of a `tools/call`. rmcp applies them to
-//! every other method.
+//! The protocol's rules for a request's version, and for the headers of a `tools/call`. rmcp checks
+//! the headers of every other method.
 
 use axum::http::{HeaderMap, StatusCode};
 use rmcp::model::ErrorCode;
@@ -15,11 +15,11 @@ use crate::{
     },
 };
 
-/// Says whether the call is of the modern era.
-pub(super) fn check(headers: &HeaderMap, meta: &Value, tool: &str) -> Result<bool, Refusal> {
-    let refuse = |code, message: &'static str| {
-        Refusal::bad_request(message).protocol(StatusCode::BAD_REQUEST, code)
-    };
+/// The revision that the request names, if it is one that we speak.
+pub(super) fn version<'a>(
+    headers: &'a HeaderMap,
+    meta: &Value,
+) -> Result<Option<&'a str>, Refusal> {
     // 2025-03-26 had no such header.
     let in_header = headers
         .contains_key(VERSION_HEADER)
@@ -41,9 +41,16 @@ pub(super) fn check(headers: &HeaderMap, meta: &Value, tool: &str) -> Result<boo
         )
         .with_data(Some(data)));
     }
-    if in_header != Some(MODERN) {
+    Ok(in_header)
+}
+
+/// Says whether the call is of the modern era.
+pub(super) fn check_call(headers: &HeaderMap, meta: &Value, tool: &str) -> Result<bool, Refusal> {
+    if version(headers, meta)? != Some(MODERN) {
         Ok(false)
-    } else if in_meta.is_none() || !meta.get(CAPABILITIES_META).is_some_and(Value::is_object) {
+    } else if !meta.get(VERSION_META).is_some_and(Value::is_string)
+        || !meta.get(CAPABILITIES_META).is_some_and(Value::is_object)
+    {
         Err(refuse(
             ErrorCode::INVALID_PARAMS,
             "_meta must give the protocol version and the client's capabilities.",
@@ -58,4 +65,8 @@ pub(super) fn check(headers: &HeaderMap, meta: &Value, tool: &str) -> Result<boo
     } else {
         Ok(true)
     }
+}
+
+fn refuse(code: ErrorCode, message: &'static str) -> Refusal {
+    Refusal::bad_request(message).protocol(StatusCode::BAD_REQUEST, code)
 }
