@@ -78,15 +78,25 @@ pub(crate) fn takes_text(schema: &Value, root: &Value) -> bool {
 pub(super) fn choices<'a>(schema: &'a Value, root: &'a Value) -> Vec<&'a Value> {
     let (mut found, mut next) = (vec![schema], 0);
     while let Some(&schema) = found.get(next).filter(|_| next < MAX_DEPTH) {
-        found.extend(
-            schema.get("$ref").and_then(|target| root.pointer(target.as_str()?.strip_prefix('#')?)),
-        );
+        found.extend(schema.get("$ref").and_then(|target| root.pointer(&pointer(target)?)));
         let lists =
             ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|key| schema.get(key)?.as_array());
         found.extend(lists.flatten());
         next += 1;
     }
     found
+}
+
+/// The JSON pointer that a `$ref` into the same schema holds. It is a URI, so `%20` is a space.
+pub(super) fn pointer(target: &Value) -> Option<String> {
+    let mut parts = target.as_str()?.strip_prefix('#')?.split('%');
+    let mut bytes = parts.next()?.as_bytes().to_vec();
+    for part in parts {
+        let (hex, rest) = part.split_at_checked(2)?;
+        bytes.push(u8::from_str_radix(hex, 16).ok()?);
+        bytes.extend(rest.bytes());
+    }
+    String::from_utf8(bytes).ok()
 }
 
 fn types(schema: &Value) -> Vec<&str> {

@@ -7,7 +7,11 @@ use jsonschema::Validator;
 use serde::Deserialize;
 use serde_json::{Map, Value, json, value::RawValue};
 
-use super::bind::{bound_value, choices};
+use super::{
+    bind::{bound_value, choices, pointer},
+    narrow::narrowed,
+    rounding::rounded_the_other_way,
+};
 use crate::{
     edge::Call,
     identity::Grant,
@@ -107,9 +111,7 @@ impl Contract {
         let (mut shown, mut enforced, mut needed) = (Map::new(), Map::new(), Vec::new());
         for param in tool.params.iter().map(|param| &param.value) {
             let theirs = properties.get(&param.name).cloned().unwrap_or_default();
-            let mut merged = theirs.as_object().cloned().unwrap_or_default();
-            merged.extend(param.narrower.clone());
-            shown.insert(param.name.clone(), merged.into());
+            shown.insert(param.name.clone(), narrowed(&theirs, &param.narrower));
             enforced.insert(param.name.clone(), json!({ "allOf": [theirs, param.narrower] }));
             needed.extend(
                 (param.required || required.contains(&param.name.as_str())).then_some(&param.name),
@@ -161,7 +163,10 @@ impl Contract {
                 list(allowed())
             )));
         }
-        if let Err(error) = self.validator.validate(value) {
+        let other = rounded_the_other_way(text)
+            .map_err(|_| bad("A number in the arguments is too large to be checked.".into()))?;
+        let mut readings = std::iter::once(value).chain(&other);
+        if let Err(error) = readings.try_for_each(|reading| self.validator.validate(reading)) {
             let place = error.instance_path().to_string();
             let place = if place.is_empty() {
                 "The arguments do".into()
@@ -197,11 +202,10 @@ fn inline_definitions(schema: &mut Value, root: &Value) {
     let mut targets = indexmap::IndexSet::new();
     let redirect = |schema: &mut Value, targets: &mut indexmap::IndexSet<String>| {
         visit_objects(schema, &mut |object| {
-            if let Some(Value::String(target)) = object.get_mut("$ref")
-                && let Some(pointer) =
-                    target.strip_prefix('#').filter(|pointer| root.pointer(pointer).is_some())
+            if let Some(target) = object.get_mut("$ref")
+                && let Some(pointer) = pointer(target).filter(|at| root.pointer(at).is_some())
             {
-                *target = format!("#/$defs/d{}", targets.insert_full(pointer.into()).0);
+                *target = format!("#/$defs/d{}", targets.insert_full(pointer).0).into();
             }
         });
     };

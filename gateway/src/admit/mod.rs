@@ -3,6 +3,8 @@
 mod bind;
 mod contract;
 mod limits;
+mod narrow;
+mod rounding;
 mod subjects;
 
 use std::sync::Arc;
