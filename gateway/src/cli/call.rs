@@ -5,8 +5,9 @@ use std::{
     process::ExitCode,
 };
 
-use axum::http::header;
-use serde::de::IgnoredAny;
+use axum::http::{HeaderValue, header};
+use reqwest::Url;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{note, say};
@@ -40,9 +41,33 @@ pub(super) struct Arguments {
 
 struct Client {
     http: reqwest::Client,
-    url: String,
+    url: Url,
     key: String,
     meta: Value,
+}
+
+/// The parts of a reply that are shown. `structuredContent` repeats the first block, and can hold JSON
+/// that a `Value` cannot.
+#[derive(Deserialize)]
+struct Reply {
+    result: Option<Outcome>,
+    error: Option<Fault>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Outcome {
+    content: Vec<Value>,
+    tools: Vec<Value>,
+    #[serde(rename = "_meta")]
+    meta: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fault {
+    message: Option<String>,
+    data: Value,
 }
 
 /// Exits 1 if the call was not released.
@@ -61,24 +86,23 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
         }
         None => client.send("tools/list", None, "").await?,
     };
-    let at = |pointer| reply.pointer(pointer).unwrap_or(&Value::Null);
-    let items = |pointer| at(pointer).as_array().into_iter().flatten();
-    let meta = reply.pointer("/result/_meta").unwrap_or(at("/error/data"));
+    let answered = reply.result.is_some();
+    let (result, error) = (reply.result.unwrap_or_default(), reply.error.unwrap_or_default());
+    let meta = if answered { result.meta } else { error.data };
     let reason = meta.get("exeat/reason").and_then(Value::as_str);
+    let reason = reason.or((!answered).then_some("error"));
     let entry = meta.get("exeat/receipt").and_then(|receipt| receipt.get("seq"));
 
     let blocks =
-        items("/result/content").map(|block| match (block.get("text"), block.get("mimeType")) {
+        result.content.iter().map(|block| match (block.get("text"), block.get("mimeType")) {
             (Some(Value::String(text)), _) => text.clone(),
             (_, mime_type) => format!(
                 "[{}; --json shows its data]",
                 mime_type.and_then(Value::as_str).unwrap_or("not text")
             ),
         });
-    let lines: Vec<_> = blocks
-        .chain(items("/result/tools").map(signature))
-        .chain(at("/error/message").as_str().map(String::from))
-        .collect();
+    let lines: Vec<_> =
+        blocks.chain(result.tools.iter().map(signature)).chain(error.message).collect();
     if arguments.json {
         say(&text)?;
     } else if reason.is_none() {
@@ -86,23 +110,28 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
     }
     reason.iter().for_each(|reason| note(&format!("{reason}: {}", lines.join("\n"))));
     entry.iter().for_each(|seq| note(&format!("Recorded as entry {seq}.")));
-    Ok(if reason.is_none() && reply.get("result").is_some() {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    Ok(if reason.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 impl Client {
     fn new(deployment: &Deployment, arguments: &Arguments) -> Result<Self> {
         let url = arguments.url.clone().map_or_else(|| own_url(deployment), Ok)?;
-        let http = wire::http_client(url.starts_with("https"))
+        let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| {
+            Error::new("--url is not an address").help("write it like http://127.0.0.1:8750/mcp")
+        })?;
+        let key = arguments.key.trim();
+        if HeaderValue::from_str(key).is_err() {
+            return Err(Error::new("the key has a line break or another control character in it")
+                .help("give only the line that `exeat key mint` printed on stdout"));
+        }
+        let http = wire::http_client(url.scheme() == "https")
             .build()
             .map_err(|error| Error::cannot("set up TLS")(root_cause(error)))?;
         let client = json!({ "name": "exeat call", "version": env!("CARGO_PKG_VERSION") });
         let context = json!({ "purpose": arguments.purpose });
         let meta = json!({ VERSION_META: MODERN, CLIENT_META: client, CAPABILITIES_META: {}, "exeat/context": context });
-        Ok(Self { http, url, key: arguments.key.trim().into(), meta })
+        Ok(Self { http, url, key: key.into(), meta })
     }
 
     /// `params` is members of an object, each followed by a comma.
@@ -111,14 +140,14 @@ impl Client {
         method: &str,
         tool: Option<&str>,
         params: &str,
-    ) -> Result<(String, Value)> {
+    ) -> Result<(String, Reply)> {
         let body = format!(
             r#"{{"jsonrpc":"2.0","id":1,"method":"{method}","params":{{{params}"_meta":{}}}}}"#,
             self.meta
         );
         let mut request = self
             .http
-            .post(&self.url)
+            .post(self.url.clone())
             .bearer_auth(&self.key)
             .header(header::CONTENT_TYPE, "application/json");
         request = request.header(wire::VERSION_HEADER, MODERN).header(wire::METHOD_HEADER, method);
@@ -150,7 +179,7 @@ impl Client {
             _ => {}
         }
         let (_, list) = self.send("tools/list", None, "").await?;
-        let tools = list.pointer("/result/tools").and_then(Value::as_array).into_iter().flatten();
+        let tools = list.result.iter().flat_map(|result| &result.tools);
         let schema = tools
             .filter(|listed| listed.get("name").is_some_and(|name| name == tool))
             .find_map(|listed| listed.get("inputSchema"));
@@ -176,6 +205,10 @@ impl Client {
 fn own_url(deployment: &Deployment) -> Result<String> {
     let policy = Policy::load(&deployment.policy)?;
     let address = policy.server.listen().map_err(|problem| policy.report(problem.into()))?;
+    if address.port() == 0 {
+        return Err(Error::new("the policy leaves the gateway's port to the system")
+            .help("give the address in the gateway's log with --url"));
+    }
     let address = if address.ip().is_unspecified() {
         SocketAddr::from((Ipv4Addr::LOCALHOST, address.port()))
     } else {

@@ -56,10 +56,11 @@ pub(super) async fn run(deployment: &Deployment, command: Command) -> Result<()>
         Command::List => say(&table(&deployment.keys()?.keys)),
         // The policy is not read: a mistake in it must not keep a leaked key alive.
         Command::Revoke { id } => {
-            let id = id.strip_prefix("exeat_").and_then(|key| key.split('_').next()).unwrap_or(&id);
+            let id = id.trim();
+            let id = id.strip_prefix("exeat_").and_then(|key| key.split('_').next()).unwrap_or(id);
             say(&format!(
                 "Revoked key {}.",
-                carry_out(deployment, &Order::Revoke(id.trim().into())).await?.id
+                carry_out(deployment, &Order::Revoke(id.into())).await?.id
             ))
         }
     }
