@@ -93,7 +93,7 @@ fn a_bad_signature_proves_nothing_and_a_broken_chain_outranks_it() {
     world.write("forged", format!("{text}\n\n{signature}"));
     world.run("verify --checkpoint forged").judges(2, "COULD NOT CHECK: ledger", &[forged]);
 
-    world.replace(MARCH_1, "ada", "eve");
+    world.replace(MARCH_1, r#""ada""#, r#""eve""#);
     let fault = format!(
         "{MARCH_1}, line 4, entry 3: this entry's details (user, arguments and so on) were changed \
          after they were written"

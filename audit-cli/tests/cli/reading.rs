@@ -115,7 +115,7 @@ fn a_closed_pipe_ends_a_search_quietly() {
 #[test]
 fn a_closed_pipe_does_not_turn_a_verdict_into_success() {
     let (world, ..) = standard();
-    world.replace(MARCH_1, "ada", "eve");
+    world.replace(MARCH_1, r#""ada""#, r#""eve""#);
     for command in ["verify", "query"] {
         let (_, nobody_reads) = io::pipe().unwrap();
         assert_eq!(Ran::from(world.command(command).stdout(nobody_reads)).code, 1);
