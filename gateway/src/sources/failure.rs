@@ -1,6 +1,7 @@
 //! Why a source gave no answer, and what that means for a read and for a write.
 
 use exeat_ledger::Reason;
+use tokio::time::error::Elapsed;
 
 use crate::{release::Refusal, text::clip};
 
@@ -39,6 +40,10 @@ impl Failure {
 
     pub(super) fn too_large(max_bytes: usize) -> Self {
         Self::new(Kind::TooLarge, format!("its answer is over max_response_bytes ({max_bytes})"))
+    }
+
+    pub(super) fn late(_: Elapsed) -> Self {
+        Self::new(Kind::Unreachable, "it did not answer within start_timeout")
     }
 
     pub(super) fn quoting(self, text: &str) -> Self {

@@ -189,6 +189,7 @@ pub(crate) async fn fetch(
         let answer =
             answer.ok_or_else(|| unknown("the gateway stopped before the source answered"))?;
         return answer
+            .inspect_err(|_| reached.link.doubt())
             .map_err(|_| unknown("the source did not answer within the tool's timeout"))?
             .map_err(Failure::after_write);
     }
@@ -209,5 +210,6 @@ pub(crate) async fn fetch(
     cancellation
         .unless(timeout_at(admitted.deadline(), read))
         .await?
+        .inspect_err(|_| reached.link.doubt())
         .map_err(|_| Refusal::of(Reason::Timeout))?
 }

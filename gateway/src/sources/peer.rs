@@ -7,7 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{sync::watch, task::AbortHandle, time::timeout};
+use tokio::{sync::watch, task::AbortHandle, time::timeout_at};
 
 use super::{
     Failure,
@@ -100,16 +100,18 @@ impl Peer {
         self.created.elapsed()
     }
 
+    /// A tenant's child starts at that tenant's first call, so its first start is no outage.
     pub fn is_down(&self) -> bool {
-        self.shared.state.lock().open_link().is_none()
+        let state = self.shared.state.lock();
+        let untried = state.offer.is_none() && state.failure.is_none();
+        state.open_link().is_none() && !(untried && self.shared.tenant.is_some())
     }
 
     pub fn tend(&self) {
         let mut state = self.shared.state.lock();
         let due = match state.open_link() {
             Some(link) => {
-                state.task.is_none()
-                    && (link.take_tools_changed() || state.since.elapsed() > RELIST_AFTER)
+                state.task.is_none() && (link.take_relist() || state.since.elapsed() > RELIST_AFTER)
             }
             None => state.resting(LAST_UNASKED_RETRY).is_none(),
         };
@@ -164,16 +166,16 @@ impl Shared {
             .map(|tool| tool.timeout)
             .max()
             .unwrap_or_default();
-        let listing = timeout(source.start_timeout + busy, async {
+        let deadline = tokio::time::Instant::now() + source.start_timeout + busy;
+        let listing = async {
             let link = match link {
                 Some(link) => link,
-                None => Arc::new(self.dialer.dial(self.tenant.as_deref()).await?),
+                None => Arc::new(self.dialer.dial(self.tenant.as_deref(), deadline).await?),
             };
-            link.list_tools().await.map(|tools| (link, tools))
-        });
-        let listed = listing.await.unwrap_or_else(|_| {
-            Err(Failure::new(Kind::Unreachable, "it did not answer within start_timeout"))
-        });
+            let tools = timeout_at(deadline, link.list_tools()).await.map_err(Failure::late)??;
+            Ok::<_, Failure>((link, tools))
+        };
+        let listed = listing.await;
         let known = self.state.lock().offer.clone();
         let (source, tenant) = (source.name.as_str(), self.tenant.as_deref());
         let listed = listed.map(|(link, remote)| {

@@ -12,7 +12,12 @@ use axum::http::{HeaderMap, HeaderValue};
 use reqwest::Url;
 use rmcp::model::ProtocolVersion;
 use serde_json::Value;
-use tokio::{process::Command, sync::Semaphore, time::timeout};
+use tokio::{
+    process::Command,
+    sync::Semaphore,
+    time::{Instant, timeout, timeout_at},
+};
+use tokio_util::task::TaskTracker;
 
 use super::{Link, Transport, client_info, http::Session, message::INITIALIZED, stdio::Child};
 use crate::{
@@ -22,10 +27,13 @@ use crate::{
     wire::{self, LEGACY, MODERN},
 };
 
-/// Some legacy servers never answer a method that they do not know.
+/// Some legacy servers never answer a method that they do not know. The wait for one is no more
+/// than a quarter of `start_timeout`, so that it leaves time for the handshake.
 const PROBE_PATIENCE: Duration = Duration::from_secs(3);
 /// Below the 5 s after which Node and uvicorn close an idle connection, so that we never write to one as it closes.
 const IDLE_CONNECTION: Duration = Duration::from_secs(4);
+/// How long shutdown waits for servers over HTTP to hear that their sessions have ended.
+const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub(in crate::sources) struct Dialer {
@@ -34,6 +42,7 @@ pub(in crate::sources) struct Dialer {
     client: reqwest::Client,
     /// One is held for each child until it has been reaped.
     children: Arc<Semaphore>,
+    farewells: TaskTracker,
 }
 
 enum Address {
@@ -55,30 +64,17 @@ impl Dialer {
         })?;
         Ok(Self {
             children: Arc::new(Semaphore::new(source.max_children)),
+            farewells: TaskTracker::new(),
             source,
             home: home.into(),
             client,
         })
     }
 
-    pub async fn dial(&self, tenant: Option<&str>) -> Result<Link, Failure> {
-        let mut link = self.open(tenant).await?;
-        let probe = timeout(PROBE_PATIENCE, speaks_modern(&link)).await;
-        match &probe {
-            Ok(Ok(true)) => return Ok(link),
-            Ok(Err(failure)) if matches!(failure.kind, Kind::Unreachable | Kind::Denied) => {
-                return Err(failure.clone());
-            }
-            // Other legacy servers exit, or call it a lost session.
-            _ if !link.is_open() => link = self.open(tenant).await?,
-            _ => {}
-        }
-        let Err(failure) = initialize(&mut link).await else { return Ok(link) };
-        // A modern server that was slow to start refuses the handshake.
-        link.speak(MODERN);
-        if probe.is_err() && speaks_modern(&link).await.unwrap_or(false) {
-            return Ok(link);
-        }
+    pub async fn dial(&self, tenant: Option<&str>, deadline: Instant) -> Result<Link, Failure> {
+        let mut link = timeout_at(deadline, self.open(tenant)).await.map_err(Failure::late)??;
+        let settled = timeout_at(deadline, self.settle_era(&mut link, tenant)).await;
+        let Err(failure) = settled.map_err(Failure::late).flatten() else { return Ok(link) };
         Err(match &link.transport {
             Transport::Stdio(child) if failure.quote.is_none() => {
                 failure.quoting(&child.first_words().await)
@@ -94,6 +90,37 @@ impl Dialer {
             .acquire_many(u32::try_from(self.source.max_children).unwrap_or(u32::MAX))
             .await;
         self.children.close();
+        self.farewells.close();
+        let _ = timeout(FAREWELL_PATIENCE, self.farewells.wait()).await;
+    }
+
+    async fn settle_era(&self, link: &mut Link, tenant: Option<&str>) -> Result<(), Failure> {
+        let patience = PROBE_PATIENCE.min(self.source.start_timeout / 4);
+        let probe = timeout(patience, speaks_modern(link)).await;
+        match &probe {
+            Ok(Ok(true)) => return Ok(()),
+            Ok(Err(failure)) if matches!(failure.kind, Kind::Unreachable | Kind::Denied) => {
+                return Err(failure.clone());
+            }
+            // Other legacy servers exit, or call it a lost session.
+            _ if !link.is_open() => *link = self.open(tenant).await?,
+            _ => {}
+        }
+        let failure = match initialize(link).await {
+            Err(failure) if probe.is_err() => failure,
+            settled => return settled,
+        };
+
+        // It was only slow, and the handshake met what the probe would have shown: a legacy child
+        // that exits, or a modern server, which refuses it.
+        if !link.is_open() {
+            *link = self.open(tenant).await?;
+            if matches!(link.transport, Transport::Stdio(_)) {
+                return initialize(link).await;
+            }
+        }
+        link.speak(MODERN);
+        if speaks_modern(link).await.unwrap_or(false) { Ok(()) } else { Err(failure) }
     }
 
     async fn open(&self, tenant: Option<&str>) -> Result<Link, Failure> {
@@ -104,7 +131,8 @@ impl Dialer {
                 .map_err(|problem| unreachable(problem.message))?
             {
                 Address::Http(url, headers) => {
-                    Transport::Http(Session::new(self.client.clone(), url, headers, limit))
+                    let (client, farewells) = (self.client.clone(), self.farewells.clone());
+                    Transport::Http(Session::new(client, url, headers, limit, farewells))
                 }
                 Address::Stdio(command) => {
                     let place = self

@@ -4,11 +4,14 @@ use std::{pin::pin, sync::OnceLock, time::Duration};
 
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use reqwest::{Method, RequestBuilder, Response, Url};
-use sse_stream::SseStream;
+use tokio_util::task::TaskTracker;
 
-use super::message::{Answer, Incoming, Signals, cancelled};
+use super::{
+    events::Events,
+    message::{Answer, Incoming, Signals, cancelled, malformed},
+};
 use crate::{
     error::root_cause,
     sources::{Failure, failure::Kind},
@@ -26,6 +29,8 @@ pub(super) struct Session {
     /// A legacy server may give one in its answer to `initialize`.
     id: OnceLock<HeaderValue>,
     max_bytes: usize,
+    /// Cancellations and the end of the session, which shutdown gives a moment to be sent.
+    farewells: TaskTracker,
     pub signals: Signals,
 }
 
@@ -42,13 +47,22 @@ impl Session {
         url: Url,
         mut headers: HeaderMap,
         max_bytes: usize,
+        farewells: TaskTracker,
     ) -> Self {
         headers.insert(
             header::ACCEPT,
             HeaderValue::from_static("application/json, text/event-stream"),
         );
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        Self { client, url, headers, id: OnceLock::new(), max_bytes, signals: Signals::default() }
+        Self {
+            client,
+            url,
+            headers,
+            id: OnceLock::new(),
+            max_bytes,
+            farewells,
+            signals: Signals::default(),
+        }
     }
 
     pub fn has_id(&self) -> bool {
@@ -78,6 +92,12 @@ impl Session {
 
     pub async fn notify(&self, message: String, version: &str) {
         let _ = self.start(Method::POST, version).body(message).timeout(COURTESY).send().await;
+    }
+
+    fn farewell(&self, request: RequestBuilder) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            self.farewells.spawn_on(request.timeout(COURTESY).send(), &runtime);
+        }
     }
 
     fn start(&self, method: Method, version: &str) -> RequestBuilder {
@@ -131,10 +151,7 @@ impl Session {
             {
                 Ok(answer)
             }
-            _ => Err(Failure::new(
-                Kind::Garbled,
-                "its answer is not the JSON-RPC response to our request",
-            )),
+            _ => Err(malformed()),
         }
     }
 
@@ -167,28 +184,21 @@ impl Session {
         response: Response,
         version: &str,
     ) -> Result<Answer, Failure> {
-        let mut events = SseStream::from_bytes_stream(Box::pin(chunks(response, self.max_bytes)));
-        while let Some(event) = events.next().await {
-            let event = event.map_err(|error| match error {
-                sse_stream::Error::Body(error) => error.downcast().ok().map(|failure| *failure),
-                _ => None,
-            });
-            let event = event.map_err(|failure| {
-                failure.unwrap_or_else(|| {
-                    Failure::new(Kind::Garbled, "its stream of events is malformed")
-                })
-            })?;
-            match Incoming::parse(&event.data.unwrap_or_default().into(), &self.signals) {
-                Incoming::Answer { id: answered, answer } if answered == Some(id) => {
-                    // Only a connection whose response was read to its end is used again.
-                    tokio::spawn(tokio::time::timeout(
-                        COURTESY,
-                        events.take_while(|event| std::future::ready(event.is_ok())).count(),
-                    ));
-                    return Ok(answer);
+        let (mut chunks, mut events) =
+            (Box::pin(chunks(response, self.max_bytes)), Events::default());
+        while let Some(chunk) = chunks.next().await {
+            for data in events.feed(&chunk?) {
+                match Incoming::parse(&data, &self.signals) {
+                    Incoming::Answer { id: answered, answer } if answered == Some(id) => {
+                        // Only a connection whose response was read to its end is used again.
+                        let rest = chunks.try_for_each(|_| std::future::ready(Ok(())));
+                        tokio::spawn(tokio::time::timeout(COURTESY, rest));
+                        return Ok(answer);
+                    }
+                    Incoming::Malformed(answered) if answered == id => return Err(malformed()),
+                    Incoming::Reply(reply) => self.notify(reply, version).await,
+                    _ => {}
                 }
-                Incoming::Reply(reply) => self.notify(reply, version).await,
-                _ => {}
             }
         }
         Err(Failure::new(Kind::Lost, "its stream of events ended without an answer"))
@@ -198,7 +208,8 @@ impl Session {
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.id.filter(|_| ![MODERN, ""].contains(&self.version)) {
-            in_background(self.session.start(Method::POST, self.version).body(cancelled(id)));
+            self.session
+                .farewell(self.session.start(Method::POST, self.version).body(cancelled(id)));
         }
     }
 }
@@ -206,14 +217,8 @@ impl Drop for Unanswered<'_> {
 impl Drop for Session {
     fn drop(&mut self) {
         if self.has_id() {
-            in_background(self.start(Method::DELETE, ""));
+            self.farewell(self.start(Method::DELETE, ""));
         }
-    }
-}
-
-fn in_background(request: RequestBuilder) {
-    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-        runtime.spawn(request.timeout(COURTESY).send());
     }
 }
 

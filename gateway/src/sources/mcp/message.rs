@@ -2,13 +2,27 @@
 
 use std::{
     fmt,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use bytes::Bytes;
+use regex::bytes::Regex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
+
+use crate::sources::{Failure, failure::Kind};
+
+/// How much of each end of a message that cannot be parsed is searched for its id.
+pub(super) const END_BYTES: usize = 64;
+
+#[expect(clippy::expect_used, reason = "a constant, which the test of oversized answers compiles")]
+static ID_AT_AN_END: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"^\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d+),|"id":\s*(\d+)(?:,\s*"jsonrpc":\s*"2.0")?\s*\}\s*$"#).expect("a valid pattern")
+});
 
 /// A result's JSON, or the source's error.
 pub(super) type Answer = Result<Bytes, RpcError>;
@@ -26,6 +40,8 @@ pub(super) enum Incoming {
         id: Option<u64>,
         answer: Answer,
     },
+    /// Meant as the answer to this request, but not JSON-RPC.
+    Malformed(u64),
     /// The source asked us something, and this is what to send back.
     Reply(String),
     /// Progress, a log, or not a message at all. None of these is relayed.
@@ -36,7 +52,8 @@ pub(super) enum Incoming {
 #[derive(Default)]
 pub(super) struct Signals {
     pub closed: CancellationToken,
-    pub tools_changed: AtomicBool,
+    /// Its tools changed, or it may have stopped answering: listing them settles both.
+    pub relist: AtomicBool,
 }
 
 impl Incoming {
@@ -52,7 +69,7 @@ impl Incoming {
         }
 
         let Ok(Wire { id, method, result, error }) = serde_json::from_slice(json) else {
-            return Self::Other;
+            return Self::unreadable(json);
         };
         let number = id.and_then(|id| id.get().trim_matches('"').parse().ok());
         match (method.as_deref(), id.filter(|id| !id.get().contains(['\n', '\r'])), result, error) {
@@ -63,17 +80,22 @@ impl Incoming {
                 r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":-32601,"message":"Method not found"}}}}"#
             )),
             (Some(method), ..) => {
-                signals
-                    .tools_changed
-                    .fetch_or(method == "notifications/tools/list_changed", Relaxed);
+                signals.relist.fetch_or(method == "notifications/tools/list_changed", Relaxed);
                 Self::Other
             }
             (None, _, _, Some(error)) => Self::Answer { id: number, answer: Err(error) },
             (None, _, Some(result), _) => {
                 Self::Answer { id: number, answer: Ok(json.slice_ref(result.get().as_bytes())) }
             }
-            (None, ..) => Self::Other,
+            (None, ..) => Self::unreadable(json),
         }
+    }
+
+    /// Tells a broken answer, such as one with Python's `NaN` in it, from a log line with an `id`.
+    fn unreadable(text: &[u8]) -> Self {
+        let has = |key: &[u8]| memchr::memmem::find(text, key).is_some();
+        let is_answer = text.starts_with(b"{") && has(br#""jsonrpc""#) && !has(br#""method""#);
+        id_at_an_end(text).filter(|_| is_answer).map_or(Self::Other, Self::Malformed)
     }
 }
 
@@ -81,6 +103,18 @@ impl fmt::Display for RpcError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (code {})", self.message, self.code)
     }
+}
+
+/// Servers put the id first or last. If it is at neither end, its call times out.
+pub(super) fn id_at_an_end(text: &[u8]) -> Option<u64> {
+    let ends = [text.get(..END_BYTES), text.get(text.len().saturating_sub(END_BYTES)..)];
+    let ends = ends.map(|end| end.unwrap_or(text)).concat();
+    let found = ID_AT_AN_END.captures(&ends)?;
+    str::from_utf8(found.get(1).or(found.get(2))?.as_bytes()).ok()?.parse().ok()
+}
+
+pub(super) fn malformed() -> Failure {
+    Failure::new(Kind::Garbled, "its answer is not the JSON-RPC response to our request")
 }
 
 pub(super) const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;

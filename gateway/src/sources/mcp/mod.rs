@@ -4,6 +4,8 @@
 //! request again when a session has expired, and quotes a source's answers in its errors and logs.
 
 mod dial;
+mod events;
+mod group;
 mod http;
 mod message;
 mod stdio;
@@ -16,7 +18,7 @@ use std::{
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use bytes::Bytes;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 pub(super) use self::dial::Dialer;
 use self::message::{Answer, Signals};
@@ -57,9 +59,14 @@ impl Link {
         self.signals().closed.cancel();
     }
 
-    /// Whether the source has said, since this was last asked, that its tools changed.
-    pub fn take_tools_changed(&self) -> bool {
-        self.signals().tools_changed.swap(false, Relaxed)
+    /// Has the tools listed again soon, which shows whether the source still answers.
+    pub fn doubt(&self) {
+        self.signals().relist.store(true, Relaxed);
+    }
+
+    /// Whether, since this was last asked, the source was doubted or said that its tools changed.
+    pub fn take_relist(&self) -> bool {
+        self.signals().relist.swap(false, Relaxed)
     }
 
     /// If not, the link is closed.
@@ -91,8 +98,9 @@ impl Link {
     pub async fn list_tools(&self) -> Result<BTreeMap<String, RemoteTool>, Failure> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
-        struct Page {
-            tools: Vec<Value>,
+        struct Page<'a> {
+            #[serde(borrow)]
+            tools: Vec<&'a RawValue>,
             next_cursor: Option<String>,
         }
 
@@ -102,11 +110,13 @@ impl Link {
         loop {
             let page = self.result("tools/list", &params).await?;
             bytes += page.len();
-            let page: Page =
+            let page: Page<'_> =
                 serde_json::from_slice(&page).map_err(|_| garbled("its tool list is not one"))?;
             // One malformed tool does not hide the others.
-            let listed =
-                page.tools.into_iter().filter_map(|tool| RemoteTool::deserialize(tool).ok());
+            let listed = page
+                .tools
+                .into_iter()
+                .filter_map(|tool| serde_json::from_str::<RemoteTool>(tool.get()).ok());
             tools.extend(listed.map(|tool| (tool.name.clone(), tool)));
             let Some(cursor) = page.next_cursor.filter(|cursor| !cursor.is_empty()) else {
                 return Ok(tools);

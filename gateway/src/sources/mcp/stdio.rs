@@ -1,37 +1,23 @@
 //! A child process that speaks one JSON-RPC message a line.
 
-use std::{
-    collections::HashMap,
-    io,
-    process::Stdio,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{collections::HashMap, io, process::Stdio, sync::Arc};
 
 use parking_lot::Mutex;
-use regex::bytes::Regex;
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    process::{self, ChildStderr, ChildStdin, ChildStdout, Command},
+    process::{ChildStderr, ChildStdin, ChildStdout, Command},
     sync::{OwnedSemaphorePermit, mpsc, oneshot, watch},
     time::timeout,
 };
 
-use super::message::{Answer, Incoming, Signals, cancelled};
+use super::{
+    group::{GRACE, Group},
+    message::{Answer, END_BYTES, Incoming, Signals, cancelled, id_at_an_end, malformed},
+};
 use crate::sources::{Failure, failure::Kind};
 
-/// How long a child has to exit once its input is closed, and again once it is told to.
-const GRACE: Duration = Duration::from_secs(1);
 const QUEUED_LINES: usize = 64;
-const FIRST_WORDS_BYTES: u64 = 2048;
-/// How much of each end of an oversized line is searched for its id.
-const END_BYTES: usize = 64;
-
-#[expect(clippy::expect_used, reason = "a constant, which the test of oversized answers compiles")]
-static ID_AT_AN_END: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"^\{\s*(?:"jsonrpc":\s*"2.0",\s*)?"id":\s*(\d+),|"id":\s*(\d+)(?:,\s*"jsonrpc":\s*"2.0")?\s*\}\s*$"#).expect("a valid pattern")
-});
+const FIRST_WORDS_BYTES: usize = 2048;
 
 /// Who waits for which id. Nothing, once the child's output has ended.
 type Waiting = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<Result<Answer, Failure>>>>>>;
@@ -39,7 +25,7 @@ type Waiting = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<Result<Answer, Fail
 pub(super) struct Child {
     lines: mpsc::Sender<String>,
     waiting: Waiting,
-    first_words: watch::Receiver<String>,
+    first_words: watch::Receiver<Vec<u8>>,
     pub signals: Arc<Signals>,
 }
 
@@ -53,22 +39,16 @@ impl Child {
         place: OwnedSemaphorePermit,
         max_bytes: usize,
     ) -> io::Result<Self> {
-        // In a group of its own, so that what a launcher starts can be ended with it.
-        command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0)
-            .kill_on_drop(true);
-        let mut process = command.spawn()?;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut group = Group::spawn(&mut command)?;
+        let process = &mut group.leader;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (process.stdin.take(), process.stdout.take(), process.stderr.take())
         else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
-        let group = process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let ((lines, queued), (words, first_words)) =
-            (mpsc::channel(QUEUED_LINES), watch::channel(String::new()));
+            (mpsc::channel(QUEUED_LINES), watch::channel(Vec::new()));
         let child = Self {
             lines,
             waiting: Arc::new(Mutex::new(Some(HashMap::new()))),
@@ -80,20 +60,21 @@ impl Child {
             (child.waiting.clone(), child.signals.clone(), child.lines.clone());
         tokio::spawn(async move {
             let listening = tokio::spawn(keep_first_words(stderr, words));
-            let exited = async {
-                let _ = process.wait().await;
-                // Its last answers may still be in the pipe, which something it started may hold open.
-                tokio::time::sleep(GRACE).await;
+            let closed = async {
+                if signals.closed.run_until_cancelled(group.leader.wait()).await.is_some() {
+                    signals.closed.cancel();
+                    // Its last answers may still be in the pipe, which something it started may hold open.
+                    tokio::time::sleep(GRACE).await;
+                }
             };
             tokio::select! {
                 _ = read_lines(stdout, &waiting, &signals, &replies, max_bytes) => {}
                 () = write_lines(stdin, queued) => {}
-                () = signals.closed.cancelled() => {}
-                () = exited => {}
+                () = closed => {}
             }
             signals.closed.cancel();
             waiting.lock().take();
-            end(process, group).await;
+            group.end().await;
             listening.abort();
             drop(place);
         });
@@ -120,8 +101,10 @@ impl Child {
     /// The start of its error output, which says why a child did not start. The rest is never kept.
     pub async fn first_words(&self) -> String {
         let mut words = self.first_words.clone();
-        let _ = timeout(GRACE, words.changed()).await;
-        words.borrow().clone()
+        if self.signals.closed.is_cancelled() {
+            let _ = timeout(GRACE, words.wait_for(|words| words.len() == FIRST_WORDS_BYTES)).await;
+        }
+        String::from_utf8_lossy(&words.borrow()).into_owned()
     }
 }
 
@@ -162,6 +145,7 @@ async fn read_lines(
         } else {
             match Incoming::parse(&line.into(), signals) {
                 Incoming::Answer { id, answer } => (id, Ok(answer)),
+                Incoming::Malformed(id) => (Some(id), Err(malformed())),
                 Incoming::Reply(reply) => {
                     let _ = replies.try_send(reply);
                     continue;
@@ -175,8 +159,7 @@ async fn read_lines(
     }
 }
 
-/// Reads past an oversized line, keeping only its two ends: servers put the id first or last.
-/// If it is at neither, the call times out.
+/// Reads past an oversized line, keeping only its two ends, and returns its id.
 async fn skip_line(
     stdout: &mut BufReader<ChildStdout>,
     mut line: Vec<u8>,
@@ -188,26 +171,17 @@ async fn skip_line(
         if line.ends_with(b"\n")
             || (&mut *stdout).take(64 << 10).read_until(b'\n', &mut line).await? == 0
         {
-            let id = ID_AT_AN_END.captures(&line).and_then(|found| found.get(1).or(found.get(2)));
-            return Ok(id.and_then(|id| str::from_utf8(id.as_bytes()).ok()?.parse().ok()));
+            return Ok(id_at_an_end(&line));
         }
     }
 }
 
-/// Its input is closed by now, which is how the protocol asks a server to exit.
-async fn end(mut process: process::Child, group: Option<Pid>) {
-    for signal in [Signal::TERM, Signal::KILL] {
-        let _ = timeout(GRACE, process.wait()).await;
-        if group.is_none_or(|group| kill_process_group(group, signal).is_err()) {
-            break;
-        }
+async fn keep_first_words(mut stderr: ChildStderr, words: watch::Sender<Vec<u8>>) {
+    let mut start = (&mut stderr).take(FIRST_WORDS_BYTES as u64);
+    let mut said = Vec::new();
+    while start.read_buf(&mut said).await.is_ok_and(|bytes| bytes > 0) {
+        words.send_replace(said.clone());
     }
-    let _ = process.wait().await;
-}
-
-async fn keep_first_words(mut stderr: ChildStderr, words: watch::Sender<String>) {
-    let mut start = Vec::new();
-    let _ = (&mut stderr).take(FIRST_WORDS_BYTES).read_to_end(&mut start).await;
-    let _ = words.send(String::from_utf8_lossy(&start).into_owned());
+    drop(words);
     let _ = tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await;
 }
