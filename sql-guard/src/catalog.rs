@@ -1,0 +1,165 @@
+//! What a database says of its tables. The caller runs [`Catalog::query`] and hands back the rows.
+
+use crate::{Dialect, TableRule};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Catalog {
+    tables: Vec<Table>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Table {
+    /// The rule's name for it.
+    asked_as: String,
+    pub namespace: String,
+    pub name: String,
+    pub is_view: bool,
+    pub comment: String,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Column {
+    pub name: String,
+    pub type_name: String,
+    pub class: Class,
+    pub in_primary_key: bool,
+    /// By itself, in the whole table.
+    pub unique: bool,
+    pub comment: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    Integer,
+    Text,
+    Uuid,
+    /// Another type whose comparisons cannot fail.
+    Scalar,
+    /// It has keys of its own: JSON, a map or a record.
+    Bag,
+    Other,
+}
+
+impl Catalog {
+    /// A query with a row for each column of these tables. Its columns are all text: the rule's
+    /// name, namespace, table, whether a view, the table's comment, column, type, a hint at the
+    /// type's class, whether in the primary key, whether unique, and the column's comment.
+    pub fn query<'a>(dialect: Dialect, rules: impl IntoIterator<Item = &'a TableRule>) -> String {
+        let wanted = rules.into_iter().map(|rule| {
+            let (namespace, table) = rule.name.split_once('.').unwrap_or(("", &rule.name));
+            format!(
+                "({})",
+                [&rule.name, namespace, table].map(|text| dialect.string(text)).join(", ")
+            )
+        });
+        let wanted: Vec<_> = wanted.chain(["('', '', '')".into()]).collect();
+        let query = match dialect {
+            Dialect::Sqlite => include_str!("schema/catalog.sqlite.sql"),
+            Dialect::Postgres => include_str!("schema/catalog.postgres.sql"),
+            Dialect::Clickhouse => include_str!("schema/catalog.clickhouse.sql"),
+        };
+        query.replace("WANTED", &wanted.join(", "))
+    }
+
+    pub fn from_rows(dialect: Dialect, rows: impl IntoIterator<Item = Vec<String>>) -> Self {
+        let mut tables: Vec<Table> = Vec::new();
+        for row in rows.into_iter().filter_map(|row| <[String; 11]>::try_from(row).ok()) {
+            let [
+                asked_as,
+                namespace,
+                name,
+                is_view,
+                comment,
+                column,
+                type_name,
+                hint,
+                in_key,
+                unique,
+                column_comment,
+            ] = row;
+            if tables.last().is_none_or(|table| table.asked_as != asked_as) {
+                tables.push(Table {
+                    asked_as,
+                    namespace,
+                    name,
+                    is_view: is_view == "1",
+                    comment,
+                    columns: Vec::new(),
+                });
+            }
+            let class = Class::of(dialect, &type_name, &hint);
+            let column = Column {
+                name: column,
+                type_name,
+                class,
+                in_primary_key: in_key == "1",
+                unique: unique == "1",
+                comment: column_comment,
+            };
+            tables.last_mut().into_iter().for_each(|table| table.columns.push(column.clone()));
+        }
+        Self { tables }
+    }
+
+    pub(crate) fn table(&self, rule: &TableRule) -> Option<&Table> {
+        self.tables.iter().find(|table| table.asked_as == rule.name)
+    }
+}
+
+impl Class {
+    fn of(dialect: Dialect, type_name: &str, hint: &str) -> Self {
+        let words = || type_name.split(|c: char| !c.is_ascii_alphanumeric());
+        match dialect {
+            // By SQLite's own rules for a column's affinity.
+            Dialect::Sqlite => {
+                let has = |parts: &[&str]| {
+                    parts.iter().any(|part| type_name.to_ascii_uppercase().contains(part))
+                };
+                match () {
+                    () if has(&["JSON"]) => Self::Bag,
+                    () if has(&["INT"]) => Self::Integer,
+                    () if has(&["CHAR", "CLOB", "TEXT"]) => Self::Text,
+                    () => Self::Scalar,
+                }
+            }
+            Dialect::Postgres => match hint {
+                "int2" | "int4" | "int8" => Self::Integer,
+                "text" | "varchar" | "bpchar" => Self::Text,
+                "uuid" => Self::Uuid,
+                "bool" | "numeric" | "float4" | "float8" | "date" | "time" | "timestamp"
+                | "timestamptz" | "enum" => Self::Scalar,
+                "bag" => Self::Bag,
+                _ => Self::Other,
+            },
+            Dialect::Clickhouse
+                if words().any(|word| {
+                    ["JSON", "Object", "Map", "Tuple", "Nested", "Dynamic"].contains(&word)
+                }) =>
+            {
+                Self::Bag
+            }
+            Dialect::Clickhouse => match words()
+                .find(|word| !["Nullable", "LowCardinality"].contains(word))
+                .unwrap_or_default()
+            {
+                "String" => Self::Text,
+                "UUID" => Self::Uuid,
+                "Bool" | "Date" | "Date32" | "DateTime" | "Float32" | "Float64" => Self::Scalar,
+                name if name
+                    .trim_start_matches('U')
+                    .strip_prefix("Int")
+                    .is_some_and(|bits| bits.parse::<u16>().is_ok()) =>
+                {
+                    Self::Integer
+                }
+                // Comparing decimals, and DateTime64, can overflow.
+                _ => Self::Other,
+            },
+        }
+    }
+
+    pub fn compares_safely(self) -> bool {
+        !matches!(self, Self::Bag | Self::Other)
+    }
+}

@@ -1,0 +1,97 @@
+//! The functions that an agent may call. None reads a table, file, setting or other connection,
+//! takes SQL as text, or waits.
+
+use std::{collections::HashMap, sync::LazyLock};
+
+use crate::{Dialect, Schema};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// It cannot fail, and gives the same for the same arguments.
+    Total,
+    /// It may fail on some values.
+    Scalar,
+    Aggregate,
+    /// The operator allowed it, and we know nothing of it.
+    Extra,
+}
+
+type List = HashMap<&'static str, Kind>;
+
+static SQLITE: LazyLock<List> = LazyLock::new(|| read(include_str!("sqlite.txt")));
+static POSTGRES: LazyLock<List> = LazyLock::new(|| read(include_str!("postgres.txt")));
+static CLICKHOUSE: LazyLock<List> = LazyLock::new(|| read(include_str!("clickhouse.txt")));
+
+/// What ClickHouse lets follow an aggregate's name, and a conversion's.
+const COMBINATORS: [&str; 9] =
+    ["if", "distinct", "ornull", "ordefault", "orzero", "array", "merge", "foreach", "map"];
+
+impl Schema {
+    /// `name` is in lowercase.
+    pub(crate) fn function(&self, name: &str) -> Option<Kind> {
+        let known = match self.dialect {
+            Dialect::Sqlite => SQLITE.get(name).copied(),
+            Dialect::Postgres => POSTGRES.get(name).copied(),
+            Dialect::Clickhouse => clickhouse(name),
+        };
+        known.or(self.functions.contains(name).then_some(Kind::Extra))
+    }
+}
+
+/// The columns of a function that may stand in FROM. A single one with no name takes its table's.
+pub(crate) fn table_function(dialect: Dialect, name: &str) -> Option<&'static [&'static str]> {
+    match (dialect, name) {
+        (Dialect::Sqlite, "json_each" | "json_tree") => {
+            Some(&["key", "value", "type", "atom", "id", "parent", "fullkey", "path"])
+        }
+        (Dialect::Clickhouse, "numbers") => Some(&["number"]),
+        (
+            Dialect::Postgres,
+            "generate_series"
+            | "generate_subscripts"
+            | "unnest"
+            | "string_to_table"
+            | "regexp_split_to_table"
+            | "regexp_matches",
+        ) => Some(&[""]),
+        (Dialect::Postgres, _) => match name.strip_prefix("jsonb_").or(name.strip_prefix("json_"))?
+        {
+            "array_elements" | "array_elements_text" => Some(&["value"]),
+            "each" | "each_text" => Some(&["key", "value"]),
+            "object_keys" | "path_query" => Some(&[""]),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+fn clickhouse(name: &str) -> Option<Kind> {
+    let mut stem = name;
+    for _ in 0..4 {
+        match CLICKHOUSE.get(stem) {
+            Some(&kind) if stem == name || kind == Kind::Aggregate => return Some(kind),
+            Some(_)
+                if matches!(name.strip_prefix(stem), Some("ornull" | "orzero" | "ordefault")) =>
+            {
+                return Some(Kind::Scalar);
+            }
+            _ => stem = COMBINATORS.iter().find_map(|suffix| stem.strip_suffix(suffix))?,
+        }
+    }
+    None
+}
+
+/// Names under `[total]`, `[scalar]` and `[aggregate]`.
+fn read(text: &'static str) -> List {
+    let mut kind = Kind::Scalar;
+    let name = |word| {
+        match word {
+            "[total]" => kind = Kind::Total,
+            "[scalar]" => kind = Kind::Scalar,
+            "[aggregate]" => kind = Kind::Aggregate,
+            name => return Some((name, kind)),
+        }
+        None
+    };
+    text.split_whitespace().filter_map(name).collect()
+}

@@ -1,0 +1,179 @@
+//! Text to a syntax tree, within limits that keep time and stack bounded.
+
+use sqlparser::{
+    ast::Query,
+    keywords::Keyword,
+    parser::{Parser, ParserError},
+    tokenizer::{Token, TokenWithSpan, Tokenizer, Word},
+};
+
+use crate::{
+    Code, Dialect, Refusal,
+    refusal::{Result, not_read_only, refuse},
+};
+
+pub const MAX_SQL_BYTES: usize = 64 << 10;
+/// Of parentheses and brackets.
+pub const MAX_NESTING: usize = 32;
+/// The parser takes a few levels for each of the above, and one for each `NOT`, sign and `CASE`.
+const PARSER_DEPTH: usize = 4 * MAX_NESTING;
+/// The parser copies all that is left of one of these.
+const MAX_COPYING_OPERATORS: usize = 100;
+
+/// A chain of operators makes a tree as deep as it is long, and dropping or printing one recurses.
+pub(crate) fn with_stack_for<T>(sql: &str, work: impl FnOnce() -> T) -> T {
+    const BYTES_A_BYTE: usize = if cfg!(debug_assertions) { 4096 } else { 1024 };
+    let needed = (256 << 10) + BYTES_A_BYTE * sql.len().min(MAX_SQL_BYTES);
+    stacker::maybe_grow(needed, needed, work)
+}
+
+pub(crate) fn query(dialect: Dialect, sql: &str) -> Result<Box<Query>> {
+    let tokens = tokens(dialect, sql)?;
+    let mut statements =
+        tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty());
+    // The rest of the parser's grammar is never reached.
+    if statements
+        .clone()
+        .any(|tokens| tokens.first().is_some_and(|first| starts_other_statement(&first.token)))
+    {
+        return not_read_only();
+    } else if statements.nth(1).is_some() {
+        return refuse(Code::Unsupported, "Send one statement at a time.");
+    }
+    let mut parser = parser(
+        dialect,
+        tokens.into_iter().filter(|token| token.token != Token::SemiColon).collect(),
+    );
+    let query = parser.parse_query().map_err(syntax)?;
+    expect_end(&parser).map(|()| query)
+}
+
+/// Checks that the operator's `sql` is one expression, which can stand in parentheses.
+pub fn check_expression(dialect: Dialect, sql: &str) -> std::result::Result<(), Refusal> {
+    with_stack_for(sql, || {
+        let tokens = tokens(dialect, sql)?;
+        if tokens
+            .iter()
+            .any(|token| matches!(token.token, Token::Placeholder(_) | Token::SemiColon))
+        {
+            return refuse(Code::Syntax, "It cannot hold a parameter or a semicolon.");
+        }
+        let mut parser = parser(dialect, tokens);
+        parser.parse_expr().map_err(syntax)?;
+        expect_end(&parser)
+    })
+}
+
+/// Without spaces and comments.
+pub(crate) fn tokens(dialect: Dialect, sql: &str) -> Result<Vec<TokenWithSpan>> {
+    if sql.len() > MAX_SQL_BYTES {
+        return refuse(
+            Code::TooLarge,
+            format!("The SQL is over the limit of {MAX_SQL_BYTES} bytes. Write a shorter query."),
+        );
+    }
+    let mut tokenizer =
+        Tokenizer::new(dialect.grammar(), sql).with_unescape(dialect != Dialect::Clickhouse);
+    let mut tokens = tokenizer.tokenize_with_location().map_err(|error| syntax(error.into()))?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let (mut depth, mut copying) = (0_usize, 0);
+    for TokenWithSpan { token, span } in &mut tokens {
+        match token {
+            Token::LParen | Token::LBracket | Token::LBrace => depth += 1,
+            Token::RParen | Token::RBracket | Token::RBrace => depth = depth.saturating_sub(1),
+            Token::Word(Word {
+                keyword: Keyword::GLOB | Keyword::REGEXP | Keyword::MATCH, ..
+            }) => copying += 1,
+            // The tokenizer reads the number 0x1F as the bytes X'1F'.
+            Token::HexStringLiteral(hex)
+                if span.end.column.checked_sub(span.start.column) == Some(hex.len() as u64 + 2) =>
+            {
+                *token = Token::Number(format!("0x{hex}"), false);
+            }
+            Token::SingleQuotedString(text) if dialect == Dialect::Clickhouse => {
+                *text = clickhouse_text(text, '\'')?
+            }
+            Token::Word(Word { value, quote_style: Some(quote), .. })
+                if dialect == Dialect::Clickhouse =>
+            {
+                *value = clickhouse_text(value, *quote)?;
+            }
+            _ => {}
+        }
+        if depth > MAX_NESTING || copying > MAX_COPYING_OPERATORS {
+            return Err(syntax(ParserError::RecursionLimitExceeded));
+        }
+    }
+    Ok(tokens)
+}
+
+pub(crate) fn parser(dialect: Dialect, tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+    Parser::new(dialect.grammar())
+        .with_recursion_limit(PARSER_DEPTH)
+        .with_tokens_with_locations(tokens)
+}
+
+pub(crate) fn expect_end(parser: &Parser<'_>) -> Result<()> {
+    match parser.peek_token() {
+        TokenWithSpan { token: Token::EOF, .. } => Ok(()),
+        found => parser.expected("the end of the statement", found).map_err(syntax),
+    }
+}
+
+pub(crate) fn syntax(error: ParserError) -> Refusal {
+    match error {
+        ParserError::RecursionLimitExceeded => too_deep(),
+        ParserError::TokenizerError(why) | ParserError::ParserError(why) => {
+            let why = why.get(..why.floor_char_boundary(300)).unwrap_or_default();
+            Refusal { code: Code::Syntax, message: format!("The SQL cannot be parsed. {why}.") }
+        }
+    }
+}
+
+pub(crate) fn too_deep() -> Refusal {
+    let message = format!(
+        "The SQL is nested more than {MAX_NESTING} deep, or chains too many operators. Simplify it."
+    );
+    Refusal { code: Code::TooLarge, message }
+}
+
+fn starts_other_statement(first: &Token) -> bool {
+    const VERBS: &str = "ALTER ANALYZE ATTACH BACKUP BEGIN CALL CHECK CHECKPOINT CLOSE CLUSTER COMMENT COMMIT COPY CREATE \
+        DEALLOCATE DECLARE DELETE DESC DESCRIBE DETACH DISCARD DO DROP END EXCHANGE EXECUTE EXISTS EXPLAIN FETCH GRANT IMPORT \
+        INSERT KILL LISTEN LOAD LOCK MERGE MOVE NOTIFY OPTIMIZE PRAGMA PREPARE REASSIGN REFRESH REINDEX RELEASE RENAME REPLACE \
+        RESET RESTORE REVOKE ROLLBACK SAVEPOINT SET SHOW START SYSTEM TRUNCATE UNDROP UPDATE USE VACUUM";
+    matches!(first, Token::Word(word) if word.keyword != Keyword::SELECT && VERBS.split(' ').any(|verb| verb.eq_ignore_ascii_case(&word.value)))
+}
+
+/// ClickHouse keeps the backslash of an escape that it does not know, so `'\d'` is a regular
+/// expression's digit. The tokenizer would drop it.
+fn clickhouse_text(raw: &str, quote: char) -> Result<String> {
+    let (mut text, mut chars) = (String::new(), raw.chars());
+    while let Some(c) = chars.next() {
+        if c != '\\' {
+            text.extend(if c == quote { chars.next() } else { Some(c) });
+            continue;
+        }
+        match chars.next().unwrap_or('\\') {
+            'N' => {}
+            'x' => match u8::from_str_radix(&chars.by_ref().take(2).collect::<String>(), 16) {
+                Ok(byte) if byte.is_ascii() => text.push(byte.into()),
+                _ => {
+                    return refuse(
+                        Code::Unsupported,
+                        "Write characters beyond ASCII as themselves, not as \\x escapes.",
+                    );
+                }
+            },
+            same @ ('\\' | '\'' | '"' | '`' | '/' | '=' | '\0'..='\x1f') => text.push(same),
+            other => match "abefnrtv0"
+                .find(other)
+                .and_then(|at| "\x07\x08\x1b\x0c\n\r\t\x0b\0".chars().nth(at))
+            {
+                Some(control) => text.push(control),
+                None => text.extend(['\\', other]),
+            },
+        }
+    }
+    Ok(text)
+}

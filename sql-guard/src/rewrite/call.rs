@@ -1,0 +1,250 @@
+//! Function calls, aggregates, windows and lambdas.
+
+use sqlparser::ast::{
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Ident,
+    LambdaFunction, ObjectName, WindowFrameBound, WindowSpec, WindowType,
+};
+
+use super::{Rewriter, clause, from::idents, names::dotted};
+use crate::{
+    Code, Dialect,
+    functions::Kind,
+    refusal::{Result, refuse, shown, unsupported},
+};
+
+/// ClickHouse's functions whose first argument may be a unit without quotes.
+const TAKE_A_UNIT: [&str; 9] = [
+    "dateadd",
+    "date_add",
+    "datesub",
+    "date_sub",
+    "datediff",
+    "date_diff",
+    "timestampadd",
+    "timestampsub",
+    "timestampdiff",
+];
+const UNITS: [&str; 8] = ["second", "minute", "hour", "day", "week", "month", "quarter", "year"];
+
+impl Rewriter<'_> {
+    pub(super) fn call(&mut self, function: &Function) -> Result<String> {
+        let Function {
+            name,
+            parameters,
+            args,
+            within_group,
+            filter,
+            null_treatment,
+            over,
+            uses_odbc_syntax: _,
+        } = function;
+        let name = self.function_name(name)?;
+        let lowercase = name.to_ascii_lowercase();
+        let Some(kind) = self.schema.function(&lowercase) else {
+            return refuse(
+                Code::Function,
+                format!(
+                    "The function {} is not available here. Write the query without it.",
+                    shown(&name)
+                ),
+            );
+        };
+        let aggregates = self.is_aggregate(function);
+        // Counting and picking cannot fail; summing can overflow.
+        let is_total = kind == Kind::Total
+            || (kind == Kind::Aggregate && ["count", "min", "max"].contains(&lowercase.as_str()));
+        self.risks += usize::from(!is_total || over.is_some());
+        (self.aggregates, self.windows) =
+            (self.aggregates + usize::from(aggregates), self.windows + usize::from(over.is_some()));
+
+        let (after_grouping, touched) = (self.scope().after_grouping, self.touched.len());
+        self.scope().after_grouping &= !aggregates;
+        let mut sql =
+            name + &self.arguments(parameters, &lowercase)? + &self.arguments(args, &lowercase)?;
+        if !within_group.is_empty() {
+            sql += &format!(
+                " WITHIN GROUP (ORDER BY {})",
+                self.sort_keys(within_group, Self::expression)?
+            );
+        }
+        if let Some(filter) = filter {
+            sql += &format!(" FILTER (WHERE {})", self.expression(filter)?);
+        }
+        self.scope().after_grouping = after_grouping;
+        if aggregates || kind == Kind::Extra || over.is_some() {
+            // An aggregate of an outer query's columns belongs to that query.
+            let outermost = self
+                .touched
+                .get(touched..)
+                .unwrap_or_default()
+                .iter()
+                .map(|touch| touch.scope)
+                .min();
+            let first = outermost.unwrap_or(usize::MAX).min(self.scopes.len() - 1);
+            self.scopes.iter_mut().skip(first).for_each(|scope| scope.mixes_rows = true);
+        }
+
+        sql += &clause(" ", null_treatment.map(|nulls| nulls.to_string()));
+        Ok(match over {
+            Some(WindowType::WindowSpec(spec)) => format!("{sql} OVER {}", self.window(spec)?),
+            Some(WindowType::NamedWindow(name)) => {
+                format!("{sql} OVER {}", self.window_name(name)?)
+            }
+            None => sql,
+        })
+    }
+
+    /// SQLite's `min` and `max` of several values are no aggregates.
+    pub(super) fn is_aggregate(&self, function: &Function) -> bool {
+        let name = self.function_name(&function.name).unwrap_or_default().to_ascii_lowercase();
+        let of_several = matches!(&function.args, FunctionArguments::List(list) if list.args.len() > 1)
+            && ["min", "max"].contains(&name.as_str());
+        function.over.is_none()
+            && !of_several
+            && (self.schema.function(&name) == Some(Kind::Aggregate)
+                || !function.within_group.is_empty())
+    }
+
+    /// ClickHouse's names are case-sensitive, so the agent's spelling stays.
+    pub(super) fn function_name(&self, name: &ObjectName) -> Result<String> {
+        let parts = idents(name)?;
+        let own = match parts.as_slice() {
+            [catalog, _]
+                if self.dialect == Dialect::Postgres
+                    && self.dialect.fold(catalog) == "pg_catalog" =>
+            {
+                parts.get(1..).unwrap_or_default()
+            }
+            all => all,
+        };
+        let name = dotted(own);
+        if own.iter().all(is_plain) {
+            Ok(name)
+        } else {
+            refuse(Code::Function, format!("The function {} is not available here.", shown(&name)))
+        }
+    }
+
+    /// `first` is whether it is the one that the function works on, which is seldom a constant.
+    pub(super) fn argument(&mut self, argument: &FunctionArg, first: bool) -> Result<String> {
+        let (name, value) = match argument {
+            FunctionArg::Unnamed(value) => (String::new(), value),
+            FunctionArg::Named { name, arg, .. }
+            | FunctionArg::ExprNamed { name: Expr::Identifier(name), arg, .. }
+                if self.dialect == Dialect::Postgres && is_plain(name) =>
+            {
+                (format!("{} => ", self.dialect.quote(&self.dialect.fold(name))), arg)
+            }
+            _ => return unsupported("This form of argument"),
+        };
+        match value {
+            FunctionArgExpr::Expr(expr) if first => Ok(name + &self.expression(expr)?),
+            FunctionArgExpr::Expr(expr) => Ok(name + &self.value(expr)?),
+            _ => refuse(Code::Column, "Only count(*) takes a *. Name the columns."),
+        }
+    }
+
+    pub(super) fn window(&mut self, spec: &WindowSpec) -> Result<String> {
+        let WindowSpec { window_name, partition_by, order_by, window_frame } = spec;
+        let mut sql = window_name
+            .as_ref()
+            .map(|name| self.window_name(name))
+            .transpose()?
+            .unwrap_or_default();
+        sql += &clause(" PARTITION BY ", Some(self.list(partition_by, Self::expression)?));
+        sql += &clause(" ORDER BY ", Some(self.sort_keys(order_by, Self::expression)?));
+        if let Some(frame) = window_frame {
+            let start = self.bound(&frame.start_bound)?;
+            sql += &match &frame.end_bound {
+                Some(end) => format!(" {} BETWEEN {start} AND {}", frame.units, self.bound(end)?),
+                None => format!(" {} {start}", frame.units),
+            };
+        }
+        Ok(format!("({})", sql.trim_start()))
+    }
+
+    /// Windows have names of their own, which nothing else can be taken for.
+    pub(super) fn window_name(&self, name: &Ident) -> Result<String> {
+        if is_plain(name) {
+            Ok(self.dialect.quote(&self.dialect.fold(name)))
+        } else {
+            unsupported("This name for a window")
+        }
+    }
+
+    pub(super) fn lambda(&mut self, lambda: &LambdaFunction) -> Result<String> {
+        let outer = self.scope().parameters.clone();
+        let parameters = self.list(lambda.params.iter(), |this, parameter| {
+            let ours = this.fresh(&parameter.name.value);
+            this.scope().parameters.insert(0, (parameter.name.value.clone(), ours.clone()));
+            this.count_columns(outer.len() + 1).map(|()| ours)
+        })?;
+        let body = self.expression(&lambda.body)?;
+        self.scope().parameters = outer;
+        Ok(format!("({parameters}) -> {body}"))
+    }
+
+    fn arguments(&mut self, arguments: &FunctionArguments, function: &str) -> Result<String> {
+        let list = match arguments {
+            FunctionArguments::None => return Ok(String::new()),
+            FunctionArguments::Subquery(query) => return Ok(self.subquery(query)?.sql),
+            FunctionArguments::List(list) => list,
+        };
+        let takes_text_first =
+            ["date", "time", "datetime", "julianday", "unixepoch"].contains(&function);
+        let mut sql =
+            list.duplicate_treatment.map(|distinct| format!("{distinct} ")).unwrap_or_default();
+        sql +=
+            &self.list(list.args.iter().enumerate(), |this, (place, argument)| match argument {
+                FunctionArg::Unnamed(FunctionArgExpr::Wildcard)
+                    if function == "count" && list.args.len() == 1 =>
+                {
+                    Ok("*".into())
+                }
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Identifier(word)))
+                    if place == 0 =>
+                {
+                    let is = |words: &[&str]| {
+                        words.iter().any(|known| known.eq_ignore_ascii_case(&word.value))
+                    };
+                    if this.dialect == Dialect::Clickhouse
+                        && TAKE_A_UNIT.contains(&function)
+                        && list.args.len() > 2
+                        && is(&UNITS)
+                    {
+                        Ok(word.value.clone())
+                    } else {
+                        this.argument(argument, !(takes_text_first && is(&["now"])))
+                    }
+                }
+                _ => this.argument(argument, place == 0),
+            })?;
+        for clause in &list.clauses {
+            sql += &match clause {
+                FunctionArgumentClause::OrderBy(keys) => {
+                    format!(" ORDER BY {}", self.sort_keys(keys, Self::expression)?)
+                }
+                FunctionArgumentClause::IgnoreOrRespectNulls(nulls) => format!(" {nulls}"),
+                _ => return unsupported("This clause among a function's arguments"),
+            };
+        }
+        Ok(format!("({sql})"))
+    }
+
+    fn bound(&mut self, bound: &WindowFrameBound) -> Result<String> {
+        match bound {
+            WindowFrameBound::Preceding(Some(distance)) => {
+                Ok(self.expression(distance)? + " PRECEDING")
+            }
+            WindowFrameBound::Following(Some(distance)) => {
+                Ok(self.expression(distance)? + " FOLLOWING")
+            }
+            fixed => Ok(fixed.to_string()),
+        }
+    }
+}
+
+fn is_plain(name: &Ident) -> bool {
+    !name.value.is_empty()
+        && name.value.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}

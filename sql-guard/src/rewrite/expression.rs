@@ -1,0 +1,518 @@
+//! Expressions. Whatever is not listed here is refused.
+
+use sqlparser::ast::{
+    AccessExpr, BinaryOperator, CaseWhen, CastKind, CeilFloorKind, DateTimeField, Expr, Ident,
+    InTarget, ObjectName, Query, Subscript, UnaryOperator,
+};
+
+use super::{
+    Rewriter, clause,
+    from::idents,
+    literal::{text, time_field, whole_number},
+    order::bare,
+};
+use crate::{
+    Code, Dialect,
+    refusal::{Result, refuse, unsupported},
+};
+
+impl Rewriter<'_> {
+    pub(super) fn expression(&mut self, expr: &Expr) -> Result<String> {
+        let risks = self.risks;
+        let sql = self.nested(|this| this.write(expr))?;
+        self.risks += usize::from(self.can_fail(expr));
+        if self.risks > risks && Self::is_safe_constant(expr) {
+            self.risks = risks;
+        }
+        Ok(sql)
+    }
+
+    /// An expression where a value is expected. SQLite reads `"text"` as a string if no column has
+    /// that name, and many honest queries rely on it. Elsewhere such a name is far more likely a
+    /// column that is hidden or misspelt, and a silent string would be a wrong answer.
+    pub(super) fn value(&mut self, expr: &Expr) -> Result<String> {
+        match expr {
+            Expr::Identifier(name) if self.may_be_text(name) => {
+                match self.resolve(std::slice::from_ref(name))? {
+                    Some(column) => Ok(column),
+                    None => self.string(&name.value),
+                }
+            }
+            _ => self.expression(expr),
+        }
+    }
+
+    pub(super) fn collation(&self, name: &ObjectName) -> Result<String> {
+        match idents(name)?.as_slice() {
+            [name]
+                if name
+                    .value
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte)) =>
+            {
+                match self.dialect {
+                    Dialect::Clickhouse => {
+                        Ok(format!(" COLLATE {}", self.dialect.string(&name.value)))
+                    }
+                    dialect => Ok(format!(" COLLATE {}", dialect.quote(&dialect.fold(name)))),
+                }
+            }
+            _ => unsupported("This collation"),
+        }
+    }
+
+    fn may_be_text(&self, name: &Ident) -> bool {
+        self.dialect == Dialect::Sqlite && name.quote_style == Some('"')
+    }
+
+    /// Whether the operation itself can fail on some value, whatever its operands do.
+    /// Functions, patterns and subqueries say so as they are written.
+    fn can_fail(&self, expr: &Expr) -> bool {
+        use BinaryOperator as Op;
+        let is_sqlite = self.dialect == Dialect::Sqlite;
+        match expr {
+            Expr::Identifier(_)
+            | Expr::CompoundIdentifier(_)
+            | Expr::Value(_)
+            | Expr::Nested(_)
+            | Expr::Function(_) => false,
+            Expr::IsNull(_)
+            | Expr::IsNotNull(_)
+            | Expr::IsTrue(_)
+            | Expr::IsNotTrue(_)
+            | Expr::IsFalse(_)
+            | Expr::IsNotFalse(_) => false,
+            Expr::IsDistinctFrom(..)
+            | Expr::IsNotDistinctFrom(..)
+            | Expr::Between { .. }
+            | Expr::In { .. }
+            | Expr::Case { .. } => false,
+            Expr::Exists { .. } | Expr::Subquery(_) | Expr::Like { .. } | Expr::ILike { .. } => {
+                false
+            }
+            Expr::UnaryOp { op, .. } => *op != UnaryOperator::Not && !is_sqlite,
+            Expr::BinaryOp { op, .. } => match op {
+                Op::And
+                | Op::Or
+                | Op::Eq
+                | Op::NotEq
+                | Op::Lt
+                | Op::LtEq
+                | Op::Gt
+                | Op::GtEq
+                | Op::Is
+                | Op::IsNot => false,
+                // SQLite's arithmetic gives NULL, or goes over to floating point.
+                Op::Plus
+                | Op::Minus
+                | Op::Multiply
+                | Op::Divide
+                | Op::Modulo
+                | Op::BitwiseAnd
+                | Op::BitwiseOr => !is_sqlite,
+                _ => true,
+            },
+            Expr::Cast { .. }
+            | Expr::Collate { .. }
+            | Expr::Substring { .. }
+            | Expr::Trim { .. }
+            | Expr::Tuple(_) => !is_sqlite,
+            _ => true,
+        }
+    }
+
+    fn write(&mut self, expr: &Expr) -> Result<String> {
+        let not = |negated: &bool| if *negated { "NOT " } else { "" };
+        let mut after = |inner: &Expr, words: &str| Ok(self.expression(inner)? + words);
+        Ok(match expr {
+            Expr::IsNull(inner) => after(inner, " IS NULL")?,
+            Expr::IsNotNull(inner) => after(inner, " IS NOT NULL")?,
+            Expr::IsTrue(inner) => after(inner, " IS TRUE")?,
+            Expr::IsNotTrue(inner) => after(inner, " IS NOT TRUE")?,
+            Expr::IsFalse(inner) => after(inner, " IS FALSE")?,
+            Expr::IsNotFalse(inner) => after(inner, " IS NOT FALSE")?,
+            Expr::IsUnknown(inner) => after(inner, " IS UNKNOWN")?,
+            Expr::IsNotUnknown(inner) => after(inner, " IS NOT UNKNOWN")?,
+            // No column is likely to be called "%Y" or ", ".
+            Expr::Identifier(name)
+                if self.may_be_text(name)
+                    && (name.value.contains('%') || !name.value.contains(char::is_alphabetic)) =>
+            {
+                self.value(expr)?
+            }
+            Expr::Identifier(name) => self.column(std::slice::from_ref(name))?,
+            Expr::CompoundIdentifier(parts) => self.column(parts)?,
+            Expr::Value(value) => self.literal(&value.value)?,
+            Expr::TypedString(typed) => format!(
+                "CAST({} AS {})",
+                self.literal(&typed.value.value)?,
+                self.type_name(&typed.data_type)?
+            ),
+            Expr::Interval(interval) => self.interval(interval)?,
+            Expr::Nested(inner) => format!("({})", self.expression(inner)?),
+            Expr::Tuple(items) => format!(
+                "({}{})",
+                self.list(items, Self::expression)?,
+                if items.len() == 1 { "," } else { "" }
+            ),
+            Expr::Array(array) => format!(
+                "{}[{}]",
+                if array.named { "ARRAY" } else { "" },
+                self.list(&array.elem, Self::expression)?
+            ),
+            Expr::UnaryOp {
+                op:
+                    op @ (UnaryOperator::Not
+                    | UnaryOperator::Plus
+                    | UnaryOperator::Minus
+                    | UnaryOperator::BitwiseNot),
+                expr,
+            } => {
+                format!("{op} {}", self.expression(expr)?)
+            }
+            Expr::BinaryOp { left, op, right } => {
+                self.binary(left, &operator(op)?, right, compares(op))?
+            }
+            Expr::IsDistinctFrom(left, right) => {
+                self.binary(left, "IS DISTINCT FROM", right, true)?
+            }
+            Expr::IsNotDistinctFrom(left, right) => {
+                self.binary(left, "IS NOT DISTINCT FROM", right, true)?
+            }
+            Expr::AnyOp { left, compare_op, right, .. } => {
+                self.quantified(left, compare_op, "ANY", right)?
+            }
+            Expr::AllOp { left, compare_op, right } => {
+                self.quantified(left, compare_op, "ALL", right)?
+            }
+            Expr::Between { expr, negated, low, high } => format!(
+                "{} {}BETWEEN {} AND {}",
+                self.expression(expr)?,
+                not(negated),
+                self.value(low)?,
+                self.value(high)?
+            ),
+            Expr::In { expr, target, negated, .. } => {
+                format!("{} {}IN {}", self.expression(expr)?, not(negated), self.members(target)?)
+            }
+            Expr::Like { negated, any, expr, pattern, escape_char } => self.like(
+                expr,
+                &format!("{}LIKE", not(negated)),
+                *any,
+                pattern,
+                escape_char.as_deref(),
+            )?,
+            Expr::ILike { negated, any, expr, pattern, escape_char } => self.like(
+                expr,
+                &format!("{}ILIKE", not(negated)),
+                *any,
+                pattern,
+                escape_char.as_deref(),
+            )?,
+            Expr::SimilarTo { negated, expr, pattern, escape_char } => {
+                self.binary(expr, &format!("{}SIMILAR TO", not(negated)), pattern, false)?
+                    + &self.part(" ESCAPE ", escape_char.as_deref())?
+            }
+            Expr::RLike { negated, expr, pattern, .. } => {
+                self.binary(expr, &format!("{}REGEXP", not(negated)), pattern, true)?
+            }
+            Expr::AtTimeZone { timestamp, time_zone } => {
+                self.binary(timestamp, "AT TIME ZONE", time_zone, false)?
+            }
+            Expr::Collate { expr, collation } => self.value(expr)? + &self.collation(collation)?,
+            Expr::Cast { kind: CastKind::Cast, expr, data_type, format: None } => {
+                format!("CAST({} AS {})", self.expression(expr)?, self.type_name(data_type)?)
+            }
+            Expr::Cast { kind: CastKind::DoubleColon, expr, data_type, format: None } => {
+                format!("{}::{}", self.expression(expr)?, self.type_name(data_type)?)
+            }
+            Expr::Case { operand, conditions, else_result, .. } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref())?
+            }
+            Expr::Exists { subquery, negated } => {
+                format!("{}EXISTS {}", not(negated), self.subquery(subquery)?.sql)
+            }
+            Expr::Subquery(query) => self.scalar_subquery(query)?,
+            Expr::Function(function) => self.call(function)?,
+            Expr::Lambda(lambda) if self.dialect == Dialect::Clickhouse => self.lambda(lambda)?,
+            Expr::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain)?,
+            other => self.keyword_call(other)?,
+        })
+    }
+
+    /// The functions that have a syntax of their own.
+    fn keyword_call(&mut self, expr: &Expr) -> Result<String> {
+        Ok(match expr {
+            Expr::Extract { field, expr, .. } => {
+                format!("EXTRACT({} FROM {})", time_field(field)?, self.expression(expr)?)
+            }
+            Expr::Ceil { expr: inner, field } | Expr::Floor { expr: inner, field } => {
+                let digits = match field {
+                    CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) => None,
+                    CeilFloorKind::Scale(digits) => Some(self.literal(&digits.value)?),
+                    CeilFloorKind::DateTimeField(_) => return unsupported("Rounding TO a unit"),
+                };
+                format!(
+                    "{}({}{})",
+                    if matches!(expr, Expr::Ceil { .. }) { "ceil" } else { "floor" },
+                    self.expression(inner)?,
+                    clause(", ", digits)
+                )
+            }
+            Expr::Position { expr, r#in } => {
+                format!("position({} IN {})", self.expression(expr)?, self.expression(r#in)?)
+            }
+            Expr::Substring { expr, substring_from, substring_for, special, shorthand } => {
+                let (name, (from, length)) = (
+                    if *shorthand { "substr" } else { "substring" },
+                    if *special { (", ", ", ") } else { (" FROM ", " FOR ") },
+                );
+                format!(
+                    "{name}({}{}{})",
+                    self.expression(expr)?,
+                    self.part(from, substring_from.as_deref())?,
+                    self.part(length, substring_for.as_deref())?
+                )
+            }
+            Expr::Trim { trim_where, trim_what, expr, trim_characters } => {
+                let side = trim_where.map(|side| format!("{side} ")).unwrap_or_default();
+                let from = if trim_where.is_some() || trim_what.is_some() { " FROM " } else { "" };
+                let (what, text) = (self.part("", trim_what.as_deref())?, self.expression(expr)?);
+                format!(
+                    "trim({side}{what}{from}{text}{})",
+                    clause(", ", Some(self.list(trim_characters.iter().flatten(), Self::value)?))
+                )
+            }
+            Expr::Overlay { expr, overlay_what, overlay_from, overlay_for } => {
+                let (text, what) = (self.expression(expr)?, self.expression(overlay_what)?);
+                format!(
+                    "overlay({text} PLACING {what} FROM {}{})",
+                    self.expression(overlay_from)?,
+                    self.part(" FOR ", overlay_for.as_deref())?
+                )
+            }
+            _ => return unsupported("This form of expression"),
+        })
+    }
+
+    fn part(&mut self, words: &str, expr: Option<&Expr>) -> Result<String> {
+        Ok(clause(words, expr.map(|expr| self.value(expr)).transpose()?))
+    }
+
+    /// In a comparison, either side can be a value, so long as the other is not a mere literal.
+    fn binary(
+        &mut self,
+        left: &Expr,
+        operator: &str,
+        right: &Expr,
+        compares: bool,
+    ) -> Result<String> {
+        let touched = self.touched.len();
+        let right_is_value = compares && !matches!(left, Expr::Value(_));
+        let right = if right_is_value { self.value(right)? } else { self.expression(right)? };
+        let left = if compares && self.touched.len() > touched {
+            self.value(left)?
+        } else {
+            self.expression(left)?
+        };
+        Ok(format!("{left} {operator} {right}"))
+    }
+
+    fn quantified(
+        &mut self,
+        left: &Expr,
+        op: &BinaryOperator,
+        word: &str,
+        right: &Expr,
+    ) -> Result<String> {
+        let left = self.expression(left)?;
+        let right = match right {
+            Expr::Subquery(query) => self.subquery(query)?.sql,
+            array => format!("({})", self.expression(array)?),
+        };
+        Ok(format!("{left} {} {word} {right}", operator(op)?))
+    }
+
+    fn members(&mut self, target: &InTarget) -> Result<String> {
+        match target {
+            // ClickHouse's `IN [1, 2]` comes as a list of one array, and means the same so.
+            InTarget::List(items) => Ok(format!("({})", self.list(items, Self::value)?)),
+            InTarget::Subquery(query) => Ok(self.subquery(query)?.sql),
+            // SQLite would read a table here.
+            _ => refuse(Code::Unsupported, "IN takes a list or a SELECT, in parentheses."),
+        }
+    }
+
+    fn like(
+        &mut self,
+        expr: &Expr,
+        words: &str,
+        any: bool,
+        pattern: &Expr,
+        escape: Option<&Expr>,
+    ) -> Result<String> {
+        // A pattern that ends in its escape fails, but only on a value that matches up to there.
+        let is_safe = |pattern: &Expr| {
+            text(pattern).is_some_and(|text| text.len() < 1000 && !text.contains('\\'))
+        };
+        let (left, mixing) = (self.expression(expr)?, self.aggregates + self.windows);
+        let mut written = self.value(pattern)?;
+        let is_text = matches!(pattern, Expr::Identifier(name) if written.starts_with('\'') && name.value.len() < 1000);
+        if any {
+            if !patterns(pattern).is_some_and(|patterns| patterns.into_iter().all(is_safe))
+                || escape.is_some()
+            {
+                return refuse(
+                    Code::Unsupported,
+                    "LIKE ANY takes an ARRAY of literal patterns without backslashes.",
+                );
+            }
+        } else if escape.is_some() || !(is_safe(pattern) || is_text) {
+            self.risks += 1;
+            if self.dialect == Dialect::Postgres {
+                if self.aggregates + self.windows > mixing {
+                    return unsupported("An aggregate in a LIKE pattern");
+                }
+                // PostgreSQL's planner tries a constant pattern on the column's most common
+                // values, which are every tenant's. A subquery is not constant to it.
+                written = format!("(SELECT {written})");
+            }
+        }
+        Ok(format!(
+            "{left} {words} {}{written}{}",
+            if any { "ANY " } else { "" },
+            self.part(" ESCAPE ", escape)?
+        ))
+    }
+
+    fn case(
+        &mut self,
+        operand: Option<&Expr>,
+        conditions: &[CaseWhen],
+        otherwise: Option<&Expr>,
+    ) -> Result<String> {
+        let mut sql = format!(
+            "CASE{}",
+            clause(" ", operand.map(|operand| self.expression(operand)).transpose()?)
+        );
+        for CaseWhen { condition, result } in conditions {
+            let condition = if operand.is_some() {
+                self.value(condition)?
+            } else {
+                self.expression(condition)?
+            };
+            sql += &format!(" WHEN {condition} THEN {}", self.value(result)?);
+        }
+        Ok(sql + &self.part(" ELSE ", otherwise)? + " END")
+    }
+
+    /// More than one row is an error, except in SQLite.
+    fn scalar_subquery(&mut self, query: &Query) -> Result<String> {
+        self.risks += usize::from(self.dialect != Dialect::Sqlite);
+        Ok(self.subquery(query)?.sql)
+    }
+
+    /// Subscripts, and ClickHouse's `tuple.1`. In PostgreSQL `.name` would call a function.
+    fn access(&mut self, root: &Expr, chain: &[AccessExpr]) -> Result<String> {
+        let name_parts = chain.iter().map_while(|access| match access {
+            AccessExpr::Dot(Expr::Identifier(part)) => Some(part.clone()),
+            _ => None,
+        });
+        let (mut sql, rest) = match root {
+            Expr::Identifier(first) => {
+                let parts: Vec<_> = [first.clone()].into_iter().chain(name_parts).collect();
+                (self.column(&parts)?, chain.get(parts.len() - 1..).unwrap_or_default())
+            }
+            other => (self.expression(other)?, chain),
+        };
+        for access in rest {
+            sql += &match access {
+                AccessExpr::Subscript(Subscript::Index { index }) => {
+                    format!("[{}]", self.expression(index)?)
+                }
+                AccessExpr::Subscript(Subscript::Slice {
+                    lower_bound,
+                    upper_bound,
+                    stride: None,
+                }) => {
+                    format!(
+                        "[{}:{}]",
+                        self.part("", lower_bound.as_ref())?,
+                        self.part("", upper_bound.as_ref())?
+                    )
+                }
+                AccessExpr::Dot(place)
+                    if self.dialect == Dialect::Clickhouse && whole_number(place).is_some() =>
+                {
+                    format!(".{place}")
+                }
+                _ => {
+                    return refuse(
+                        Code::Unsupported,
+                        "A dot goes only between a table and its column. For JSON, use its operators or functions.",
+                    );
+                }
+            };
+        }
+        Ok(sql)
+    }
+}
+
+fn compares(op: &BinaryOperator) -> bool {
+    use BinaryOperator as Op;
+    matches!(
+        op,
+        Op::Eq | Op::NotEq | Op::Lt | Op::LtEq | Op::Gt | Op::GtEq | Op::Is | Op::IsNot | Op::Glob
+    )
+}
+
+fn operator(op: &BinaryOperator) -> Result<String> {
+    use BinaryOperator as Op;
+    match op {
+        Op::And
+        | Op::Or
+        | Op::Plus
+        | Op::Minus
+        | Op::Multiply
+        | Op::Divide
+        | Op::Modulo
+        | Op::StringConcat
+        | Op::PGExp => {}
+        Op::BitwiseAnd
+        | Op::BitwiseOr
+        | Op::PGBitwiseXor
+        | Op::PGBitwiseShiftLeft
+        | Op::PGBitwiseShiftRight
+        | Op::Spaceship => {}
+        Op::PGRegexMatch
+        | Op::PGRegexIMatch
+        | Op::PGRegexNotMatch
+        | Op::PGRegexNotIMatch
+        | Op::PGStartsWith
+        | Op::Regexp => {}
+        Op::Arrow
+        | Op::LongArrow
+        | Op::HashArrow
+        | Op::HashLongArrow
+        | Op::HashMinus
+        | Op::AtArrow
+        | Op::ArrowAt
+        | Op::AtAt => {}
+        Op::Question | Op::QuestionAnd | Op::QuestionPipe | Op::PGOverlap | Op::Overlaps => {}
+        op if compares(op) => {}
+        other => {
+            return unsupported(&format!(
+                "The operator {}",
+                crate::refusal::shown(&other.to_string())
+            ));
+        }
+    }
+    Ok(op.to_string())
+}
+
+fn patterns(array: &Expr) -> Option<Vec<&Expr>> {
+    match bare(array) {
+        Expr::Array(array) => Some(array.elem.iter().collect()),
+        _ => None,
+    }
+}

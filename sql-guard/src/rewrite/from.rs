@@ -1,0 +1,273 @@
+//! FROM: tables, CTEs, subqueries, functions and their joins.
+
+mod join;
+
+use sqlparser::ast::{FunctionArg, Ident, ObjectName, TableAlias, TableFactor, TableWithJoins};
+
+use self::join::Link;
+use super::{
+    Rewriter,
+    condition::Facts,
+    names::{Column, Name, Source, Value, dotted},
+    query::{Place, Relation},
+    stand_in::{MARK, StandIn},
+};
+use crate::{
+    Code, Dialect,
+    functions::table_function,
+    refusal::{Result, refuse, shown, unsupported},
+};
+
+impl<'s> Rewriter<'s> {
+    pub(super) fn from(&mut self, from: &[TableWithJoins]) -> Result<(String, Facts)> {
+        let mut facts = Facts::default();
+        // Only in PostgreSQL does JOIN bind more tightly than a comma.
+        let sql = match self.dialect {
+            Dialect::Postgres => self.list(from, |this, tree| {
+                this.joined(Link::chain(std::slice::from_ref(tree))?, &mut facts)
+            })?,
+            _ => self.joined(Link::chain(from)?, &mut facts)?,
+        };
+        self.scope().visible = None;
+        Ok((sql, facts))
+    }
+
+    /// Adds its sources and columns to the scope.
+    fn factor(&mut self, factor: &TableFactor, facts: &mut Facts) -> Result<String> {
+        self.scope().visible = None;
+        match factor {
+            TableFactor::Table {
+                name,
+                alias,
+                args,
+                with_hints,
+                version: None,
+                with_ordinality,
+                partitions,
+                json_path: None,
+                sample: None,
+                index_directives,
+                inheritance: None,
+            } if with_hints.is_empty() && partitions.is_empty() && index_directives.is_empty() => {
+                match args {
+                    None => self.named(&idents(name)?, alias.as_ref()),
+                    Some(call) if call.settings.is_none() => {
+                        self.function_source(name, &call.args, *with_ordinality, alias.as_ref())
+                    }
+                    Some(_) => unsupported("SETTINGS"),
+                }
+            }
+            TableFactor::Function { name, args, with_ordinality, alias, .. } => {
+                self.function_source(name, args, *with_ordinality, alias.as_ref())
+            }
+            TableFactor::UNNEST {
+                alias, array_exprs, with_offset: false, with_ordinality, ..
+            } => {
+                let args: Vec<_> = array_exprs
+                    .iter()
+                    .map(|array| FunctionArg::Unnamed(array.clone().into()))
+                    .collect();
+                self.function_source(
+                    &Ident::new("unnest").into(),
+                    &args,
+                    *with_ordinality,
+                    alias.as_ref(),
+                )
+            }
+            TableFactor::Derived { lateral, subquery, alias, sample: None } => {
+                self.scope().visible = (!lateral).then_some((0..0, 0..0));
+                let counts = (self.aggregates, self.windows);
+                let relation = self.nested(|this| {
+                    this.query(subquery, Place { carries: true, ..Place::default() })
+                })?;
+                (self.aggregates, self.windows) = counts;
+                let ours = self.derived(&relation, None, alias.as_ref())?;
+                Ok(format!(
+                    "{}({}) AS {ours}",
+                    if *lateral { "LATERAL " } else { "" },
+                    relation.sql
+                ))
+            }
+            TableFactor::NestedJoin { table_with_joins, alias: None } => {
+                let sql = self.nested(|this| {
+                    this.joined(Link::chain(std::slice::from_ref(table_with_joins))?, facts)
+                })?;
+                Ok(if table_with_joins.joins.is_empty() { sql } else { format!("({sql})") })
+            }
+            _ => unsupported("This form of FROM item"),
+        }
+    }
+
+    /// A CTE, or else an allowed table. Nothing else that has a name can be read.
+    fn named(&mut self, parts: &[Ident], alias: Option<&TableAlias>) -> Result<String> {
+        let dialect = self.dialect;
+        let is = |name: &str, ident: &Ident| dialect.same(name, &dialect.fold(ident));
+        // A CTE's first part cannot read the CTE itself, so there its name is the table's.
+        let cte = self.ctes.iter().rfind(|cte| {
+            matches!(parts, [name] if is(&cte.name, name)) && (cte.ahead || cte.relation.is_some())
+        });
+        if let Some(cte) = cte {
+            let Some(relation) = cte.relation.clone() else {
+                return refuse(
+                    Code::Unsupported,
+                    format!("Define {} before the CTE that uses it.", shown(&cte.name)),
+                );
+            };
+            let (name, cte_alias) = (cte.name.clone(), cte.alias.clone());
+            self.risks += usize::from(cte.risky);
+            return Ok(format!("{cte_alias} AS {}", self.derived(&relation, Some(name), alias)?));
+        }
+
+        let tables = self.schema.visible().filter(|table| match parts {
+            [name] => is(&table.name, name),
+            [namespace, name] => is(&table.namespace, namespace) && is(&table.name, name),
+            _ => false,
+        });
+        let tables: Vec<_> = tables.collect();
+        // A bare name means the table that the policy gave bare, as it does to the engine.
+        let table = tables.iter().find(|table| tables.len() == 1 || !table.label.contains('.'));
+        let Some(&table) = table else { return self.schema.no_table(&dotted(parts)) };
+        if dialect == Dialect::Clickhouse
+            && alias.is_some_and(|alias| {
+                !alias.explicit && alias.name.value.eq_ignore_ascii_case("final")
+            })
+        {
+            return unsupported("FINAL");
+        }
+        let place = self.stand_ins.len();
+        let ours = self.fresh(alias.map_or(&table.name, |alias| &alias.name.value));
+        self.stand_ins.push(StandIn::new(table, ours));
+        self.scope().stand_ins.push(place);
+        let columns = table.columns.iter().enumerate().map(|(n, column)| Column {
+            name: Name::Stored(&column.name),
+            value: Value::Stored(place, n),
+        });
+        self.add_source(
+            Source {
+                namespace: Some(&table.namespace),
+                name: Some(table.name.clone()),
+                columns: columns.collect(),
+            },
+            alias,
+        )?;
+        self.count_columns(0).map(|()| format!("{MARK}{place}{MARK}"))
+    }
+
+    /// Gives our name for it.
+    fn derived(
+        &mut self,
+        relation: &Relation,
+        name: Option<String>,
+        alias: Option<&TableAlias>,
+    ) -> Result<String> {
+        self.count_columns(relation.columns.len())?;
+        let ours = self.fresh(
+            alias
+                .map(|alias| &alias.name.value)
+                .or(name.as_ref())
+                .map_or("subquery", String::as_str),
+        );
+        let mut columns: Vec<Column<'s>> = Vec::new();
+        for output in &relation.columns {
+            // SQLite tells a repeated name apart with a number.
+            let is_taken = |name: &String| {
+                self.dialect == Dialect::Sqlite
+                    && columns.iter().any(|column| column.name.eq_ignore_ascii_case(name))
+            };
+            let numbered = (1..5).map(|n| format!("{}:{n}", output.name));
+            let name = [output.name.clone()]
+                .into_iter()
+                .chain(numbered)
+                .find(|name| !is_taken(name))
+                .unwrap_or_default();
+            columns.push(Column {
+                name: Name::Given(name.into()),
+                value: Value::Derived {
+                    sql: format!("{ours}.{}", output.alias).into(),
+                    plain: output.plain,
+                },
+            });
+        }
+        self.scope().carried.extend(
+            relation.carried.iter().map(|(kind, id)| (kind.clone(), format!("{ours}.{id}"))),
+        );
+        self.add_source(Source { namespace: None, name, columns }, alias).map(|()| ours)
+    }
+
+    fn function_source(
+        &mut self,
+        name: &ObjectName,
+        args: &[FunctionArg],
+        with_ordinality: bool,
+        alias: Option<&TableAlias>,
+    ) -> Result<String> {
+        let name = self.function_name(name)?;
+        let lowercase = name.to_ascii_lowercase();
+        let Some(own_columns) = table_function(self.dialect, &lowercase) else {
+            return refuse(
+                Code::Function,
+                format!("{} cannot stand in FROM. Read from the tables instead.", shown(&name)),
+            );
+        };
+        let (risks, touched) = (self.risks, self.touched.len());
+        let arguments = self.list(args, |this, argument| this.argument(argument, false))?;
+        // The engine may work the arguments out as it scans the tables that they come from.
+        self.risky_condition |= self.risks > risks || self.touched.len() > touched;
+        self.risks += 1;
+
+        let source_name =
+            alias.map_or(lowercase.clone(), |alias| self.dialect.fold(&alias.name).into());
+        let mut names = own_columns.repeat(if lowercase == "unnest" { args.len() } else { 1 });
+        names.extend(with_ordinality.then_some("ordinality"));
+        let ours = self.fresh(&source_name);
+        // PostgreSQL takes our names for them, and the others keep the function's own.
+        let renames = self.dialect == Dialect::Postgres;
+        let exposed: Vec<_> = names
+            .iter()
+            .map(|name| if renames { self.fresh(name) } else { self.dialect.quote(name) })
+            .collect();
+        let column = |(name, exposed): (&&str, &String)| Column {
+            name: Name::Given(if name.is_empty() {
+                source_name.as_str().into()
+            } else {
+                (*name).into()
+            }),
+            value: Value::Derived { sql: format!("{ours}.{exposed}").into(), plain: false },
+        };
+        let columns = names.iter().zip(&exposed).map(column).collect();
+        self.add_source(
+            Source { namespace: None, name: Some(source_name.clone()), columns },
+            alias,
+        )?;
+        let (ordinality, list) = (
+            if with_ordinality { " WITH ORDINALITY" } else { "" },
+            if renames { format!(" ({})", exposed.join(", ")) } else { String::new() },
+        );
+        Ok(format!("{lowercase}({arguments}){ordinality} AS {ours}{list}"))
+    }
+
+    fn add_source(&mut self, mut source: Source<'s>, alias: Option<&TableAlias>) -> Result<()> {
+        if let Some(alias) = alias {
+            (source.namespace, source.name) = (None, Some(self.dialect.fold(&alias.name).into()));
+        }
+        let names = self.column_names(alias)?;
+        if names.len() > source.columns.len() {
+            return refuse(Code::Column, "An alias names more columns than its table has.");
+        }
+        source
+            .columns
+            .iter_mut()
+            .zip(names)
+            .for_each(|(column, name)| column.name = Name::Given(name.into()));
+        self.scope().columns.extend_from_slice(&source.columns);
+        self.scope().sources.push(source);
+        Ok(())
+    }
+}
+
+pub(super) fn idents(name: &ObjectName) -> Result<Vec<Ident>> {
+    name.0
+        .iter()
+        .map(|part| part.as_ident().cloned().map_or_else(|| unsupported("A computed name"), Ok))
+        .collect()
+}

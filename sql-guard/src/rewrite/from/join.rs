@@ -1,0 +1,255 @@
+//! Joins. USING and NATURAL are written out as ON, over the allowed columns alone.
+
+use std::ops::Range;
+
+use sqlparser::ast::{
+    Expr, Ident, JoinConstraint, JoinOperator, TableAlias, TableFactor, TableWithJoins,
+};
+
+use super::idents;
+use crate::{
+    Code, Dialect,
+    refusal::{Result, refuse, shown, unsupported},
+    rewrite::{Rewriter, condition::Facts, names::Value},
+};
+
+/// One FROM item, and how it is joined to those before it.
+pub(super) struct Link<'q> {
+    factor: &'q TableFactor,
+    words: &'static str,
+    kept: Kept,
+    constraint: &'q JoinConstraint,
+}
+
+/// Whose rows stay even if they match nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kept {
+    Neither,
+    Left,
+    Right,
+    Both,
+}
+
+/// How far the scope's sources, columns and stand-ins reach.
+#[derive(Clone, Copy)]
+struct Extent {
+    sources: usize,
+    columns: usize,
+    stand_ins: usize,
+}
+
+impl<'q> Link<'q> {
+    pub fn chain(trees: &'q [TableWithJoins]) -> Result<Vec<Self>> {
+        use JoinOperator as Op;
+        let mut links = Vec::new();
+        for tree in trees {
+            let words = if links.is_empty() { "" } else { ", " };
+            links.push(Self {
+                factor: &tree.relation,
+                words,
+                kept: Kept::Neither,
+                constraint: &JoinConstraint::None,
+            });
+            for join in &tree.joins {
+                let (words, kept, constraint) = match &join.join_operator {
+                    Op::Join(on) | Op::Inner(on) => (" JOIN ", Kept::Neither, on),
+                    Op::CrossJoin(on) => (" CROSS JOIN ", Kept::Neither, on),
+                    Op::Left(on) | Op::LeftOuter(on) => (" LEFT JOIN ", Kept::Left, on),
+                    Op::Right(on) | Op::RightOuter(on) => (" RIGHT JOIN ", Kept::Right, on),
+                    Op::FullOuter(on) => (" FULL JOIN ", Kept::Both, on),
+                    Op::Semi(on) | Op::LeftSemi(on) => (" LEFT SEMI JOIN ", Kept::Left, on),
+                    Op::Anti(on) | Op::LeftAnti(on) => (" LEFT ANTI JOIN ", Kept::Left, on),
+                    Op::ArrayJoin | Op::InnerArrayJoin => {
+                        (" ARRAY JOIN ", Kept::Neither, &JoinConstraint::None)
+                    }
+                    Op::LeftArrayJoin => (" LEFT ARRAY JOIN ", Kept::Left, &JoinConstraint::None),
+                    _ => return unsupported("This kind of join"),
+                };
+                links.push(Self { factor: &join.relation, words, kept, constraint });
+            }
+        }
+        Ok(links)
+    }
+}
+
+impl Rewriter<'_> {
+    /// All the items come first, since SQLite lets an ON name a table that is joined after it.
+    pub(super) fn joined(&mut self, links: Vec<Link<'_>>, facts: &mut Facts) -> Result<String> {
+        let start = self.extent();
+        let mut items = Vec::new();
+        for link in &links {
+            let before = self.extent();
+            let sql = if link.words.contains("ARRAY") {
+                self.array_join(link.factor)?
+            } else {
+                self.factor(link.factor, facts)?
+            };
+            items.push((sql, before, self.extent()));
+        }
+
+        let (mut sql, mut merged) = (String::new(), 0);
+        for (link, (item, before, after)) in links.iter().zip(items) {
+            let (left, right) = (
+                start.columns..before.columns - merged,
+                before.columns - merged..after.columns - merged,
+            );
+            let own = self.scope().stand_ins.clone();
+            let (left_tables, right_tables) = (
+                own.get(start.stand_ins..before.stand_ins),
+                own.get(before.stand_ins..after.stand_ins),
+            );
+            let (left_tables, right_tables) =
+                (left_tables.unwrap_or_default(), right_tables.unwrap_or_default());
+            // An ON limits the rows of the sides that are not kept, where no earlier join made them up.
+            let limited = [
+                (left_tables, [Kept::Neither, Kept::Right]),
+                (right_tables, [Kept::Neither, Kept::Left]),
+            ];
+            let limited = limited
+                .into_iter()
+                .filter(|(_, kinds)| kinds.contains(&link.kept))
+                .flat_map(|(tables, _)| tables);
+            let limited: Vec<_> = limited
+                .copied()
+                .filter(|&place| self.stand_ins.get(place).is_some_and(|table| !table.nullable))
+                .collect();
+
+            self.scope().visible = (self.dialect == Dialect::Postgres)
+                .then_some((start.sources..after.sources, left.start..right.end));
+            let names = self.shared_names(link.constraint, &left, &right)?;
+            merged += names.len();
+            let on = match link.constraint {
+                JoinConstraint::On(on) => {
+                    format!(" ON {}", self.condition(on, facts, Some(&limited))?)
+                }
+                JoinConstraint::None => String::new(),
+                _ => format!(" ON {}", self.merge(&names, left, right, link.kept)?),
+            };
+            let made_up = [(left_tables, Kept::Right), (right_tables, Kept::Left)];
+            for &place in made_up
+                .into_iter()
+                .filter(|(_, kept)| [*kept, Kept::Both].contains(&link.kept))
+                .flat_map(|(tables, _)| tables)
+            {
+                self.stand_ins.get_mut(place).into_iter().for_each(|table| table.nullable = true);
+            }
+            sql.extend([link.words, &item, &on]);
+        }
+        Ok(sql)
+    }
+
+    fn extent(&mut self) -> Extent {
+        let scope = self.scope();
+        Extent {
+            sources: scope.sources.len(),
+            columns: scope.columns.len(),
+            stand_ins: scope.stand_ins.len(),
+        }
+    }
+
+    fn shared_names(
+        &mut self,
+        constraint: &JoinConstraint,
+        left: &Range<usize>,
+        right: &Range<usize>,
+    ) -> Result<Vec<String>> {
+        let dialect = self.dialect;
+        let columns = &self.scope().columns;
+        let names = |side: &Range<usize>| {
+            columns
+                .get(side.clone())
+                .unwrap_or_default()
+                .iter()
+                .map(|column| column.name.to_string())
+        };
+        match constraint {
+            JoinConstraint::Natural => Ok(names(left)
+                .filter(|name| names(right).any(|other| dialect.same(name, &other)))
+                .collect()),
+            JoinConstraint::Using(names) => names
+                .iter()
+                .map(|name| {
+                    Ok(idents(name)?
+                        .last()
+                        .map(|name| dialect.fold(name).into())
+                        .unwrap_or_default())
+                })
+                .collect(),
+            JoinConstraint::UsingAlias(..) => unsupported("An alias after USING"),
+            JoinConstraint::On(_) | JoinConstraint::None => Ok(Vec::new()),
+        }
+    }
+
+    /// Leaves one column in the scope for each name, and gives the condition.
+    fn merge(
+        &mut self,
+        names: &[String],
+        left: Range<usize>,
+        mut right: Range<usize>,
+        kept: Kept,
+    ) -> Result<String> {
+        let (dialect, level, mut conditions) = (self.dialect, self.scopes.len() - 1, Vec::new());
+        for (done, name) in names.iter().enumerate() {
+            let columns = &mut self.scope().columns;
+            let find = |side: &Range<usize>| {
+                side.clone().find(|&at| {
+                    columns.get(at).is_some_and(|column| dialect.same(&column.name, name))
+                })
+            };
+            let (Some(left_at), Some(right_at)) = (find(&left), find(&right)) else {
+                return refuse(
+                    Code::Column,
+                    format!("There is no column {} on both sides of the join.", shown(name)),
+                );
+            };
+            let (second, mut column) = (columns.remove(right_at).value, columns.remove(left_at));
+            right.end -= 1;
+            let risks = self.risks;
+            let (a, b) = (self.reference(level, &column.value), self.reference(level, &second));
+            self.risky_condition |= self.risks > risks;
+            conditions.push(format!("{a} = {b}"));
+            match kept {
+                Kept::Neither | Kept::Left => {}
+                Kept::Right => column.value = second,
+                // Its unmatched side holds zeros there, not NULL.
+                Kept::Both if dialect == Dialect::Clickhouse => {
+                    return unsupported("FULL JOIN with USING");
+                }
+                Kept::Both => {
+                    column.value = Value::Derived {
+                        sql: format!("COALESCE({a}, {b})").into(),
+                        plain: self.risks == risks,
+                    }
+                }
+            }
+            // PostgreSQL puts the merged columns first.
+            self.scope().columns.insert(
+                if dialect == Dialect::Postgres { left.start + done } else { left_at },
+                column,
+            );
+        }
+        Ok(if conditions.is_empty() { "1 = 1".into() } else { conditions.join(" AND ") })
+    }
+
+    /// ClickHouse's `ARRAY JOIN tags AS tag`, which the parser reads as a table and its alias.
+    fn array_join(&mut self, factor: &TableFactor) -> Result<String> {
+        let TableFactor::Table {
+            name,
+            args: None,
+            alias: Some(TableAlias { name: alias, .. }),
+            ..
+        } = factor
+        else {
+            return refuse(
+                Code::Unsupported,
+                "Write ARRAY JOIN column AS name, or use arrayJoin().",
+            );
+        };
+        let array: Vec<Ident> = idents(name)?;
+        self.scope().visible = None;
+        let (array, ours) =
+            (self.expression(&Expr::CompoundIdentifier(array))?, self.fresh(&alias.value));
+        self.scope().parameters.push((alias.value.clone(), ours.clone()));
+        Ok(format!("{array} AS {ours}"))
+    }
+}

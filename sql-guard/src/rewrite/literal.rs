@@ -1,0 +1,220 @@
+//! Literals and types, written anew from their values.
+
+use sqlparser::ast::{
+    BinaryOperator, DataType, DateTimeField, Expr, FunctionArguments, Interval, UnaryOperator,
+    Value,
+};
+
+use super::{Rewriter, order::bare};
+use crate::{
+    Code, Dialect,
+    refusal::{Result, refuse, shown, unsupported},
+};
+
+/// The words of the types that a value may be cast to. PostgreSQL's `regclass` and its kin look
+/// up the catalogue, and a table's name is a type there too.
+const TYPE_WORDS: &str = "array bigint bit blob bool boolean bpchar bytea char character cidr date date32 daterange datetime datetime64 \
+    dec decimal decimal32 decimal64 decimal128 decimal256 double fixedstring float float4 float8 float32 float64 inet int int2 int4 int8 \
+    int16 int32 int64 int128 int256 int4range int8range integer interval ipv4 ipv6 json jsonb jsonpath lowcardinality money nullable numeric \
+    numrange precision real smallint string text time timestamp timestamptz timetz tinyint tsquery tsrange tstzrange tsvector uint8 uint16 \
+    uint32 uint64 uint128 uint256 uuid varchar varying with without zone year month day hour minute second to";
+
+impl Rewriter<'_> {
+    pub(super) fn literal(&self, value: &Value) -> Result<String> {
+        match value {
+            Value::Null => Ok("NULL".into()),
+            Value::Boolean(value) => Ok(if *value { "TRUE" } else { "FALSE" }.into()),
+            Value::Number(digits, false) if is_number(digits) => Ok(digits.replace('_', "")),
+            Value::HexStringLiteral(hex) if hex.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+                Ok(format!("X'{hex}'"))
+            }
+            Value::Placeholder(_) => refuse(
+                Code::Unsupported,
+                "There are no parameters here. Write the value into the SQL.",
+            ),
+            other => value_text(other)
+                .map_or_else(|| unsupported("This form of literal"), |text| self.string(text)),
+        }
+    }
+
+    pub(super) fn string(&self, text: &str) -> Result<String> {
+        if text.contains(super::stand_in::MARK) {
+            unsupported("A NUL character")
+        } else {
+            Ok(self.dialect.string(text))
+        }
+    }
+
+    pub(super) fn type_name(&self, data_type: &DataType) -> Result<String> {
+        let written = data_type.to_string();
+        // What is left once ClickHouse's one string, a time zone, is taken out.
+        let (bare, zone) = match written.split('\'').collect::<Vec<_>>().as_slice() {
+            [before, zone, after] if self.dialect == Dialect::Clickhouse => {
+                (format!("{before}{after}"), *zone)
+            }
+            _ => (written.clone(), ""),
+        };
+        let is_known = |word: &str| {
+            self.dialect == Dialect::Sqlite
+                || word.parse::<u16>().is_ok()
+                || TYPE_WORDS.split_whitespace().any(|known| known.eq_ignore_ascii_case(word))
+        };
+        let is_word =
+            |word: &str| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let words_fit = bare
+            .split([' ', '(', ')', ',', '[', ']'])
+            .all(|word| word.is_empty() || (is_word(word) && is_known(word)));
+        let balanced = bare.chars().try_fold(0_u32, |depth, c| {
+            if c == '(' { Some(depth + 1) } else { depth.checked_sub((c == ')').into()) }
+        }) == Some(0);
+        if !words_fit || !balanced || !zone.split(['/', '+', '-']).all(is_word) {
+            return refuse(
+                Code::Unsupported,
+                format!("Nothing can be cast to {} here. Use a built-in type.", shown(&written)),
+            );
+        }
+        Ok(if self.dialect == Dialect::Clickhouse {
+            clickhouse_spelling(&written)
+        } else {
+            written
+        })
+    }
+
+    pub(super) fn interval(&mut self, interval: &Interval) -> Result<String> {
+        let Interval {
+            value,
+            leading_field,
+            leading_precision: None,
+            last_field,
+            fractional_seconds_precision: None,
+        } = interval
+        else {
+            return unsupported("A precision in an INTERVAL");
+        };
+        let mut sql = format!("INTERVAL {}", self.expression(value)?);
+        for (word, field) in [(" ", leading_field), (" TO ", last_field)] {
+            sql += &super::clause(word, field.as_ref().map(time_field).transpose()?);
+        }
+        Ok(sql)
+    }
+
+    /// Whether it is a constant that the engine either works out before it reads any row, or
+    /// that cannot fail: `0.06 - 0.01`, `DATE '2026-01-01'`, `CURRENT_DATE - INTERVAL '7 days'`.
+    pub(super) fn is_safe_constant(expr: &Expr) -> bool {
+        use BinaryOperator::{Minus, Multiply, Plus};
+        let is_date = |expr: &Expr| match bare(expr) {
+            Expr::Function(function) => {
+                let no_arguments = !matches!(&function.args, FunctionArguments::List(list) if !list.args.is_empty());
+                no_arguments
+                    && ["now", "current_date", "current_timestamp", "today"]
+                        .iter()
+                        .any(|name| name.eq_ignore_ascii_case(&function.name.to_string()))
+            }
+            Expr::TypedString(typed) => {
+                is_near_date(&typed.data_type, value_text(&typed.value.value))
+            }
+            Expr::Cast { expr, data_type, .. } => is_near_date(data_type, text(expr)),
+            _ => false,
+        };
+        let is_short_time = |expr: &Expr| match bare(expr) {
+            Expr::Interval(interval) => {
+                let amount = text(&interval.value).map_or_else(
+                    || whole_number(&interval.value).map(|n| n.to_string()),
+                    |text| Some(text.to_ascii_lowercase()),
+                );
+                let unit = interval
+                    .leading_field
+                    .as_ref()
+                    .map(|field| field.to_string().to_ascii_lowercase())
+                    .unwrap_or_default();
+                amount.is_some_and(|amount| {
+                    amount.bytes().filter(u8::is_ascii_digit).count() <= 3
+                        && is_short_unit(&(amount + &unit))
+                })
+            }
+            other => whole_number(other).is_some_and(|days| days < 100_000),
+        };
+        let is_number = |expr: &Expr| matches!(bare(expr), Expr::Value(value) if matches!(&value.value, Value::Number(digits, _) if digits.len() < 10));
+        match expr {
+            Expr::UnaryOp { op: UnaryOperator::Minus | UnaryOperator::Plus, expr } => {
+                is_number(expr)
+            }
+            Expr::BinaryOp { left, op: Plus | Minus, right } if is_date(left) => {
+                is_short_time(right)
+            }
+            Expr::BinaryOp { left, op: Plus | Minus | Multiply, right } => {
+                is_number(left) && is_number(right)
+            }
+            other => is_date(other),
+        }
+    }
+}
+
+pub(super) fn whole_number(expr: &Expr) -> Option<u64> {
+    match expr {
+        Expr::Value(value) => match &value.value {
+            Value::Number(digits, false) => digits.parse().ok(),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+pub(super) fn text(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Value(value) => value_text(&value.value),
+        _ => None,
+    }
+}
+
+pub(super) fn time_field(field: &DateTimeField) -> Result<String> {
+    let word = field.to_string().trim_matches('\'').to_owned();
+    if word.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_') {
+        Ok(word)
+    } else {
+        unsupported("This unit of time")
+    }
+}
+
+fn value_text(value: &Value) -> Option<&str> {
+    match value {
+        Value::SingleQuotedString(text)
+        | Value::EscapedStringLiteral(text)
+        | Value::UnicodeStringLiteral(text) => Some(text),
+        Value::DollarQuotedString(quoted) => Some(&quoted.value),
+        _ => None,
+    }
+}
+
+fn is_number(digits: &str) -> bool {
+    match digits.strip_prefix("0x") {
+        Some(hex) => {
+            !hex.is_empty() && hex.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'_')
+        }
+        None => {
+            digits.starts_with(|c: char| c.is_ascii_digit() || c == '.')
+                && digits.replace('_', "").parse::<f64>().is_ok()
+        }
+    }
+}
+
+fn is_near_date(data_type: &DataType, text: Option<&str>) -> bool {
+    let year = text.and_then(|text| text.split_once('-')).map(|(year, _)| year);
+    matches!(data_type, DataType::Date | DataType::Timestamp(..))
+        && year.is_some_and(|year| {
+            year.len() == 4 && year.parse::<u16>().is_ok_and(|year| year > 1000)
+        })
+}
+
+fn is_short_unit(interval: &str) -> bool {
+    let unit =
+        interval.trim_matches(|c: char| c.is_ascii_digit() || c == ' ').trim_end_matches('s');
+    ["second", "minute", "hour", "day", "week", "month", "year"].contains(&unit)
+}
+
+/// ClickHouse's own types are case-sensitive, and the parser prints some of them in capitals.
+fn clickhouse_spelling(written: &str) -> String {
+    [("STRING", "String"), ("FLOAT64", "Float64"), ("INT64", "Int64"), ("INT8", "Int8")]
+        .iter()
+        .fold(written.to_owned(), |name, (printed, own)| name.replace(printed, own))
+}

@@ -1,0 +1,187 @@
+//! Writes the query that runs.
+//!
+//! Each table becomes a stand-in: a subquery of the tenant's rows and the allowed columns. Every
+//! table, CTE and output column gets a name of ours with a serial number, and every column is
+//! written with its table's, so nothing that the agent names can shadow anything.
+//!
+//! Operators are written in the agent's order with the agent's parentheses, so that the engine's
+//! precedence decides, not the parser's.
+//!
+//! Engines flatten stand-ins, and may then try the agent's conditions on other tenants' rows. That
+//! shows only if a condition fails there. So the rewriter counts *risks*: operations that can
+//! fail. If a condition holds one, every stand-in is fenced off from the query around it, and the
+//! conditions that hold none are copied inside the fence, where they still find their indexes.
+
+mod call;
+mod condition;
+mod expression;
+mod from;
+mod literal;
+mod names;
+mod order;
+mod query;
+mod select;
+mod stand_in;
+
+use sqlparser::ast::Query;
+
+use self::{
+    names::{Scope, Touch},
+    query::{Cte, Place},
+    stand_in::StandIn,
+};
+use crate::{
+    Code, Dialect, Schema,
+    parse::too_deep,
+    refusal::{Result, refuse},
+};
+
+/// SQLite's own limit on the depth of an expression.
+const MAX_DEPTH: usize = 1000;
+/// In all of a query's select lists, once `*` is written out.
+const MAX_COLUMNS: usize = 10_000;
+const MAX_TABLES: usize = 200;
+
+/// A query that is safe to run, and what the ledger should say of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Guarded {
+    pub sql: String,
+    /// The names of the result's first columns, which are the agent's. They may repeat.
+    pub columns: Vec<String>,
+    /// The type of subject whose id is in each further column. These are for the ledger alone.
+    pub subject_columns: Vec<String>,
+    /// False if rows with subjects were read in a way that loses track of them, as by an aggregate.
+    pub subjects_known: bool,
+    pub tables: Vec<String>,
+    /// The columns read, as `table.column`, whatever the query called them.
+    pub fields: Vec<String>,
+    /// The redacted ones that it asked for.
+    pub redacted: Vec<String>,
+    /// If so, the tenant's pseudonym key must be bound.
+    pub uses_pseudonym_key: bool,
+}
+
+struct Rewriter<'s> {
+    schema: &'s Schema,
+    dialect: Dialect,
+    stand_ins: Vec<StandIn<'s>>,
+    /// The innermost last.
+    scopes: Vec<Scope<'s>>,
+    ctes: Vec<Cte>,
+    /// Every column reference so far, and below, running counts. What a part of the query holds
+    /// is what it adds to them.
+    touched: Vec<Touch>,
+    risks: usize,
+    aggregates: usize,
+    windows: usize,
+    subqueries: usize,
+    risky_condition: bool,
+    subjects_known: bool,
+    serial: usize,
+    depth: usize,
+    columns: usize,
+}
+
+pub(crate) fn rewrite(
+    schema: &Schema,
+    query: &Query,
+    tenant: Option<&str>,
+    limit: u64,
+) -> Result<Guarded> {
+    let mut rewriter = Rewriter {
+        schema,
+        dialect: schema.dialect,
+        stand_ins: Vec::new(),
+        scopes: Vec::new(),
+        ctes: Vec::new(),
+        touched: Vec::new(),
+        risks: 0,
+        aggregates: 0,
+        windows: 0,
+        subqueries: 0,
+        risky_condition: false,
+        subjects_known: true,
+        serial: 0,
+        depth: 0,
+        columns: 0,
+    };
+    let result = rewriter.query(query, Place { carries: true, cap: Some(limit), defines: None })?;
+    let read = || rewriter.stand_ins.iter().flat_map(StandIn::read);
+    Ok(Guarded {
+        sql: rewriter.fill_in_tables(&result.sql, tenant)?,
+        columns: result.columns.into_iter().map(|column| column.name).collect(),
+        subject_columns: result.carried.into_iter().map(|(kind, _)| kind).collect(),
+        subjects_known: rewriter.subjects_known,
+        tables: distinct(rewriter.stand_ins.iter().map(|stand_in| &stand_in.table.label)),
+        fields: distinct(read().flat_map(|column| &column.fields)),
+        redacted: distinct(read().flat_map(|column| &column.redacted)),
+        uses_pseudonym_key: read().any(|column| column.uses_pseudonym_key),
+    })
+}
+
+/// An engine's message, with our names turned back into the agent's.
+pub fn without_serials(message: &str) -> String {
+    let mut parts = message.split('#');
+    let first = parts.next().unwrap_or_default();
+    let rest = parts.map(|part| match part.trim_start_matches(|c: char| c.is_ascii_digit()) {
+        after if after.len() < part.len() => after.to_owned(),
+        _ => format!("#{part}"),
+    });
+    [first.to_owned()].into_iter().chain(rest).collect()
+}
+
+/// Short enough that PostgreSQL never cuts off the number.
+pub(crate) fn serial_name(hint: &str, serial: usize) -> String {
+    let hint: String =
+        hint.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '_').take(40).collect();
+    format!("{hint}#{serial}")
+}
+
+impl Rewriter<'_> {
+    /// Quoted.
+    fn fresh(&mut self, hint: &str) -> String {
+        self.serial += 1;
+        self.dialect.quote(&serial_name(hint, self.serial))
+    }
+
+    fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.depth == MAX_DEPTH {
+            return Err(too_deep());
+        }
+        self.depth += 1;
+        let done = stacker::maybe_grow(192 << 10, 2 << 20, || work(self));
+        self.depth -= 1;
+        done
+    }
+
+    fn count_columns(&mut self, more: usize) -> Result<()> {
+        self.columns += more;
+        if self.columns > MAX_COLUMNS || self.stand_ins.len() > MAX_TABLES {
+            return refuse(
+                Code::TooLarge,
+                format!(
+                    "The query has over {MAX_COLUMNS} columns or {MAX_TABLES} tables in all. Simplify it."
+                ),
+            );
+        }
+        Ok(())
+    }
+
+    fn list<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+        mut write: impl FnMut(&mut Self, T) -> Result<String>,
+    ) -> Result<String> {
+        Ok(items.into_iter().map(|item| write(self, item)).collect::<Result<Vec<_>>>()?.join(", "))
+    }
+}
+
+fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
+    let mut seen = std::collections::HashSet::new();
+    names.filter(|name| seen.insert(*name)).cloned().collect()
+}
+
+/// `prefix` and the text, or nothing.
+fn clause(prefix: &str, text: Option<String>) -> String {
+    text.filter(|text| !text.is_empty()).map(|text| format!("{prefix}{text}")).unwrap_or_default()
+}

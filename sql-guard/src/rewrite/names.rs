@@ -1,0 +1,263 @@
+//! Scopes, and resolving a name to a column, each by its engine's rules.
+
+use std::{ops::Range, rc::Rc};
+
+use sqlparser::ast::Ident;
+
+use super::{Rewriter, stand_in::Use};
+use crate::{
+    Code, Dialect,
+    refusal::{Result, listed, refuse, shown},
+    schema::as_typed,
+};
+
+/// One SELECT's names.
+#[derive(Default)]
+pub(super) struct Scope<'s> {
+    pub sources: Vec<Source<'s>>,
+    /// What `*` and a bare name see: the sources' columns, with those of a USING merged.
+    pub columns: Vec<Column<'s>>,
+    /// While a part of FROM is read, the sources and columns that it can see.
+    pub visible: Option<(Range<usize>, Range<usize>)>,
+    /// The agent's names for outputs, and ours.
+    pub aliases: Vec<(String, String)>,
+    /// The output being written, whose alias cannot stand in it.
+    pub defining: Option<String>,
+    /// The names that lambdas and ARRAY JOIN bring in, and ours.
+    pub parameters: Vec<(String, String)>,
+    /// Types of subject, and SQL for their ids, that come up from subqueries.
+    pub carried: Vec<(String, String)>,
+    pub stand_ins: Vec<usize>,
+    pub after_grouping: bool,
+    /// Its rows are not, or may not be, each one row of its sources.
+    pub mixes_rows: bool,
+}
+
+/// A table, subquery or function in FROM.
+pub(super) struct Source<'s> {
+    pub namespace: Option<&'s str>,
+    pub name: Option<String>,
+    pub columns: Vec<Column<'s>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Column<'s> {
+    pub name: Name<'s>,
+    pub value: Value,
+}
+
+#[derive(Clone)]
+pub(super) enum Name<'s> {
+    Stored(&'s str),
+    Given(Rc<str>),
+}
+
+#[derive(Clone)]
+pub(super) enum Value {
+    /// Places among the stand-ins, and in that one's table.
+    Stored(usize, usize),
+    /// `plain` if using it cannot fail, even where the engine puts its definition in its place.
+    Derived { sql: Rc<str>, plain: bool },
+}
+
+/// A stand-in, and a column of its table.
+pub(super) type Stored = (usize, usize);
+
+/// One reference to a column.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Touch {
+    pub scope: usize,
+    pub stored: Option<Stored>,
+}
+
+impl std::ops::Deref for Name<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        match self {
+            Self::Stored(name) => name,
+            Self::Given(name) => name,
+        }
+    }
+}
+
+impl<'s> Scope<'s> {
+    fn sources(&self) -> &[Source<'s>] {
+        self.visible
+            .as_ref()
+            .map_or(Some(&*self.sources), |(sources, _)| self.sources.get(sources.clone()))
+            .unwrap_or_default()
+    }
+
+    fn columns(&self) -> &[Column<'s>] {
+        self.visible
+            .as_ref()
+            .map_or(Some(&*self.columns), |(_, columns)| self.columns.get(columns.clone()))
+            .unwrap_or_default()
+    }
+
+    /// The columns of the sources that go by this name.
+    pub fn qualified<'a>(
+        &'a self,
+        dialect: Dialect,
+        qualifier: &'a [Ident],
+    ) -> impl Iterator<Item = &'a Column<'s>> {
+        let is = move |name: Option<&str>, ident| {
+            name.is_some_and(|name| dialect.same(name, &dialect.fold(ident)))
+        };
+        let named = self.sources().iter().filter(move |source| match qualifier {
+            [table] => is(source.name.as_deref(), table),
+            [namespace, table] => {
+                is(source.namespace, namespace) && is(source.name.as_deref(), table)
+            }
+            _ => false,
+        });
+        named.flat_map(|source| &source.columns)
+    }
+}
+
+impl<'s> Rewriter<'s> {
+    pub(super) fn scope(&mut self) -> &mut Scope<'s> {
+        if self.scopes.is_empty() {
+            self.scopes.push(Scope::default());
+        }
+        let last = self.scopes.len() - 1;
+        #[expect(clippy::indexing_slicing, reason = "it was just made not empty")]
+        &mut self.scopes[last]
+    }
+
+    pub(super) fn column(&mut self, parts: &[Ident]) -> Result<String> {
+        self.resolve(parts)?.map_or_else(|| self.no_column(parts), Ok)
+    }
+
+    pub(super) fn resolve(&mut self, parts: &[Ident]) -> Result<Option<String>> {
+        let (dialect, Some((last, qualifier))) = (self.dialect, parts.split_last()) else {
+            return Ok(None);
+        };
+        let name = dialect.fold(last);
+        let named = |column: &&Column<'s>| dialect.same(&column.name, &name);
+        for (level, scope) in self.scopes.iter().enumerate().rev() {
+            let ours = |names: &[(String, String)]| {
+                let usable = |(given, ours): &&(String, String)| {
+                    dialect.same(given, &name) && Some(ours) != scope.defining.as_ref()
+                };
+                names
+                    .iter()
+                    .find(usable)
+                    .filter(|_| qualifier.is_empty())
+                    .map(|(_, ours)| ours.clone())
+            };
+            let mut found: Vec<_> = match qualifier {
+                [] => scope.columns().iter().filter(named).take(2).collect(),
+                _ => scope.qualified(dialect, qualifier).filter(named).take(2).collect(),
+            };
+            // ClickHouse prefers an alias to a column, SQLite a column to an alias, and in
+            // PostgreSQL an alias cannot stand in an expression.
+            let sees_aliases = scope.visible.is_none()
+                && (dialect == Dialect::Clickhouse
+                    || (dialect == Dialect::Sqlite && found.is_empty()));
+            if let Some(alias) =
+                ours(&scope.parameters).or_else(|| ours(&scope.aliases).filter(|_| sees_aliases))
+            {
+                self.risks += 1;
+                self.touched.push(Touch { scope: level, stored: None });
+                return Ok(Some(alias));
+            }
+            if dialect == Dialect::Clickhouse {
+                found.truncate(1);
+            }
+            match found.as_slice() {
+                [] => {}
+                [column] => return Ok(Some(self.reference(level, &column.value.clone()))),
+                _ => {
+                    return refuse(
+                        Code::Column,
+                        format!(
+                            "{} could be more than one column. Put its table's name or alias before it.",
+                            shown(&name)
+                        ),
+                    );
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a bare name is a column of the current SELECT's own sources.
+    pub(super) fn is_input(&mut self, ident: &Ident) -> bool {
+        let dialect = self.dialect;
+        self.scope().columns.iter().any(|column| dialect.same(&column.name, &dialect.fold(ident)))
+    }
+
+    /// Writes a use of a column of the scope at `level`.
+    pub(super) fn reference(&mut self, level: usize, value: &Value) -> String {
+        let (sql, plain, stored) = match *value {
+            Value::Derived { ref sql, plain } => (sql.to_string(), plain, None),
+            Value::Stored(place, column) => {
+                let after_grouping =
+                    self.scopes.get(level).is_some_and(|scope| scope.after_grouping);
+                let Some(stand_in) = self.stand_ins.get_mut(place) else { return String::new() };
+                let (Some(used), Some(stored)) =
+                    (stand_in.uses.get_mut(column), stand_in.table.columns.get(column))
+                else {
+                    return String::new();
+                };
+                *used = (*used).max(if after_grouping { Use::Ungrouped } else { Use::Read });
+                (
+                    format!("{}.{}", stand_in.alias, stored.exposed),
+                    stored.plain,
+                    Some((place, column)),
+                )
+            }
+        };
+        self.risks += usize::from(!plain);
+        self.touched.push(Touch { scope: level, stored });
+        sql
+    }
+
+    pub(super) fn no_column<T>(&self, parts: &[Ident]) -> Result<T> {
+        let scopes = || self.scopes.iter().rev();
+        let qualifier = parts.split_last().map_or(&[][..], |(_, qualifier)| qualifier);
+        let columns: Vec<_> = match qualifier {
+            [] => scopes().flat_map(Scope::columns).collect(),
+            _ => scopes().flat_map(|scope| scope.qualified(self.dialect, qualifier)).collect(),
+        };
+        if columns.is_empty() && !qualifier.is_empty() {
+            return self.no_source(qualifier);
+        }
+        let names: Vec<_> =
+            columns.iter().take(200).map(|column| as_typed(self.dialect, &column.name)).collect();
+        let hint = if parts.iter().any(|part| part.quote_style == Some('"')) {
+            " Text goes in single quotes."
+        } else {
+            ""
+        };
+        let names = listed(names.iter().map(String::as_str));
+        refuse(
+            Code::Column,
+            format!(
+                "There is no column {}. The columns here are: {names}.{hint}",
+                shown(&dotted(parts))
+            ),
+        )
+    }
+
+    pub(super) fn no_source<T>(&self, qualifier: &[Ident]) -> Result<T> {
+        let sources = self
+            .scopes
+            .iter()
+            .rev()
+            .flat_map(Scope::sources)
+            .filter_map(|source| source.name.as_deref());
+        let message = format!(
+            "{} is not a table or alias in this FROM, which has: {}.",
+            shown(&dotted(qualifier)),
+            listed(sources)
+        );
+        refuse(Code::Column, message)
+    }
+}
+
+pub(super) fn dotted(parts: &[Ident]) -> String {
+    parts.iter().map(|part| part.value.as_str()).collect::<Vec<_>>().join(".")
+}

@@ -1,0 +1,273 @@
+//! ORDER BY and GROUP BY, whose keys may be outputs, by name or by number.
+
+use sqlparser::ast::{
+    Expr, GroupByExpr, GroupByWithModifier, Ident, OrderBy, OrderByExpr, OrderByKind, OrderBySort,
+    UnaryOperator, Value,
+};
+
+use super::{Rewriter, clause, literal::whole_number, names::Stored, query::Output, stand_in::Use};
+use crate::{
+    Code, Dialect,
+    refusal::{Result, refuse, unsupported},
+};
+
+/// What follows a query's body.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tail<'q> {
+    order: &'q [OrderByExpr],
+    /// Written already.
+    limit: &'q str,
+    limit_by: &'q [Expr],
+}
+
+/// A SELECT's outputs, as its other clauses see them.
+#[derive(Default)]
+pub(super) struct Outputs {
+    pub columns: Vec<Output>,
+    /// For each: its SQL, whether the agent gave it its name, and the stored column that it is.
+    pub details: Vec<(String, bool, Option<Stored>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keyed {
+    Order,
+    Group,
+}
+
+impl<'q> Tail<'q> {
+    pub fn new(order: Option<&'q OrderBy>, limit: &'q str, limit_by: &'q [Expr]) -> Result<Self> {
+        match order {
+            None => Ok(Self { order: &[], limit, limit_by }),
+            Some(OrderBy { kind: OrderByKind::Expressions(order), interpolate: None }) => {
+                Ok(Self { order, limit, limit_by })
+            }
+            Some(_) => unsupported("ORDER BY ALL or INTERPOLATE"),
+        }
+    }
+}
+
+impl Rewriter<'_> {
+    pub(super) fn select_tail(&mut self, tail: Tail<'_>, outputs: &Outputs) -> Result<String> {
+        let order = self.sort_keys(tail.order, |this, key| this.key(key, outputs, Keyed::Order))?;
+        let by = self.list(tail.limit_by, |this, key| this.key(key, outputs, Keyed::Order))?;
+        Ok(clause(" ORDER BY ", Some(order)) + tail.limit + &clause(" BY ", Some(by)))
+    }
+
+    /// Only outputs can order a compound.
+    pub(super) fn compound_tail(&mut self, tail: Tail<'_>, columns: &[Output]) -> Result<String> {
+        if !tail.limit_by.is_empty() {
+            return unsupported("LIMIT BY after parentheses");
+        }
+        let order = self.sort_keys(tail.order, |this, key| {
+            let (key, collation) = this.uncollated(key)?;
+            let name = match key {
+                Expr::Identifier(name) => this.dialect.fold(name).into_owned(),
+                Expr::CompoundIdentifier(parts) => parts.last().map(|name| this.dialect.fold(name).into_owned()).unwrap_or_default(),
+                other => other.to_string(),
+            };
+            let is = |known: &String| this.dialect.same(known, &name);
+            let named = || columns.iter().position(|column| is(&column.name)).or_else(|| columns.iter().position(|column| column.also.iter().any(is)));
+            match ordinal(key, columns.len())?.or_else(named) {
+                Some(place) => Ok(format!("{}{collation}", place + 1)),
+                None => refuse(Code::Column, "After UNION, INTERSECT or EXCEPT, ORDER BY takes only the result's columns, by name or number."),
+            }
+        })?;
+        Ok(clause(" ORDER BY ", Some(order)) + tail.limit)
+    }
+
+    pub(super) fn sort_keys(
+        &mut self,
+        keys: &[OrderByExpr],
+        mut write: impl FnMut(&mut Self, &Expr) -> Result<String>,
+    ) -> Result<String> {
+        self.list(keys, |this, OrderByExpr { expr, options, with_fill }| {
+            let direction = match options.sort {
+                Some(OrderBySort::Using(_)) => return unsupported("ORDER BY with USING"),
+                Some(OrderBySort::Desc) => " DESC",
+                Some(OrderBySort::Asc) | None => "",
+            };
+            let nulls = options
+                .nulls_first
+                .map_or("", |first| if first { " NULLS FIRST" } else { " NULLS LAST" });
+            let mut sql = write(this, expr)? + direction + nulls;
+            if let Some(fill) = with_fill {
+                sql += " WITH FILL";
+                for (word, bound) in
+                    [(" FROM ", &fill.from), (" TO ", &fill.to), (" STEP ", &fill.step)]
+                {
+                    sql += &clause(
+                        word,
+                        bound.as_ref().map(|bound| this.expression(bound)).transpose()?,
+                    );
+                }
+            }
+            Ok(sql)
+        })
+    }
+
+    /// The keys, and the modifiers after them.
+    pub(super) fn group_by(
+        &mut self,
+        group: &GroupByExpr,
+        outputs: &Outputs,
+    ) -> Result<(String, String, Vec<Stored>)> {
+        let mut stored = Vec::new();
+        let (keys, modifiers) = match group {
+            GroupByExpr::All(modifiers) if self.dialect == Dialect::Clickhouse => {
+                ("ALL".into(), modifiers)
+            }
+            GroupByExpr::All(_) => return unsupported("GROUP BY ALL"),
+            GroupByExpr::Expressions(keys, modifiers) => {
+                let keys = self.list(keys, |this, key| {
+                    let before = this.touched.len();
+                    let sql = this.group_key(key, outputs)?;
+                    stored.extend(match (this.output(key, outputs, Keyed::Group)?, bare(key)) {
+                        (Some(place), _) => {
+                            outputs.details.get(place).and_then(|(.., stored)| *stored)
+                        }
+                        (None, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) => {
+                            this.touched.get(before).and_then(|touch| touch.stored)
+                        }
+                        _ => None,
+                    });
+                    Ok(sql)
+                })?;
+                (keys, modifiers)
+            }
+        };
+        let mut after = String::new();
+        for modifier in modifiers {
+            match modifier {
+                GroupByWithModifier::Rollup | GroupByWithModifier::Cube => {
+                    after += &format!(" {modifier}")
+                }
+                GroupByWithModifier::GroupingSets(sets) => {
+                    after += &format!(" {}", self.group_key(sets, outputs)?)
+                }
+                GroupByWithModifier::Totals => return unsupported("WITH TOTALS"),
+            }
+        }
+        Ok((keys, after, stored))
+    }
+
+    /// PostgreSQL lets a table's other columns stand beside its grouped primary key, but a stand-in
+    /// has no key. Grouping by them too means the same.
+    pub(super) fn implied_keys(&mut self, grouped: &[Stored]) -> String {
+        let own = if self.dialect == Dialect::Postgres {
+            self.scope().stand_ins.clone()
+        } else {
+            Vec::new()
+        };
+        let stand_ins =
+            own.into_iter().filter_map(|place| Some((place, self.stand_ins.get(place)?)));
+        let keyed = stand_ins.filter(|(place, stand_in)| {
+            let key = &stand_in.table.key;
+            !key.is_empty() && key.iter().all(|&column| grouped.contains(&(*place, column)))
+        });
+        keyed
+            .flat_map(|(_, stand_in)| {
+                stand_in
+                    .used(Use::Ungrouped)
+                    .map(|column| format!(", {}.{}", stand_in.alias, column.exposed))
+            })
+            .collect()
+    }
+
+    pub(super) fn key(&mut self, key: &Expr, outputs: &Outputs, keyed: Keyed) -> Result<String> {
+        // In PostgreSQL a collation makes it an expression like any other.
+        let (inner, collation) = if self.dialect == Dialect::Postgres {
+            (key, String::new())
+        } else {
+            self.uncollated(key)?
+        };
+        match self.output(inner, outputs, keyed)? {
+            Some(place) => Ok(format!("{}{collation}", place + 1)),
+            None => self.expression(key),
+        }
+    }
+
+    fn group_key(&mut self, key: &Expr, outputs: &Outputs) -> Result<String> {
+        let keys = |this: &mut Self, keys: &Vec<Expr>| {
+            this.nested(|this| this.list(keys, |this, key| this.group_key(key, outputs)))
+        };
+        let (word, sets) = match key {
+            Expr::Rollup(sets) => ("ROLLUP", sets),
+            Expr::Cube(sets) => ("CUBE", sets),
+            Expr::GroupingSets(sets) => ("GROUPING SETS", sets),
+            Expr::Tuple(set) if self.dialect == Dialect::Postgres => {
+                return Ok(format!("({})", keys(self, set)?));
+            }
+            _ => return self.key(key, outputs, Keyed::Group),
+        };
+        Ok(format!(
+            "{word} ({})",
+            self.list(sets, |this, set| Ok(format!("({})", keys(this, set)?)))?
+        ))
+    }
+
+    /// The output that a key stands for, if it is one.
+    fn output(&mut self, key: &Expr, outputs: &Outputs, keyed: Keyed) -> Result<Option<usize>> {
+        let Expr::Identifier(ident) = bare(key) else {
+            return ordinal(bare(key), outputs.columns.len());
+        };
+        if keyed == Keyed::Group && self.dialect != Dialect::Clickhouse && self.is_input(ident) {
+            return Ok(None);
+        }
+        self.named_output(ident, outputs)
+    }
+
+    fn named_output(&self, ident: &Ident, outputs: &Outputs) -> Result<Option<usize>> {
+        let (dialect, name) = (self.dialect, self.dialect.fold(ident));
+        let all = outputs.columns.iter().zip(&outputs.details).enumerate();
+        let mut named = all.filter(|(_, (column, (_, given, _)))| {
+            (*given || dialect == Dialect::Postgres) && dialect.same(&column.name, &name)
+        });
+        let Some((place, (_, (sql, ..)))) = named.next() else { return Ok(None) };
+        if dialect == Dialect::Postgres && named.any(|(_, (_, (other, ..)))| other != sql) {
+            return refuse(
+                Code::Column,
+                "A name in ORDER BY or GROUP BY could be more than one of the result's columns. Use its number.",
+            );
+        }
+        Ok(Some(place))
+    }
+
+    fn uncollated<'e>(&mut self, key: &'e Expr) -> Result<(&'e Expr, String)> {
+        match bare(key) {
+            Expr::Collate { expr, collation } => Ok((bare(expr), self.collation(collation)?)),
+            key => Ok((key, String::new())),
+        }
+    }
+}
+
+pub(super) fn bare(mut expr: &Expr) -> &Expr {
+    while let Expr::Nested(inner) = expr {
+        expr = inner;
+    }
+    expr
+}
+
+/// Engines take a number as an output's place, however it is dressed. Past the agent's own
+/// outputs lie the subjects' ids, which it must not sort by.
+fn ordinal(key: &Expr, outputs: usize) -> Result<Option<usize>> {
+    let mut core = key;
+    while let Expr::Nested(inner)
+    | Expr::Collate { expr: inner, .. }
+    | Expr::UnaryOp { op: UnaryOperator::Plus | UnaryOperator::Minus, expr: inner } = core
+    {
+        core = inner;
+    }
+    if !matches!(core, Expr::Value(value) if matches!(value.value, Value::Number(..))) {
+        return Ok(None);
+    }
+    match whole_number(key)
+        .and_then(|n| usize::try_from(n).ok())
+        .filter(|n| (1..=outputs).contains(n))
+    {
+        Some(n) => Ok(Some(n - 1)),
+        None => refuse(
+            Code::Column,
+            format!("A number in ORDER BY or GROUP BY is a column's place, from 1 to {outputs}."),
+        ),
+    }
+}

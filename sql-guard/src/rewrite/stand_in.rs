@@ -1,0 +1,107 @@
+//! What stands in for a table. It is written last, when its columns and its fence are known.
+
+use super::{Rewriter, clause};
+use crate::{
+    Dialect,
+    refusal::Result,
+    schema::{Column, Table},
+};
+
+/// Marks where a stand-in goes. No literal or name can hold it.
+pub(super) const MARK: char = '\0';
+
+pub(super) struct StandIn<'s> {
+    pub table: &'s Table,
+    pub alias: String,
+    /// For each of the table's columns.
+    pub uses: Vec<Use>,
+    pub carries_subjects: bool,
+    /// An outer join may give rows where all its columns are NULL.
+    pub nullable: bool,
+    /// The agent's conditions on it that cannot fail.
+    pub copies: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Use {
+    None,
+    Read,
+    /// After grouping, and outside any aggregate.
+    Ungrouped,
+}
+
+impl<'s> StandIn<'s> {
+    pub fn new(table: &'s Table, alias: String) -> Self {
+        let uses = vec![Use::None; table.columns.len()];
+        Self { table, alias, uses, carries_subjects: false, nullable: false, copies: Vec::new() }
+    }
+
+    pub fn read(&self) -> impl Iterator<Item = &'s Column> {
+        self.used(Use::Read)
+    }
+
+    pub fn used(&self, least: Use) -> impl Iterator<Item = &'s Column> {
+        self.table
+            .columns
+            .iter()
+            .zip(&self.uses)
+            .filter(move |(_, used)| **used >= least)
+            .map(|(column, _)| column)
+    }
+
+    /// What the stand-in calls the id of its nth type of subject.
+    pub fn subject_name(dialect: Dialect, place: usize) -> String {
+        dialect.quote(&format!("#{place}#"))
+    }
+
+    fn sql(&self, dialect: Dialect, tenant: Option<&str>, fenced: bool) -> Result<String> {
+        let mut values: Vec<_> =
+            self.read().map(|column| format!("{} AS {}", column.sql, column.exposed)).collect();
+        let subjects = self.table.subjects.iter().enumerate().filter(|_| self.carries_subjects);
+        values.extend(
+            subjects.map(|(place, (_, sql))| {
+                format!("{sql} AS {}", Self::subject_name(dialect, place))
+            }),
+        );
+        let values = if values.is_empty() {
+            format!("1 AS {}", dialect.quote("#"))
+        } else {
+            values.join(", ")
+        };
+        let (alias, rows) = (&self.alias, clause(" WHERE ", self.table.rows.condition(tenant)?));
+        let plain = format!("(SELECT {values} FROM {}{rows}) AS {alias}", self.table.sql);
+        if !fenced {
+            return Ok(plain);
+        }
+        // No engine moves a condition past a limit.
+        let fence = match dialect {
+            Dialect::Sqlite => "LIMIT -1 OFFSET 0",
+            Dialect::Postgres => "OFFSET 0",
+            Dialect::Clickhouse => "LIMIT 9223372036854775807",
+        };
+        Ok(format!(
+            "(SELECT * FROM {plain}{} {fence}) AS {alias}",
+            clause(" WHERE ", Some(self.copies.join(" AND ")))
+        ))
+    }
+}
+
+impl Rewriter<'_> {
+    pub(super) fn fill_in_tables(&self, sql: &str, tenant: Option<&str>) -> Result<String> {
+        let part = |(n, part): (usize, &str)| {
+            let Some(stand_in) = part
+                .parse()
+                .ok()
+                .filter(|_| n % 2 == 1)
+                .and_then(|place: usize| self.stand_ins.get(place))
+            else {
+                return Ok(part.to_owned());
+            };
+            let table = stand_in.table;
+            // The join that says whose a row is may come after any other work on it.
+            let at_risk = self.risky_condition || (table.owned_by_join && self.risks > 0);
+            stand_in.sql(self.dialect, tenant, at_risk && table.rows.hides_any())
+        };
+        sql.split(MARK).enumerate().map(part).collect()
+    }
+}

@@ -1,0 +1,102 @@
+//! The allowed schema, for the model.
+
+use sqlparser::{ast::Ident, keywords::RESERVED_FOR_COLUMN_ALIAS};
+
+use super::{Schema, Table};
+use crate::{
+    Code, Dialect, Refusal, Treatment,
+    refusal::{listed, refuse, shown},
+};
+
+impl Schema {
+    /// Every table, with its columns.
+    pub fn describe(&self) -> String {
+        self.visible().map(|table| self.table_text(table)).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Every table's name and comment.
+    pub fn outline(&self) -> String {
+        self.visible()
+            .map(|table| self.table_name(table) + &comment(&table.comment))
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+
+    /// One table, by the name that the outline gives it.
+    pub fn describe_table(&self, name: &str) -> Result<String, Refusal> {
+        let exact =
+            self.visible().find(|table| table.label == name || self.table_name(table) == name);
+        match exact.or_else(|| self.visible().find(|table| table.name.eq_ignore_ascii_case(name))) {
+            Some(table) => Ok(self.table_text(table)),
+            None => self.no_table(name),
+        }
+    }
+
+    pub(crate) fn no_table<T>(&self, name: &str) -> Result<T, Refusal> {
+        let tables: Vec<_> = self.visible().map(|table| self.table_name(table)).collect();
+        refuse(
+            Code::Table,
+            format!(
+                "There is no table {}. The tables are: {}.",
+                shown(name),
+                listed(tables.iter().map(String::as_str))
+            ),
+        )
+    }
+
+    fn table_name(&self, table: &Table) -> String {
+        let name = as_typed(self.dialect, &table.name);
+        if table.label.contains('.') {
+            format!("{}.{name}", as_typed(self.dialect, &table.namespace))
+        } else {
+            name
+        }
+    }
+
+    fn table_text(&self, table: &Table) -> String {
+        let columns = table.columns.iter().map(|column| {
+            let comment = if column.comment.is_empty() {
+                String::new()
+            } else {
+                format!(" /* {} */", column.comment)
+            };
+            format!("{} {}", as_typed(self.dialect, &column.name), column.type_name)
+                .trim_end()
+                .to_owned()
+                + &comment
+        });
+        format!(
+            "{}({}){}",
+            self.table_name(table),
+            columns.collect::<Vec<_>>().join(", "),
+            comment(&table.comment)
+        )
+    }
+}
+
+pub(super) fn keys(keys: &[(&[String], Treatment)]) -> String {
+    let key = |(path, treatment): &(&[String], Treatment)| match treatment {
+        Treatment::Plain => path.join("."),
+        Treatment::Pseudonym => path.join(".") + " (pseudonym)",
+        Treatment::Redact => path.join(".") + " (redacted)",
+    };
+    format!("JSON {{{}}}", keys.iter().map(key).collect::<Vec<_>>().join(", "))
+}
+
+/// In quotes only if it needs them.
+pub(crate) fn as_typed(dialect: Dialect, name: &str) -> String {
+    let is_word = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let reserved =
+        RESERVED_FOR_COLUMN_ALIAS.iter().any(|word| format!("{word:?}").eq_ignore_ascii_case(name))
+            || name.eq_ignore_ascii_case("user");
+    if is_word && !reserved && dialect.fold(&Ident::new(name)) == name {
+        name.into()
+    } else {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+}
+
+fn comment(text: &str) -> String {
+    if text.is_empty() { String::new() } else { format!(" -- {}", text.replace('\n', " ")) }
+}

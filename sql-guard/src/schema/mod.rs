@@ -1,0 +1,116 @@
+//! The operator's rules, fitted to the database: all that an agent's query can name.
+
+mod describe;
+mod fit;
+mod rows;
+mod values;
+
+use std::collections::HashSet;
+
+pub(crate) use self::{describe::as_typed, rows::Rows};
+use crate::{Catalog, Dialect, Guarded, Refusal, TableRule, parse, rewrite};
+
+#[derive(Debug)]
+pub struct Schema {
+    pub(crate) dialect: Dialect,
+    pub(crate) tables: Vec<Table>,
+    /// What the operator allows besides the built-in list, in lowercase.
+    pub(crate) functions: HashSet<String>,
+}
+
+/// A rule that does not fit the database.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Misfit {
+    /// Its place among the rules.
+    pub rule: usize,
+    pub message: String,
+    pub help: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct Table {
+    /// As the policy, and so the ledger, names it.
+    pub label: String,
+    pub namespace: String,
+    pub name: String,
+    /// Quoted, with its namespace.
+    pub sql: String,
+    pub comment: String,
+    /// In the database's order, and then the computed ones.
+    pub columns: Vec<Column>,
+    /// A type of subject, and SQL for its id.
+    pub subjects: Vec<(String, String)>,
+    /// Places in `columns` that tell one tenant's rows apart, if it has such.
+    pub key: Vec<usize>,
+    pub rows: Rows,
+    /// A join decides whose a row is, so the engine may work on a row before that is known.
+    pub owned_by_join: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Column {
+    pub name: String,
+    /// Its value, over the real table.
+    pub sql: String,
+    /// Quoted: what the table's stand-in calls it.
+    pub exposed: String,
+    /// It is the stored value, and comparing it cannot fail.
+    pub plain: bool,
+    pub type_name: String,
+    pub comment: String,
+    /// What reading it lets out, and what it hides, as the ledger names them.
+    pub fields: Vec<String>,
+    pub redacted: Vec<String>,
+    pub uses_pseudonym_key: bool,
+}
+
+impl Schema {
+    pub fn new(
+        dialect: Dialect,
+        rules: &[TableRule],
+        functions: &[String],
+        catalog: &Catalog,
+    ) -> Result<Self, Vec<Misfit>> {
+        let (mut tables, mut misfits) = (Vec::new(), Vec::new());
+        for (place, rule) in rules.iter().enumerate() {
+            match fit::table(dialect, rule, rules, catalog) {
+                Ok(table) => tables.push(table),
+                Err((message, help)) => misfits.push(Misfit { rule: place, message, help }),
+            }
+        }
+        let functions = functions.iter().map(|name| name.to_ascii_lowercase()).collect();
+        if misfits.is_empty() { Ok(Self { dialect, tables, functions }) } else { Err(misfits) }
+    }
+
+    /// The query for this tenant, which gives at most `limit` rows. With no tenant, only shared
+    /// tables can be read.
+    pub fn guard(&self, sql: &str, tenant: Option<&str>, limit: u64) -> Result<Guarded, Refusal> {
+        parse::with_stack_for(sql, || {
+            rewrite::rewrite(self, &*parse::query(self.dialect, sql)?, tenant, limit)
+        })
+    }
+
+    /// For each rule in order, a query with all of the operator's SQL for it, that gives no rows.
+    /// The database accepts it only if that SQL is sound.
+    pub fn probes(&self) -> impl Iterator<Item = String> {
+        self.tables.iter().map(|table| {
+            let values = table.columns.iter().map(|column| column.sql.as_str());
+            let values: Vec<_> = ["1"]
+                .into_iter()
+                .chain(values)
+                .chain(table.subjects.iter().map(|(_, sql)| sql.as_str()))
+                .collect();
+            format!(
+                "SELECT {} FROM {} WHERE {} LIMIT 0",
+                values.join(", "),
+                table.sql,
+                table.rows.filter().unwrap_or("1 = 1")
+            )
+        })
+    }
+
+    /// A table with no allowed column is there only to be a parent.
+    pub(crate) fn visible(&self) -> impl Iterator<Item = &Table> + Clone {
+        self.tables.iter().filter(|table| !table.columns.is_empty())
+    }
+}

@@ -1,0 +1,141 @@
+//! Which of a table's rows are one tenant's.
+
+use sqlparser::{keywords::Keyword, tokenizer::Token};
+
+use super::values::parenthesised;
+use crate::{
+    Code, Dialect,
+    catalog::Class,
+    parse,
+    refusal::{Result, refuse},
+};
+
+#[derive(Debug)]
+pub(crate) struct Rows {
+    dialect: Dialect,
+    owner: Owner,
+    /// The operator's condition, and whether it could fail on some row.
+    filter: Option<(String, bool)>,
+}
+
+/// Names here are SQL.
+#[derive(Debug)]
+pub(super) enum Owner {
+    Everyone,
+    Tenant { column: String, class: Class },
+    Parent { column: String, table: String, references: String, unique: bool, rows: Box<Rows> },
+}
+
+impl Rows {
+    pub(super) fn new(dialect: Dialect, owner: Owner, filter: Option<&str>) -> Self {
+        Self {
+            dialect,
+            owner,
+            filter: filter.map(|sql| (parenthesised(sql), !only_compares(dialect, sql))),
+        }
+    }
+
+    pub fn filter(&self) -> Option<&str> {
+        self.filter.as_ref().map(|(sql, _)| sql.as_str())
+    }
+
+    /// Whether the table has rows that a query must not touch.
+    pub fn hides_any(&self) -> bool {
+        self.filter.is_some() || !matches!(self.owner, Owner::Everyone)
+    }
+
+    /// Nothing if every row is the tenant's to see.
+    pub fn condition(&self, tenant: Option<&str>) -> Result<Option<String>> {
+        Ok(match (self.owned(tenant)?, &self.filter) {
+            (owned, None) => owned,
+            (None, Some((filter, _))) => Some(filter.clone()),
+            (Some(owned), Some((filter, false))) => Some(format!("{owned} AND {filter}")),
+            // Its failing on another tenant's row would tell of that row.
+            (Some(owned), Some((filter, true))) => {
+                Some(format!("{owned} AND CASE WHEN {owned} THEN {filter} END"))
+            }
+        })
+    }
+
+    fn owned(&self, tenant: Option<&str>) -> Result<Option<String>> {
+        match &self.owner {
+            Owner::Everyone => Ok(None),
+            Owner::Tenant { column, class } => self.is_tenant(column, *class, tenant).map(Some),
+            Owner::Parent { column, table, references, unique, rows } => {
+                let parents = rows.condition(tenant)?.unwrap_or_default();
+                if *unique {
+                    return Ok(Some(format!(
+                        "EXISTS (SELECT 1 FROM {table} WHERE {references} = {column} AND {parents})"
+                    )));
+                }
+                // If two tenants have a parent with one key, it is not known whose its children are.
+                let all = format!(
+                    "min(CASE WHEN {} THEN 1 ELSE 0 END) = 1",
+                    rows.owned(tenant)?.unwrap_or_default()
+                );
+                let any = rows
+                    .filter
+                    .as_ref()
+                    .map(|_| format!(" AND max(CASE WHEN {parents} THEN 1 ELSE 0 END) = 1"))
+                    .unwrap_or_default();
+                Ok(Some(format!(
+                    "{column} IN (SELECT {references} FROM {table} GROUP BY {references} HAVING {all}{any})"
+                )))
+            }
+        }
+    }
+
+    /// A tenant matches its own spelling only: `007` is not 7, and `North` is not `north`.
+    fn is_tenant(&self, column: &str, class: Class, tenant: Option<&str>) -> Result<String> {
+        let is_uuid = |text: &str| {
+            text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+                && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'))
+        };
+        let fits = |tenant: &&str| match class {
+            Class::Integer => {
+                tenant.parse::<i128>().is_ok_and(|number| number.to_string() == *tenant)
+            }
+            Class::Uuid => is_uuid(tenant),
+            _ => true,
+        };
+        let Some(tenant) = tenant.filter(fits) else {
+            return refuse(Code::Tenant, format!("the key's tenant cannot be a value of {column}"));
+        };
+        let text = self.dialect.string(tenant);
+        Ok(match (self.dialect, class) {
+            (_, Class::Integer) => format!("{column} = {tenant}"),
+            (Dialect::Sqlite, Class::Text) => format!("{column} = {text} COLLATE BINARY"),
+            (_, Class::Text | Class::Uuid) => format!("{column} = {text}"),
+            (Dialect::Sqlite, _) => format!("CAST({column} AS TEXT) = {text} COLLATE BINARY"),
+            (Dialect::Postgres, _) => format!("{column}::text = {text} COLLATE \"C\""),
+            (Dialect::Clickhouse, _) => format!("toString({column}) = {text}"),
+        })
+    }
+}
+
+/// Whether `sql` is made of names, literals and comparisons alone.
+fn only_compares(dialect: Dialect, sql: &str) -> bool {
+    let tokens = parse::tokens(dialect, sql).unwrap_or_default();
+    let mut before = &Token::LParen;
+    tokens.iter().all(|token| match (std::mem::replace(&mut before, &token.token), &token.token) {
+        (Token::Word(word), Token::LParen) => {
+            matches!(word.keyword, Keyword::AND | Keyword::OR | Keyword::NOT | Keyword::IN)
+        }
+        (_, Token::Word(word)) => {
+            !matches!(word.keyword, Keyword::SELECT | Keyword::LIKE | Keyword::ILIKE | Keyword::AT)
+        }
+        (
+            _,
+            Token::Number(..)
+            | Token::SingleQuotedString(_)
+            | Token::LParen
+            | Token::RParen
+            | Token::Comma
+            | Token::Period,
+        ) => true,
+        (_, token) => matches!(
+            token,
+            Token::Eq | Token::Neq | Token::Lt | Token::LtEq | Token::Gt | Token::GtEq
+        ),
+    })
+}
