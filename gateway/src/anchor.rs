@@ -2,7 +2,6 @@
 //! that was cut at a seal is still a valid chain, so only such a copy can show the cut.
 
 use std::{
-    fs::File,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -23,7 +22,7 @@ pub(crate) struct Guarded {
     file: PathBuf,
     saved: Mutex<Option<u64>>,
     /// Two copies of a deployment would otherwise both extend the same guard.
-    _lock: File,
+    _lock: files::Lock,
 }
 
 pub(crate) enum OpenError {

@@ -64,15 +64,24 @@ pub fn replace(path: &Path, contents: &[u8], mode: u32) -> Result<(), Error> {
     write().map_err(Error::io("write", path))
 }
 
-/// Held while the returned file is open. The folder itself is locked, since a lock file
-/// invites someone to delete it.
-pub fn lock_dir(dir: &Path) -> Result<File, Error> {
+/// Held until it is dropped.
+pub struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing alone would leave it with a child that has been forked and not yet started.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+/// The folder itself is locked, since a lock file invites someone to delete it.
+pub fn lock_dir(dir: &Path) -> Result<Lock, Error> {
     let folder = File::open(dir).map_err(|error| match error.kind() {
         ErrorKind::NotFound => Error::NoLedger(dir.into()),
         _ => Error::io("open", dir)(error),
     })?;
     match folder.try_lock() {
-        Ok(()) => Ok(folder),
+        Ok(()) => Ok(Lock(folder)),
         Err(TryLockError::WouldBlock) => Err(Error::Locked(dir.into())),
         Err(TryLockError::Error(error)) => Err(Error::io("lock", dir)(error)),
     }

@@ -2,6 +2,8 @@ import pytest
 from harness import Deployment
 from scripted import Source
 
+pytest_plugins = ["stand_in", "workload"]
+
 
 @pytest.fixture
 def deployment(tmp_path):

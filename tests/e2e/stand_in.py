@@ -1,7 +1,4 @@
-"""Runs the servers in peers/, and steers scripted_server.py.
-
-Tests import it, and then name it in `pytest_plugins` for its fixtures: PYTEST_DONT_REWRITE.
-"""
+"""Runs the servers in peers/, and steers scripted_server.py."""
 
 import contextlib
 import json

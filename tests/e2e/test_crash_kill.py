@@ -9,7 +9,6 @@ import time
 import pytest
 from faults import crash_in_mid_write
 from harness import BIN
-from workload import rental_fixture  # noqa: F401
 
 KILLS = 200
 

@@ -6,7 +6,7 @@ import socket
 import faults
 import pytest
 from harness import eventually
-from workload import PLATE, rental_fixture  # noqa: F401
+from workload import PLATE
 
 
 def ask_to_stop(deployment, how=signal.SIGTERM):

@@ -10,7 +10,7 @@ import faults
 import pytest
 from faults import TRACEABLE, wait_until_ready
 from harness import eventually
-from workload import PLATE, rental_fixture  # noqa: F401
+from workload import PLATE
 
 FAULTS = [faults.sync_fails, faults.write_fails, faults.write_is_short, faults.folder_is_away]
 

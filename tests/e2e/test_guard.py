@@ -6,7 +6,6 @@ import signal
 
 import pytest
 from harness import eventually
-from workload import rental_fixture  # noqa: F401
 
 MINT = ["key", "mint", "--tenant=north", "--agent=a", "--user=u", "--catalogue=all"]
 

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 
 import faults
 from harness import BIN, eventually
-from workload import rental_fixture  # noqa: F401
 
 
 class Auditor:

@@ -7,8 +7,6 @@ import pytest
 from scripted import RpcError, Source, prose, structured
 from stand_in import only
 
-pytest_plugins = ["stand_in"]
-
 TOOLS = """
 [tools.read]
 source = "app"

@@ -6,7 +6,6 @@ import pytest
 from harness import eventually
 from stand_in import is_running, only
 
-pytest_plugins = ["stand_in"]
 pytestmark = only("legacy-stdio")
 
 

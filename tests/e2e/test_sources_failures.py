@@ -10,8 +10,6 @@ from harness import eventually, tool_call
 from scripted import structured
 from stand_in import only
 
-pytest_plugins = ["stand_in"]
-
 OTHER = """
 [sources.other]
 kind = "mcp"

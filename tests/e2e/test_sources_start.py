@@ -6,8 +6,6 @@ import pytest
 from harness import eventually
 from stand_in import only
 
-pytest_plugins = ["stand_in"]
-
 # The wait for server/discover is a share of this, so a server that takes SLOW seconds misses it.
 SHORT_START = 'start_timeout = "6s"'
 SLOW = 2

@@ -91,8 +91,8 @@ class Rental:
                 thread.join()
 
 
-@pytest.fixture(name="rental")
-def rental_fixture(deployment, source):
+@pytest.fixture
+def rental(deployment, source):
     """Has a policy and a key, and is not serving yet."""
     rental = Rental(deployment, source)
     yield rental

@@ -1,7 +1,6 @@
 //! The writer's thread: one signature, one write and one sync for all that is waiting.
 
 use std::{
-    fs::File,
     sync::{
         Arc, PoisonError,
         atomic::Ordering::SeqCst,
@@ -17,7 +16,7 @@ use super::{
     disk::Disk,
     sealer::{SealedBatch, Sealer},
 };
-use crate::{Draft, Kind, ranges::Ranges};
+use crate::{Draft, Kind, files::Lock, ranges::Ranges};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
@@ -30,7 +29,7 @@ pub(super) struct Committer {
     /// Entries on disk whose callers got no receipt, and that no `recovered` entry lists yet.
     undelivered: Ranges,
     closing: bool,
-    _lock: File,
+    _lock: Lock,
 }
 
 impl Committer {
@@ -39,7 +38,7 @@ impl Committer {
         disk: Disk,
         inbox: Receiver<Message>,
         health: Arc<Health>,
-        lock: File,
+        lock: Lock,
     ) -> Self {
         let (waiting, undelivered) = Default::default();
         Self { sealer, disk, inbox, health, waiting, undelivered, closing: false, _lock: lock }
