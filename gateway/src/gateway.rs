@@ -38,9 +38,8 @@ impl Gateway {
         let (tool, key) = (admitted.tool(), call.caller().key());
         let running = async {
             let unfiltered = fetch(&admitted, cancellation).await?;
-            let pseudonyms =
-                Pseudonyms { secret: &self.pseudonym_key, tenant: key.grant.tenant.as_deref() };
-            let presented = present(tool, &pseudonyms, unfiltered);
+            let presented =
+                present(tool, &self.pseudonyms(key.grant.tenant.as_deref()), unfiltered);
             if key.is_live() {
                 return presented;
             }
@@ -55,6 +54,10 @@ impl Gateway {
         let on_panic =
             if tool.effect == Effect::Read { Reason::Internal } else { Reason::OutcomeUnknown };
         self.recorder.release(call, &admitted, unless_it_panics(running, on_panic).await).await
+    }
+
+    pub fn pseudonyms<'a>(&'a self, tenant: Option<&'a str>) -> Pseudonyms<'a> {
+        Pseudonyms { secret: &self.pseudonym_key, tenant }
     }
 
     pub async fn refuse(&self, call: &Call, refusal: Refusal) -> Reply {

@@ -55,6 +55,8 @@ pub struct Detail<'a> {
     pub arguments_hash: Option<Hash>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unknown_tool: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sql: Option<&'a str>,
     /// Empty for nobody; nothing if the entry cannot say.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subjects: Option<&'a [String]>,

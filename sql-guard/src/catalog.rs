@@ -1,5 +1,7 @@
 //! What a database says of its tables. The caller runs [`Catalog::query`] and hands back the rows.
 
+use std::collections::BTreeSet;
+
 use crate::{Dialect, TableRule};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,7 +55,8 @@ impl Catalog {
                 [&rule.name, namespace, table].map(|text| dialect.string(text)).join(", ")
             )
         });
-        let wanted: Vec<_> = wanted.chain(["('', '', '')".into()]).collect();
+        let wanted: Vec<_> =
+            wanted.chain(["('', '', '')".into()]).collect::<BTreeSet<_>>().into_iter().collect();
         let query = match dialect {
             Dialect::Sqlite => include_str!("schema/catalog.sqlite.sql"),
             Dialect::Postgres => include_str!("schema/catalog.postgres.sql"),
@@ -100,6 +103,11 @@ impl Catalog {
             tables.last_mut().into_iter().for_each(|table| table.columns.push(column.clone()));
         }
         Self { tables }
+    }
+
+    /// How many of the tables that were asked for exist.
+    pub fn tables(&self) -> usize {
+        self.tables.len()
     }
 
     pub(crate) fn table(&self, rule: &TableRule) -> Option<&Table> {

@@ -30,6 +30,10 @@ pub use statement::{Purpose, Statement};
 pub const REDACTED: &str = "[redacted]";
 /// The function that a SQLite connection must have: a key and a value give the value's pseudonym.
 pub const SQLITE_PSEUDONYM_FUNCTION: &str = "exeat_pseudonym";
+/// Likewise: it gives its argument, or fails if that is longer than [`SQLITE_MAX_NEEDLE_BYTES`].
+/// A search takes the product of two lengths in time, and SQLite cannot interrupt a function.
+pub const SQLITE_NEEDLE_FUNCTION: &str = "exeat_needle";
+pub const SQLITE_MAX_NEEDLE_BYTES: usize = 1000;
 
 #[cfg(test)]
 mod tests;

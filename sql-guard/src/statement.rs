@@ -53,10 +53,11 @@ impl Statement {
         })
     }
 
-    /// The SQL, with the engine's own placeholder at each parameter's place, counted from 1.
-    pub fn sql(&self, placeholder: impl Fn(usize) -> String) -> String {
+    /// The SQL, with the engine's own placeholder at each parameter's place. `placeholder` gets
+    /// the place, counted from 1, and the text that follows it.
+    pub fn sql(&self, placeholder: impl Fn(usize, &str) -> String) -> String {
         let piece = |(place, piece): (usize, &String)| {
-            if place == 0 { piece.clone() } else { placeholder(place) + piece }
+            if place == 0 { piece.clone() } else { placeholder(place, piece) + piece }
         };
         self.pieces.iter().enumerate().map(piece).collect()
     }

@@ -49,6 +49,24 @@ pub(crate) struct Arguments {
     pub json: String,
 }
 
+impl RemoteTool {
+    /// For a source that has no tools of its own: it takes what the policy says that it does.
+    pub fn declared(tool: &Tool) -> BTreeMap<String, Self> {
+        let names = tool
+            .params
+            .iter()
+            .map(|param| &param.value.name)
+            .chain(tool.bind.iter().map(|bound| &bound.value.0));
+        let properties: Map<_, _> = names.map(|name| (name.clone(), json!({}))).collect();
+        let name = tool.remote.value.clone();
+        [(
+            name.clone(),
+            Self { name, description: None, input_schema: json!({ "properties": properties }) },
+        )]
+        .into()
+    }
+}
+
 impl Contract {
     pub fn new(tool: &Tool, offered: &BTreeMap<String, RemoteTool>) -> Result<Self, Problem> {
         let (source, name) = (&tool.source.name, &tool.remote.value);

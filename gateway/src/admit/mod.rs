@@ -26,14 +26,14 @@ use crate::{
     gateway::Gateway,
     policy::{Effect, Tool},
     release::Refusal,
-    sources::Lease,
+    sources::{Job, Lease},
 };
 
 /// A call that may run. If it is not a read, its intent is on disk.
 pub struct Admitted {
     tool: Arc<Tool>,
     lease: Lease,
-    arguments: Arguments,
+    job: Job,
     /// Those that its arguments name.
     subjects: Vec<String>,
     budget: Option<Reservation>,
@@ -61,6 +61,7 @@ pub(crate) async fn admit(
     ))??;
     let arguments = reached.contract().check(tool, call, &key.grant)?;
     let subjects = subjects::in_arguments(tool, &arguments)?;
+    let job = reached.prepare(tool, arguments, &gateway.pseudonyms(tenant))?;
     let budget = gateway.limits.admit(tool, tenant)?;
     let leasing = timeout_at(deadline, reached.lease());
     let lease = cancellation.unless(leasing).await?.map_err(late(
@@ -75,7 +76,7 @@ pub(crate) async fn admit(
         return Err(Refusal::of(Reason::Unauthenticated));
     }
     let mut admitted =
-        Admitted { tool: tool.clone(), lease, arguments, subjects, budget, intent: None, deadline };
+        Admitted { tool: tool.clone(), lease, job, subjects, budget, intent: None, deadline };
     if tool.effect != Effect::Read {
         admitted.intent = Some(gateway.recorder.intend(call, &admitted).await?);
         // A write that starts with no time left would end with its outcome unknown.
@@ -93,8 +94,8 @@ impl Admitted {
         &self.lease
     }
 
-    pub(crate) fn arguments(&self) -> &Arguments {
-        &self.arguments
+    pub(crate) fn job(&self) -> &Job {
+        &self.job
     }
 
     pub(crate) fn subjects(&self) -> &[String] {

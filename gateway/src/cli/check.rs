@@ -9,6 +9,7 @@ use crate::{
     policy::Policy,
     serve::try_sources,
     sources::{Finding, Sources},
+    text::count,
 };
 
 /// A source that cannot be reached is a warning, as it is for `serve`.
@@ -29,8 +30,8 @@ pub(super) async fn run(deployment: &Deployment) -> Result<()> {
     let mut unchecked = 0;
     for (source, finding) in &findings {
         match finding {
-            Finding::Reached { tools, .. } => {
-                say(&format!("source `{source}` answers, and offers {}", count(*tools, "tool")))?
+            Finding::Reached { offered, .. } => {
+                say(&format!("source `{source}` answers, and offers {offered}"))?
             }
             Finding::Untried => note(&format!(
                 "warning: source `{source}` runs for each tenant; mint a key that uses it, and it is tried as that key's tenant"
@@ -70,8 +71,4 @@ pub(super) async fn run(deployment: &Deployment) -> Result<()> {
         format!("; {} could not be tried", count(unchecked, "source"))
     };
     say(&format!("{} is valid: {tools}, {catalogues}{caveat}", deployment.policy.display()))
-}
-
-fn count(n: usize, thing: &str) -> String {
-    format!("{n} {thing}{}", if n == 1 { "" } else { "s" })
 }

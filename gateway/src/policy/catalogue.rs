@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use regex::Regex;
 
 use super::{
-    Tool,
+    Action, Tool,
     reader::{Field, Read},
 };
 use crate::text::suggest;
@@ -36,6 +36,12 @@ impl Catalogue {
             }
             tools.extend(found.into_iter().map(|tool| (tool.name.clone(), tool.clone())));
         }
+        let companion = |tool: &Arc<Tool>| match &tool.action {
+            Action::Query(tables) => all.get(tables.companion.as_ref()?),
+            _ => None,
+        };
+        let companions: Vec<_> = tools.values().filter_map(companion).collect();
+        tools.extend(companions.into_iter().map(|tool| (tool.name.clone(), tool.clone())));
         Ok(Self { tools, instructions: table.optional("instructions", Field::prose)? })
     }
 }

@@ -49,7 +49,10 @@ pub(super) fn masked(text: &str, root: &Table<'_>) -> String {
                 .into_iter()
                 .for_each(|field| edit(field, &all_but_placeholders));
         }
-        source.get("url").into_iter().for_each(|url| edit(url, &|url| groups(in_url, url)));
+        // PostgreSQL also takes `host=… password=…`.
+        let in_address =
+            |url: &str| groups(if url.contains("://") { in_url } else { in_argument }, url);
+        source.get("url").into_iter().for_each(|url| edit(url, &in_address));
         let mut is_secret = false;
         for word in source.list("command", Ok).unwrap_or_default() {
             edit(word, &|word| {

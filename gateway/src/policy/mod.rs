@@ -25,9 +25,9 @@ pub(crate) use self::{
     problem::{Located, Problem},
     selection::{CAPPED_KEY, Node, Selection, Treatment},
     server::Server,
-    source::{Connection, Source},
+    source::{Connection, Database, Mcp, Source},
     template::{Template, Variable},
-    tool::{Bound, Caps, Effect, Release, Tool},
+    tool::{Action, Bound, Caps, Effect, Release, Tables, Tool},
 };
 use self::{problem::Origin, reader::Table};
 use crate::error::{Error, Result};
@@ -96,7 +96,7 @@ impl Policy {
 
         let source_tables = root.table("sources")?;
         let sources = source_tables.each(|field| Source::read(field, tenancy).map(Arc::new))?;
-        let tools = root.table("tools")?.each(|field| {
+        let mut tools = root.table("tools")?.each(|field| {
             if withheld.contains_key(field.key) {
                 let help = "remove it from `[tools]` or from `[withheld]`";
                 return Err(field.key_problem(
@@ -106,6 +106,19 @@ impl Policy {
             }
             Tool::read(field, &sources, &source_tables, tenancy).map(Arc::new)
         })?;
+        for companion in tools.values().filter_map(|tool| tool.companion()).collect::<Vec<_>>() {
+            let name = companion.name.clone();
+            if !is_name(&name) || tools.contains_key(&name) || withheld.contains_key(&name) {
+                let message = format!(
+                    "this tool's schema is large, so it needs a companion, and `{name}` cannot be its name"
+                );
+                return Err(companion
+                    .remote
+                    .problem(message, "give this tool another, shorter name")
+                    .into());
+            }
+            tools.insert(name, Arc::new(companion));
+        }
         let catalogues = root.table("catalogues")?;
         let catalogues =
             catalogues.each(|field| Catalogue::read(field, &tools, &withheld).map(Arc::new))?;

@@ -1,9 +1,14 @@
-//! `[sources.NAME]`: how to reach an MCP server.
+//! `[sources.NAME]`: how to reach an MCP server or a database.
 
-use std::time::Duration;
+mod database;
+
+use std::{sync::Arc, time::Duration};
 
 use axum::http::HeaderName;
+use exeat_sql_guard::Dialect;
 use regex::Regex;
+
+pub(crate) use self::database::Database;
 
 use super::{
     Problem, Template, Tenancy, Variable,
@@ -37,7 +42,19 @@ pub(crate) struct Source {
     pub denied: Option<Regex>,
 }
 
+const KINDS: [(&str, Option<Dialect>); 4] = [
+    ("mcp", None),
+    ("sqlite", Some(Dialect::Sqlite)),
+    ("postgres", Some(Dialect::Postgres)),
+    ("clickhouse", Some(Dialect::Clickhouse)),
+];
+
 pub(crate) enum Connection {
+    Mcp(Arc<Mcp>),
+    Database(Arc<Database>),
+}
+
+pub(crate) enum Mcp {
     Http {
         url: Template,
         headers: Vec<(HeaderName, Template)>,
@@ -51,12 +68,35 @@ pub(crate) enum Connection {
 }
 
 impl Source {
+    /// If it is a database.
+    pub fn dialect(&self) -> Option<Dialect> {
+        match &self.connection {
+            Connection::Database(database) => Some(database.dialect),
+            Connection::Mcp(_) => None,
+        }
+    }
+
     pub(super) fn read(field: Field<'_>, tenancy: Tenancy) -> Read<Self> {
         let table = field.table()?;
-        table.required("kind", "kind = \"mcp\"")?.choice(&[("mcp", ())])?;
-        table.only(&[COMMON_KEYS.as_slice(), &HTTP_KEYS, &STDIO_KEYS].concat())?;
+        let dialect = table
+            .required("kind", "kind = \"mcp\", \"sqlite\", \"postgres\" or \"clickhouse\"")?
+            .choice(&KINDS)?;
+        let own_keys = dialect.map_or([HTTP_KEYS.as_slice(), &STDIO_KEYS].concat(), |dialect| {
+            Database::keys(dialect).into()
+        });
+        table.only(&[COMMON_KEYS.as_slice(), &own_keys].concat())?;
         tool::check_defaults(&table.table("defaults")?)?;
-        let connection = Connection::read(&table, Scope::Connection(tenancy))?;
+        let scope = Scope::Connection(tenancy);
+        let connection = match dialect {
+            Some(dialect) => {
+                Connection::Database(Arc::new(Database::read(&table, dialect, scope)?))
+            }
+            None => Connection::Mcp(Arc::new(Mcp::read(&table, scope)?)),
+        };
+        let templates = match &connection {
+            Connection::Mcp(mcp) => mcp.templates(),
+            Connection::Database(database) => vec![&database.address],
+        };
         let denied = table.optional("denied", |field| {
             Regex::new(field.text()?).map_err(|error| {
                 let error = error.to_string();
@@ -69,14 +109,11 @@ impl Source {
         })?;
         Ok(Self {
             name: field.key.into(),
-            per_tenant: connection
-                .templates()
-                .iter()
-                .any(|template| template.uses(Variable::Tenant)),
+            per_tenant: templates.iter().any(|template| template.uses(Variable::Tenant)),
             connection,
             max_concurrent: table
                 .optional("max_concurrent", |field| field.count(65_536))?
-                .unwrap_or(64),
+                .unwrap_or(if dialect.is_some() { 16 } else { 64 }),
             max_children: table
                 .optional("max_children", |field| field.count(65_536))?
                 .unwrap_or(32),
@@ -91,7 +128,7 @@ impl Source {
     }
 }
 
-impl Connection {
+impl Mcp {
     fn read(table: &Table<'_>, scope: Scope) -> Read<Self> {
         let template = |field| Template::read(field, scope);
         match (

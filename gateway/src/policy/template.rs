@@ -65,6 +65,10 @@ impl Template {
         Self(Located { at: 0, value: vec![Part::Text(text.into())] })
     }
 
+    pub(super) fn of(variable: Variable) -> Self {
+        Self(Located { at: 0, value: vec![Part::Caller(variable)] })
+    }
+
     pub fn uses(&self, variable: Variable) -> bool {
         self.0.value.contains(&Part::Caller(variable))
     }

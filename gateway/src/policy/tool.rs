@@ -1,13 +1,21 @@
 //! `[tools.NAME]`: what an agent may send to a tool, and what may come back.
 
+mod action;
 mod arguments;
 mod release;
+mod tables;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub(crate) use self::{
+    action::Action,
     arguments::{Bound, Param},
     release::{Release, Subjects},
+    tables::Tables,
+};
+use self::{
+    action::{Settings, Shape},
+    tables::Ties,
 };
 use super::{
     Located, Problem, Source, Tenancy, Variable,
@@ -16,7 +24,10 @@ use super::{
 };
 use crate::{rate::Rate, text::suggest};
 
-const KEYS: [&str; 21] = [
+const KEYS: [&str; 24] = [
+    "tables",
+    "functions",
+    "sql",
     "source",
     "remote",
     "description",
@@ -43,6 +54,7 @@ const KEYS: [&str; 21] = [
 pub(crate) struct Tool {
     pub name: String,
     pub source: Arc<Source>,
+    pub action: Action,
     pub remote: Located<String>,
     pub description: Option<String>,
     pub effect: Effect,
@@ -103,9 +115,27 @@ impl Tool {
             });
         }
 
-        let bind = arguments::read_bind(&merged(&own, &defaults, "bind")?, tenancy)?;
-        let params = arguments::read_params(&table, &bind)?;
-        let (release, subjects) = release::read(&table, &defaults, &params, &bind)?;
+        let effect =
+            effect(table.required("effect", "effect = \"read\", \"append\" or \"write\"")?)?;
+        let shared = table.optional("shared", Field::flag)? == Some(true);
+        let ties = match tenancy {
+            Tenancy::Single => Ties::Meaningless,
+            Tenancy::Multi if shared || source.per_tenant => Ties::Optional,
+            Tenancy::Multi => Ties::Needed,
+        };
+        let settings = Settings {
+            table: &table,
+            defaults: &defaults,
+            bind: &merged(&own, &defaults, "bind")?,
+            tenancy,
+        };
+        let Shape { action, params, bind, release, subjects } = match source.dialect() {
+            None => Shape::remote(settings),
+            Some(dialect) if table.get("tables").is_some() => {
+                Shape::query(field.key, &table, dialect, effect, ties)
+            }
+            Some(dialect) => Shape::statement(settings, dialect, effect),
+        }?;
         let remote =
             table.optional("remote", |remote| Ok(remote.located(remote.text()?.to_owned())))?;
         let tool = Self {
@@ -113,9 +143,8 @@ impl Tool {
             source: source.clone(),
             remote: remote.unwrap_or(Located { at: field.key_at, value: field.key.into() }),
             description: table.optional("description", Field::prose)?,
-            effect: effect(
-                table.required("effect", "effect = \"read\", \"append\" or \"write\"")?,
-            )?,
+            effect,
+            action,
             params,
             bind,
             release,
@@ -137,15 +166,19 @@ impl Tool {
             budget: table.optional("budget", units::calls_a_day)?,
         };
 
-        let shared = table.optional("shared", Field::flag)? == Some(true);
-        if tenancy == Tenancy::Multi
-            && !shared
-            && !source.per_tenant
+        // Each of a query's tables has said it for itself.
+        if ties == Ties::Needed
+            && !matches!(tool.action, Action::Query(_))
             && !tool.binds(Variable::Tenant)
         {
+            let tie = if source.dialect().is_some() {
+                "use :tenant in `sql`"
+            } else {
+                "add bind = { ARGUMENT = \"{tenant}\" }"
+            };
             return Err(field.key_problem(
                 format!("tool `{}` is not tied to a tenant", tool.name),
-                "add bind = { ARGUMENT = \"{tenant}\" }, put {tenant} in its source's settings, or say shared = true if every tenant may see the same",
+                format!("{tie}, put {{tenant}} in its source's settings, or say shared = true if every tenant may see the same"),
             ));
         }
         match table.get("unfiltered") {
@@ -155,6 +188,32 @@ impl Tool {
             )),
             _ => Ok(tool),
         }
+    }
+
+    /// The tool that describes one table, for a query whose schema is too large to describe whole.
+    pub(super) fn companion(&self) -> Option<Self> {
+        let Action::Query(tables) = &self.action else { return None };
+        let name = tables.companion.clone()?;
+        Some(Self {
+            remote: Located { at: self.remote.at, value: name.clone() },
+            name,
+            source: self.source.clone(),
+            action: Action::Describe(tables.clone()),
+            description: Some(format!(
+                "Describes the columns of one of the tables that `{}` can read.",
+                self.name
+            )),
+            effect: Effect::Read,
+            params: action::one_text(self.remote.at, "table", "The table's name"),
+            bind: Vec::new(),
+            release: Release::Text,
+            subjects: Subjects::default(),
+            passes_errors: false,
+            caps: Caps { items: 1, chars: 256 << 10, bytes: 256 << 10 },
+            timeout: self.timeout,
+            rate: None,
+            budget: None,
+        })
     }
 
     pub fn binds(&self, variable: Variable) -> bool {
@@ -172,7 +231,10 @@ impl Tool {
 
 /// Their values are checked with each tool that takes them.
 pub(super) fn check_defaults(defaults: &Table<'_>) -> Read<()> {
-    let keys: Vec<_> = KEYS.into_iter().filter(|key| !["source", "remote"].contains(key)).collect();
+    let keys: Vec<_> = KEYS
+        .into_iter()
+        .filter(|key| !["source", "remote", "sql", "tables"].contains(key))
+        .collect();
     defaults.only(&keys)
 }
 

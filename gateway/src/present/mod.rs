@@ -4,6 +4,7 @@ mod filter;
 mod prose;
 mod pseudonym;
 mod result;
+mod rows;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,11 @@ use exeat_ledger::Reason;
 use serde_json::value::RawValue;
 
 use self::{filter::Filtered, result::ToolResult};
-pub(crate) use self::{pseudonym::Pseudonyms, schema::output_schema};
+pub(crate) use self::{
+    pseudonym::{Pseudonyms, pseudonym},
+    rows::Rows,
+    schema::output_schema,
+};
 use crate::{
     policy::{Caps, Effect, Release, Selection, Tool},
     release::Refusal,
@@ -31,6 +36,11 @@ enum Answer {
     /// The JSON of an MCP `CallToolResult`.
     Result(Bytes),
     Error(String),
+    Rows(Rows),
+    /// The gateway's own description of what the policy allows.
+    Text(String),
+    /// An INSERT added this many rows, if the database says.
+    Added(Option<u64>),
 }
 
 /// A result that holds only what the policy lets out.
@@ -62,6 +72,18 @@ pub(crate) struct Trace {
 impl Unfiltered {
     pub(crate) fn tool_result(json: Bytes) -> Self {
         Self(Answer::Result(json))
+    }
+
+    pub(crate) fn rows(rows: Rows) -> Self {
+        Self(Answer::Rows(rows))
+    }
+
+    pub(crate) fn text(text: String) -> Self {
+        Self(Answer::Text(text))
+    }
+
+    pub(crate) fn added(rows: Option<u64>) -> Self {
+        Self(Answer::Added(rows))
     }
 
     pub(crate) fn error(text: String) -> Self {
@@ -109,6 +131,16 @@ pub(crate) fn present(
 ) -> Result<Presented, Refusal> {
     let json = match answer.0 {
         Answer::Result(json) => json,
+        Answer::Rows(rows) => return rows::present(tool, pseudonyms, &rows),
+        Answer::Text(text) => {
+            return Ok(prose::present([Block::Text(text)].into_iter(), tool.caps));
+        }
+        Answer::Added(items) => {
+            return Ok(Presented {
+                trace: Trace { items, ..Trace::default() },
+                ..Presented::ok(None)
+            });
+        }
         Answer::Error(text) => return Err(source_error(tool, &text)),
     };
     let result = ToolResult::parse(&json).map_err(|why| match tool.effect {
@@ -120,6 +152,7 @@ pub(crate) fn present(
     }
     let presented = match &tool.release {
         Release::Nothing => Ok(Presented::ok(None)),
+        Release::Rows => Err(Refusal::of(Reason::Internal)),
         Release::Fields(selection) => named_fields(tool, selection, pseudonyms, &result),
         Release::Text => Ok(prose::present(result.texts().map(Block::Text), tool.caps)),
         Release::Unfiltered { selection, .. } => everything(tool, selection, pseudonyms, &result),

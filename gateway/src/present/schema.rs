@@ -3,12 +3,15 @@
 use serde_json::{Map, Value, json};
 
 use super::filter::REDACTED;
-use crate::policy::{CAPPED_KEY, Effect, Node, Release, Tool, Treatment};
+use crate::policy::{Action, CAPPED_KEY, Effect, Node, Release, Tool, Treatment};
 
 pub(crate) fn output_schema(tool: &Tool) -> Option<Map<String, Value>> {
     let mut schema = match &tool.release {
-        Release::Text | Release::Unfiltered { .. } => return None,
         Release::Nothing => Map::new(),
+        Release::Text => return None,
+        Release::Rows => rows(),
+        _ if matches!(tool.action, Action::Statement(_)) => rows(),
+        Release::Unfiltered { .. } => return None,
         Release::Fields(selection) => describe(&selection.root),
     };
     schema.insert("type".into(), "object".into());
@@ -23,6 +26,12 @@ pub(crate) fn output_schema(tool: &Tool) -> Option<Map<String, Value>> {
         properties.insert(CAPPED_KEY.into(), capped);
     }
     Some(schema)
+}
+
+fn rows() -> Map<String, Value> {
+    let columns = json!({ "type": "array", "items": { "type": "string" } });
+    let rows = json!({ "type": "array", "items": { "type": "array", "items": {} } });
+    Map::from_iter([("properties".into(), json!({ "columns": columns, "rows": rows }))])
 }
 
 /// The keywords for objects and lists say nothing of other values, so no `type` is needed, and

@@ -133,12 +133,21 @@ impl<'a> Record<'a> {
             subjects.into_iter().cloned().collect()
         });
         let arguments = String::from_utf8_lossy(call.arguments_as_sent());
-        Self { arguments, subjects, ..Self::new(kind, call, Some(tool), policy) }
+        let mut record = Self { arguments, subjects, ..Self::new(kind, call, Some(tool), policy) };
+        record.detail.sql = admitted.job().sql();
+        record
     }
 
     fn describe(&mut self, admitted: &Admitted, spends: bool) {
         let tool = admitted.tool();
+        let released =
+            admitted.job().guarded().filter(|_| self.entry.outcome == Some(Outcome::Released));
         let facts = [
+            ("tables", released.map(|guarded| json!(guarded.tables))),
+            (
+                "subjects_unknown",
+                released.filter(|guarded| !guarded.subjects_known).map(|_| json!(true)),
+            ),
             ("effect", (self.kind == Kind::Intent).then(|| json!(tool.effect))),
             ("unfiltered", tool.unfiltered().map(|why| json!(why))),
             ("budget_day", admitted.budget_day().filter(|_| spends).map(|day| json!(day))),

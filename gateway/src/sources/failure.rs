@@ -31,6 +31,9 @@ pub(super) enum Kind {
     /// It answered, but not in MCP.
     Garbled,
     TooLarge,
+    /// A database would not run a statement, or stopped it. Nothing was changed, and the cause is
+    /// for the model.
+    Rejected(Reason),
 }
 
 impl Failure {
@@ -66,6 +69,7 @@ impl Failure {
 
     pub(super) fn after_read(self) -> Refusal {
         match self.kind {
+            Kind::Rejected(reason) => self.refusal(reason),
             Kind::Garbled => self.refusal(Reason::SourceError),
             Kind::TooLarge => self.refusal(Reason::TooLarge),
             _ => self.before_sending(),
@@ -74,13 +78,19 @@ impl Failure {
 
     pub(super) fn after_write(self) -> Refusal {
         match self.kind {
+            Kind::Rejected(reason) => self.refusal(reason),
             Kind::Unreachable | Kind::Closed | Kind::Denied => self.before_sending(),
             _ => self.refusal(Reason::OutcomeUnknown),
         }
     }
 
     fn refusal(self, reason: Reason) -> Refusal {
-        Refusal::of(reason).because(match self.quote {
+        let refusal = if matches!(self.kind, Kind::Rejected(_)) {
+            Refusal::new(reason, self.cause.clone())
+        } else {
+            Refusal::of(reason)
+        };
+        refusal.because(match self.quote {
             Some(quote) => format!("{}: {quote}", self.cause),
             None => self.cause,
         })

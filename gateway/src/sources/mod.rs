@@ -1,9 +1,11 @@
 //! Step three: runs an admitted call at its source.
 
 mod failure;
+mod link;
 mod mcp;
 mod peer;
 mod pool;
+mod sql;
 
 use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
 
@@ -14,18 +16,18 @@ use tokio::{
     time::{timeout, timeout_at},
 };
 
-pub(crate) use self::failure::Failure;
+pub(crate) use self::{failure::Failure, link::Job};
 use self::{
     failure::Kind,
-    mcp::Link,
-    peer::{Offer, Peer},
+    link::{Fitted, Link},
+    peer::Peer,
     pool::Pool,
 };
 use crate::{
-    admit::{Admitted, Contract},
+    admit::{Admitted, Arguments, Contract},
     edge::Cancellation,
     policy::{Catalogue, Effect, Policy, Problem, Tool},
-    present::Unfiltered,
+    present::{Pseudonyms, Unfiltered},
     release::Refusal,
 };
 
@@ -36,7 +38,7 @@ pub(crate) struct Reached {
     pool: Arc<Pool>,
     peer: Arc<Peer>,
     link: Arc<Link>,
-    contract: Arc<Contract>,
+    fitted: Fitted,
 }
 
 /// The same, with one of the source's `max_concurrent` places.
@@ -48,7 +50,8 @@ pub(crate) struct Lease {
 /// What became of trying one source against the policy.
 pub(crate) enum Finding {
     Reached {
-        tools: usize,
+        /// What it has, in words.
+        offered: String,
         problems: Vec<Problem>,
     },
     Unreachable(Failure),
@@ -98,8 +101,9 @@ impl Sources {
             join_all(used.map(|(name, pool)| async move { (name, pool.offer(tenant).await) }))
                 .await;
         let offers: HashMap<_, _> = offers.into_iter().collect();
-        let contract =
-            |tool: &Arc<Tool>| offers.get(&tool.source.name)?.as_ref()?.contract(tool).ok();
+        let contract = |tool: &Arc<Tool>| {
+            offers.get(&tool.source.name)?.as_ref()?.fitted(tool).ok().map(|fitted| fitted.contract)
+        };
         catalogue.tools.values().filter_map(|tool| Some((tool.clone(), contract(tool)?))).collect()
     }
 
@@ -120,7 +124,7 @@ impl Sources {
                 .unwrap_or_else(|_| Err(Failure::new(Kind::Unreachable, "it has not answered yet")))
             {
                 Ok((_, offer)) => {
-                    Finding::Reached { tools: offer.offered(), problems: offer.problems() }
+                    Finding::Reached { offered: offer.summary(), problems: offer.problems() }
                 }
                 Err(failure) => Finding::Unreachable(failure),
             };
@@ -154,15 +158,28 @@ impl Finding {
 
 impl Reached {
     async fn new(pool: Arc<Pool>, peer: Arc<Peer>, tool: &Tool) -> Result<Self, Refusal> {
-        let (link, offer): (_, Arc<Offer>) = peer.ready().await.map_err(Failure::before_sending)?;
-        let contract = offer
-            .contract(tool)
-            .map_err(|problem| Refusal::of(Reason::SourceUnavailable).because(problem.message))?;
-        Ok(Self { pool, peer, link, contract })
+        let (link, offer) = peer.ready().await.map_err(Failure::before_sending)?;
+        let fitted = offer
+            .fitted(tool)
+            .map_err(|why| Refusal::of(Reason::SourceUnavailable).because(why))?;
+        Ok(Self { pool, peer, link, fitted })
     }
 
     pub fn contract(&self) -> &Contract {
-        &self.contract
+        &self.fitted.contract
+    }
+
+    /// This is where the guard refuses an agent's SQL.
+    pub fn prepare(
+        &self,
+        tool: &Tool,
+        arguments: Arguments,
+        pseudonyms: &Pseudonyms<'_>,
+    ) -> Result<Job, Refusal> {
+        match &self.fitted.plan {
+            Some(plan) => plan.prepare(tool, &arguments, pseudonyms).map(Job::Sql),
+            None => Ok(Job::Mcp(arguments)),
+        }
     }
 
     pub async fn lease(self) -> Result<Lease, Refusal> {
@@ -171,7 +188,7 @@ impl Reached {
     }
 
     async fn call(&self, admitted: &Admitted) -> Result<Unfiltered, Failure> {
-        self.link.call(&admitted.tool().remote.value, admitted.arguments(), &self.contract).await
+        self.link.run(admitted.tool(), admitted.job(), self.contract(), admitted.deadline()).await
     }
 }
 
@@ -199,7 +216,7 @@ pub(crate) async fn fetch(
             Err(failure) if failure.is_worth_a_new_link() => {
                 let again = Reached::new(reached.pool.clone(), reached.peer.clone(), tool).await?;
                 // The arguments were checked against the old contract.
-                if !Arc::ptr_eq(&again.contract, &reached.contract) {
+                if !Arc::ptr_eq(&again.fitted.contract, &reached.fitted.contract) {
                     return Err(failure.after_read());
                 }
                 again.call(admitted).await.map_err(Failure::after_read)

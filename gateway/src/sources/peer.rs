@@ -1,7 +1,6 @@
 //! One child or session of a source, which is started again when it dies, and what it offers.
 
 use std::{
-    collections::{BTreeMap, HashMap},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -12,12 +11,9 @@ use tokio::{sync::watch, task::AbortHandle, time::timeout_at};
 use super::{
     Failure,
     failure::Kind,
-    mcp::{Dialer, Link},
+    link::{Dialer, Link, Offer},
 };
-use crate::{
-    admit::{Contract, RemoteTool},
-    policy::{Problem, Tool},
-};
+use crate::policy::Tool;
 
 /// A tool list this old is read again, which also shows whether the source still answers.
 const RELIST_AFTER: Duration = Duration::from_secs(30);
@@ -29,12 +25,6 @@ const LAST_UNASKED_RETRY: Duration = Duration::from_secs(10);
 pub(super) struct Peer {
     shared: Arc<Shared>,
     created: Instant,
-}
-
-/// The policy's tools, each fitted to one listing of the source's.
-pub(super) struct Offer {
-    remote: BTreeMap<String, RemoteTool>,
-    contracts: HashMap<String, Result<Arc<Contract>, Problem>>,
 }
 
 /// Shared with the task that connects, which goes on when the caller who started it gives up.
@@ -167,39 +157,38 @@ impl Shared {
             .max()
             .unwrap_or_default();
         let deadline = tokio::time::Instant::now() + source.start_timeout + busy;
+        let known = self.state.lock().offer.clone();
         let listing = async {
             let link = match link {
                 Some(link) => link,
                 None => Arc::new(self.dialer.dial(self.tenant.as_deref(), deadline).await?),
             };
-            let tools = timeout_at(deadline, link.list_tools()).await.map_err(Failure::late)??;
-            Ok::<_, Failure>((link, tools))
+            let offer = timeout_at(deadline, link.offer(&self.tools, known.as_ref()))
+                .await
+                .map_err(Failure::late)??;
+            Ok::<_, Failure>((link, offer))
         };
         let listed = listing.await;
-        let known = self.state.lock().offer.clone();
         let (source, tenant) = (source.name.as_str(), self.tenant.as_deref());
-        let listed = listed.map(|(link, remote)| {
-            let offer = known.filter(|offer| offer.remote == remote).unwrap_or_else(|| {
-                let offer = Offer::new(&self.tools, remote);
-                for (tool, _) in offer.contracts.iter().filter(|(_, contract)| contract.is_err()) {
-                    tracing::error!(
-                        source,
-                        tenant,
-                        tool,
-                        "the tool does not fit what its source offers; `exeat check` says why"
-                    );
-                }
-                Arc::new(offer)
-            });
-            (link, offer)
-        });
+        let is_new =
+            |offer: &&Arc<Offer>| known.as_ref().is_none_or(|known| !Arc::ptr_eq(known, offer));
+        for tool in
+            listed.iter().map(|(_, offer)| offer).filter(is_new).flat_map(|offer| offer.misfits())
+        {
+            tracing::error!(
+                source,
+                tenant,
+                tool,
+                "the tool does not fit what its source offers; `exeat check` says why"
+            );
+        }
 
         let mut state = self.state.lock();
         (state.task, state.since) = (None, Instant::now());
         match listed {
             Ok((link, offer)) => {
                 if !was_open {
-                    tracing::info!(source, tenant, protocol = link.version(), "source connected");
+                    tracing::info!(source, tenant, speaks = link.speaks(), "source connected");
                 }
                 (state.link, state.offer, state.failure) = (Some(link), Some(offer), None);
             }
@@ -217,30 +206,5 @@ impl Shared {
                 state.failure = Some((failure, earlier));
             }
         }
-    }
-}
-
-impl Offer {
-    fn new(tools: &[Arc<Tool>], remote: BTreeMap<String, RemoteTool>) -> Self {
-        let contracts = tools
-            .iter()
-            .map(|tool| (tool.name.clone(), Contract::new(tool, &remote).map(Arc::new)))
-            .collect();
-        Self { remote, contracts }
-    }
-
-    pub fn contract(&self, tool: &Tool) -> Result<Arc<Contract>, Problem> {
-        self.contracts
-            .get(&tool.name)
-            .cloned()
-            .unwrap_or_else(|| Contract::new(tool, &self.remote).map(Arc::new))
-    }
-
-    pub fn offered(&self) -> usize {
-        self.remote.len()
-    }
-
-    pub fn problems(&self) -> Vec<Problem> {
-        self.contracts.values().filter_map(|contract| contract.as_ref().err().cloned()).collect()
     }
 }

@@ -14,8 +14,8 @@ use tokio::{
 };
 
 use super::{
-    mcp::Dialer,
-    peer::{Offer, Peer},
+    link::{Dialer, Offer},
+    peer::Peer,
 };
 use crate::policy::{Problem, Source, Tool};
 

@@ -7,7 +7,7 @@ use sqlparser::ast::{
 
 use super::{Rewriter, clause, from::idents, names::dotted};
 use crate::{
-    Code, Dialect,
+    Code, Dialect, SQLITE_MAX_NEEDLE_BYTES, SQLITE_NEEDLE_FUNCTION,
     functions::Kind,
     refusal::{Result, refuse, shown, unsupported},
 };
@@ -217,6 +217,12 @@ impl Rewriter<'_> {
                         this.argument(argument, !(takes_text_first && is(&["now"])))
                     }
                 }
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(needle))
+                    if place == 1
+                        && ["instr", "replace", "ltrim", "rtrim", "unhex"].contains(&function) =>
+                {
+                    this.needle(needle)
+                }
                 _ => this.argument(argument, place == 0),
             })?;
         for clause in &list.clauses {
@@ -229,6 +235,18 @@ impl Rewriter<'_> {
             };
         }
         Ok(format!("({sql})"))
+    }
+
+    /// What a function searches for.
+    pub(super) fn needle(&mut self, needle: &Expr) -> Result<String> {
+        let sql = self.value(needle)?;
+        let is_short =
+            super::literal::text(needle).is_some_and(|text| text.len() <= SQLITE_MAX_NEEDLE_BYTES);
+        if self.dialect != Dialect::Sqlite || is_short {
+            return Ok(sql);
+        }
+        self.risks += 1;
+        Ok(format!("{SQLITE_NEEDLE_FUNCTION}({sql})"))
     }
 
     fn bound(&mut self, bound: &WindowFrameBound) -> Result<String> {

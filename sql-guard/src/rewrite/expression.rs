@@ -280,7 +280,7 @@ impl Rewriter<'_> {
                 let (what, text) = (self.part("", trim_what.as_deref())?, self.expression(expr)?);
                 format!(
                     "trim({side}{what}{from}{text}{})",
-                    clause(", ", Some(self.list(trim_characters.iter().flatten(), Self::value)?))
+                    clause(", ", Some(self.list(trim_characters.iter().flatten(), Self::needle)?))
                 )
             }
             Expr::Overlay { expr, overlay_what, overlay_from, overlay_for } => {

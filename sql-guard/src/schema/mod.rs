@@ -90,7 +90,7 @@ impl Schema {
         })
     }
 
-    /// For each rule in order, a query with all of the operator's SQL for it, that gives no rows.
+    /// For each rule in order, a query that reads all that its stand-in can, and gives no rows.
     /// The database accepts it only if that SQL is sound.
     pub fn probes(&self) -> impl Iterator<Item = String> {
         self.tables.iter().map(|table| {
@@ -100,13 +100,26 @@ impl Schema {
                 .chain(values)
                 .chain(table.subjects.iter().map(|(_, sql)| sql.as_str()))
                 .collect();
+            // Some tenant that its column can hold.
+            let tenants = ["0", "00000000-0000-0000-0000-000000000000"].into_iter();
+            let rows = tenants
+                .filter_map(|tenant| table.rows.condition(Some(tenant)).ok())
+                .flatten()
+                .next();
             format!(
                 "SELECT {} FROM {} WHERE {} LIMIT 0",
                 values.join(", "),
                 table.sql,
-                table.rows.filter().unwrap_or("1 = 1")
+                rows.as_deref().unwrap_or("1 = 1")
             )
         })
+    }
+
+    /// Whether an agent may call it, in an expression or in FROM.
+    pub fn allows_function(&self, name: &str) -> bool {
+        let name = name.to_ascii_lowercase();
+        self.function(&name).is_some()
+            || crate::functions::table_function(self.dialect, &name).is_some()
     }
 
     /// A table with no allowed column is there only to be a parent.

@@ -35,10 +35,6 @@ impl Rows {
         }
     }
 
-    pub fn filter(&self) -> Option<&str> {
-        self.filter.as_ref().map(|(sql, _)| sql.as_str())
-    }
-
     /// Whether the table has rows that a query must not touch.
     pub fn hides_any(&self) -> bool {
         self.filter.is_some() || !matches!(self.owner, Owner::Everyone)

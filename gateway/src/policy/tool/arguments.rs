@@ -64,18 +64,20 @@ pub(crate) enum Bound {
     Table(Vec<(String, Bound)>),
 }
 
+/// `required` is whether an argument is, unless it says otherwise or has a default.
 pub(super) fn read_params(
     tool: &Table<'_>,
     bind: &[Located<(String, Bound)>],
+    required: bool,
 ) -> Read<Vec<Located<Param>>> {
     let params = match tool.get("params").map(Field::table) {
-        Some(Ok(table)) => table.fields.into_iter().map(narrowed).collect::<Read<Vec<_>>>()?,
+        Some(Ok(table)) => table
+            .fields
+            .into_iter()
+            .map(|field| narrowed(field, required))
+            .collect::<Read<Vec<_>>>()?,
         _ => tool.list("params", |field| {
-            Ok(field.located(Param {
-                name: field.text()?.into(),
-                narrower: Map::new(),
-                required: false,
-            }))
+            Ok(field.located(Param { name: field.text()?.into(), narrower: Map::new(), required }))
         })?,
     };
     match params.iter().find(|param| bind.iter().any(|bound| bound.value.0 == param.value.name)) {
@@ -123,7 +125,7 @@ impl Bound {
     }
 }
 
-fn narrowed(field: Field<'_>) -> Read<Located<Param>> {
+fn narrowed(field: Field<'_>, usually_required: bool) -> Read<Located<Param>> {
     let help = format!(
         "write {} = {{}} for any value, or a JSON Schema such as {{ type = \"integer\", maximum = 10 }}",
         field.key
@@ -135,15 +137,13 @@ fn narrowed(field: Field<'_>) -> Read<Located<Param>> {
     if required.is_some() {
         narrower.shift_remove("required");
     }
+    let required = required.unwrap_or(usually_required && !narrower.contains_key("default"));
     if let Err(error) = jsonschema::validator_for(&Value::Object(narrower.clone())) {
         return Err(
             field.problem(format!("the schema of `{}` is not valid: {error}", field.key), help)
         );
     }
-    Ok(Located {
-        at: field.key_at,
-        value: Param { name: field.key.into(), narrower, required: required == Some(true) },
-    })
+    Ok(Located { at: field.key_at, value: Param { name: field.key.into(), narrower, required } })
 }
 
 fn check_keywords(schema: &Table<'_>) -> Read<()> {

@@ -16,6 +16,8 @@ pub(crate) enum Release {
     /// `fields = []`: the reply is `{"ok": true}`.
     Nothing,
     Fields(Selection),
+    /// The result of an agent's SQL, which the guard has confined to what may leave.
+    Rows,
     Text,
     Unfiltered {
         why: String,
@@ -31,34 +33,57 @@ pub(crate) struct Subjects {
     pub arguments: Vec<(String, FieldPath)>,
 }
 
+/// `columns` are those of the operator's statement, if the tool is one. It names them, so they
+/// leave unless `fields` says otherwise.
 pub(super) fn read(
     tool: &Table<'_>,
     defaults: &Table<'_>,
     params: &[Located<Param>],
     bind: &[Located<(String, Bound)>],
+    columns: Option<&[String]>,
 ) -> Read<(Release, Subjects)> {
-    let way = way(tool)?;
-    let mut named = Vec::new();
+    let implied = columns.filter(|_| WAYS.iter().all(|way| tool.get(way).is_none()));
+    let way = if implied.is_some() { None } else { Some(way(tool)?) };
+    let way_key = way.map_or("fields", |way| way.key);
+    let column = |name: &String| {
+        (
+            FieldPath { text: name.clone(), steps: vec![Step::Key(name.clone())] },
+            Purpose::Release(Treatment::Plain),
+        )
+    };
+    let mut named: Vec<_> = implied.into_iter().flatten().map(column).collect();
+    let path = |field: Field<'_>| {
+        let path = FieldPath::read(field)?;
+        match (columns, path.steps.first()) {
+            (Some(columns), first) if !matches!(first, Some(Step::Key(name)) if columns.contains(name)) =>
+            {
+                let help = suggest(&path.text, columns.iter().map(String::as_str));
+                Err(field.problem(
+                    format!("`{}` is not a column of the statement's result", path.text),
+                    help,
+                ))
+            }
+            _ => Ok(path),
+        }
+    };
     for (key, treatment) in [
         ("fields", Treatment::Plain),
         ("pseudonym", Treatment::Pseudonym),
         ("redact", Treatment::Redact),
     ] {
         named.extend(
-            tool.list(key, FieldPath::read)?
-                .into_iter()
-                .map(|path| (path, Purpose::Release(treatment))),
+            tool.list(key, path)?.into_iter().map(|path| (path, Purpose::Release(treatment))),
         );
     }
     let releases_nothing = named.is_empty();
-    let has_paths = way.key == "unfiltered" || (way.key == "fields" && !releases_nothing);
+    let has_paths = way_key == "unfiltered" || (way_key == "fields" && !releases_nothing);
     let no_paths = |field: Field<'_>, help| {
         field.problem(
             format!("`{}` names a field, but this tool's result has no fields", field.key),
             help,
         )
     };
-    if way.key != "fields"
+    if way_key != "fields"
         && let Some(field) = tool.get("redact").or(tool.get("pseudonym"))
     {
         let inherited =
@@ -69,7 +94,7 @@ pub(super) fn read(
             "remove it, or name what may leave in `fields`"
         };
         return Err(field.key_problem(
-            format!("`{}` cannot hide anything in a tool with `{}`", field.key, way.key),
+            format!("`{}` cannot hide anything in a tool with `{}`", field.key, way_key),
             help,
         ));
     }
@@ -83,7 +108,7 @@ pub(super) fn read(
                 field.problem("a cursor is one value", "write its path without `[]` or `*`")
             );
         }
-        if way.key == "fields" && named.iter().all(|(named, _)| named.steps != path.steps) {
+        if way_key == "fields" && named.iter().all(|(named, _)| named.steps != path.steps) {
             named.push((path.clone(), Purpose::Release(Treatment::Plain)));
         }
         named.push((path, Purpose::Cursor));
@@ -96,19 +121,18 @@ pub(super) fn read(
                 Some(text) => {
                     subjects.arguments.push((field.name()?, argument(item, text, params, bind)?))
                 }
-                None if has_paths => {
-                    named.push((FieldPath::read(item)?, Purpose::Subject(field.name()?)))
-                }
+                None if has_paths => named.push((path(item)?, Purpose::Subject(field.name()?))),
                 None => return Err(no_paths(item, "name an argument instead: \"$args.id\"")),
             }
         }
     }
 
-    let release = match way.key {
+    let release = match way_key {
         "text" => Release::Text,
-        "unfiltered" => {
-            Release::Unfiltered { why: way.prose()?, selection: Selection::new(named, true) }
-        }
+        "unfiltered" => Release::Unfiltered {
+            why: way.map(Field::prose).transpose()?.unwrap_or_default(),
+            selection: Selection::new(named, true),
+        },
         _ if releases_nothing => Release::Nothing,
         _ => Release::Fields(Selection::new(named, false)),
     };

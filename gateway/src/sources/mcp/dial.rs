@@ -22,7 +22,7 @@ use tokio_util::task::TaskTracker;
 use super::{Link, Transport, client_info, http::Session, message::INITIALIZED, stdio::Child};
 use crate::{
     error::root_cause,
-    policy::{Connection, Problem, Source, Template},
+    policy::{Mcp, Problem, Source, Template},
     sources::{Failure, failure::Kind},
     wire::{self, LEGACY, MODERN},
 };
@@ -37,7 +37,8 @@ const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub(in crate::sources) struct Dialer {
-    pub source: Arc<Source>,
+    source: Arc<Source>,
+    settings: Arc<Mcp>,
     home: PathBuf,
     client: reqwest::Client,
     /// One is held for each child until it has been reaped.
@@ -51,8 +52,8 @@ enum Address {
 }
 
 impl Dialer {
-    pub fn new(source: Arc<Source>, home: &Path) -> Result<Self, Problem> {
-        let tls = matches!(address(&source, home, Some("tenant"))?, Address::Http(url, _) if url.scheme() == "https");
+    pub fn new(source: Arc<Source>, settings: Arc<Mcp>, home: &Path) -> Result<Self, Problem> {
+        let tls = matches!(address(&settings, home, Some("tenant"))?, Address::Http(url, _) if url.scheme() == "https");
         let client =
             wire::http_client(tls).tcp_nodelay(true).pool_idle_timeout(IDLE_CONNECTION).build();
         let client = client.map_err(|error| {
@@ -66,6 +67,7 @@ impl Dialer {
             children: Arc::new(Semaphore::new(source.max_children)),
             farewells: TaskTracker::new(),
             source,
+            settings,
             home: home.into(),
             client,
         })
@@ -127,7 +129,7 @@ impl Dialer {
         let unreachable = |cause: String| Failure::new(Kind::Unreachable, cause);
         let limit = self.source.max_response_bytes;
         Ok(Link::new(
-            match address(&self.source, &self.home, tenant)
+            match address(&self.settings, &self.home, tenant)
                 .map_err(|problem| unreachable(problem.message))?
             {
                 Address::Http(url, headers) => {
@@ -179,10 +181,10 @@ async fn initialize(link: &mut Link) -> Result<(), Failure> {
     Ok(())
 }
 
-fn address(source: &Source, home: &Path, tenant: Option<&str>) -> Result<Address, Problem> {
+fn address(settings: &Mcp, home: &Path, tenant: Option<&str>) -> Result<Address, Problem> {
     let fill = |template: &Template| template.fill(|_| tenant);
-    match &source.connection {
-        Connection::Http { url, headers } => {
+    match settings {
+        Mcp::Http { url, headers } => {
             let parsed = Url::parse(&fill(url)?)
                 .ok()
                 .filter(|url| ["http", "https"].contains(&url.scheme()));
@@ -205,7 +207,7 @@ fn address(source: &Source, home: &Path, tenant: Option<&str>) -> Result<Address
             };
             Ok(Address::Http(parsed, headers.iter().map(header).collect::<Result<_, _>>()?))
         }
-        Connection::Stdio { program, arguments, env, cwd } => {
+        Mcp::Stdio { program, arguments, env, cwd } => {
             let env: Vec<_> = env
                 .iter()
                 .map(|(name, value)| Ok((name, fill(value)?)))

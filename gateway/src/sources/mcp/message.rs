@@ -2,17 +2,15 @@
 
 use std::{
     fmt,
-    sync::{
-        LazyLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{LazyLock, atomic::Ordering::Relaxed},
 };
 
 use bytes::Bytes;
 use regex::bytes::Regex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio_util::sync::CancellationToken;
+
+pub(super) use crate::sources::link::Signals;
 
 use crate::sources::{Failure, failure::Kind};
 
@@ -46,14 +44,6 @@ pub(super) enum Incoming {
     Reply(String),
     /// Progress, a log, or not a message at all. None of these is relayed.
     Other,
-}
-
-/// What a transport learns outside of any one request.
-#[derive(Default)]
-pub(super) struct Signals {
-    pub closed: CancellationToken,
-    /// Its tools changed, or it may have stopped answering: listing them settles both.
-    pub relist: AtomicBool,
 }
 
 impl Incoming {

@@ -51,22 +51,8 @@ impl Link {
         &self.version
     }
 
-    pub fn is_open(&self) -> bool {
+    fn is_open(&self) -> bool {
         !self.signals().closed.is_cancelled()
-    }
-
-    pub fn close(&self) {
-        self.signals().closed.cancel();
-    }
-
-    /// Has the tools listed again soon, which shows whether the source still answers.
-    pub fn doubt(&self) {
-        self.signals().relist.store(true, Relaxed);
-    }
-
-    /// Whether, since this was last asked, the source was doubted or said that its tools changed.
-    pub fn take_relist(&self) -> bool {
-        self.signals().relist.swap(false, Relaxed)
     }
 
     /// If not, the link is closed.
@@ -146,7 +132,7 @@ impl Link {
             (version.into(), (version == MODERN).then(|| format!(r#""_meta":{meta}"#)));
     }
 
-    fn signals(&self) -> &Signals {
+    pub fn signals(&self) -> &Signals {
         match &self.transport {
             Transport::Http(session) => &session.signals,
             Transport::Stdio(child) => &child.signals,
@@ -198,7 +184,7 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.close();
+        self.signals().closed.cancel();
     }
 }
 

@@ -1,0 +1,262 @@
+//! ClickHouse, over its HTTP interface. The limits travel as settings with each statement.
+
+use std::time::Duration;
+
+use reqwest::{Certificate, Response, Url};
+use rustls::pki_types::CertificateDer;
+use serde_json::Value;
+
+use super::request::{Access, Fetched, Param, Probed, Request, Trouble, hex};
+use crate::{
+    error::root_cause,
+    sources::{Failure, failure::Kind},
+    wire,
+};
+
+const SETTINGS: [(&str, &str); 13] = [
+    ("default_format", "JSONCompactEachRow"),
+    // Values keep their meaning.
+    ("output_format_json_quote_64bit_integers", "0"),
+    ("output_format_json_quote_denormals", "1"),
+    ("output_format_json_validate_utf8", "1"),
+    ("output_format_decimal_trailing_zeros", "1"),
+    ("date_time_output_format", "iso"),
+    // An error, or a limit, must not come as a short result or as a row.
+    ("wait_end_of_query", "1"),
+    ("http_write_exception_in_output_format", "0"),
+    ("timeout_overflow_mode", "throw"),
+    ("read_overflow_mode", "throw"),
+    ("result_overflow_mode", "throw"),
+    // The guard writes an output's place for its name.
+    ("enable_positional_arguments", "1"),
+    ("cancel_http_readonly_queries_on_client_close", "1"),
+];
+const MAX_ERROR_BYTES: usize = 64 << 10;
+
+pub(super) struct Clickhouse {
+    client: reqwest::Client,
+    url: Url,
+    max_memory: usize,
+}
+
+impl Clickhouse {
+    pub fn new(
+        url: &str,
+        max_memory: usize,
+        trusted: Option<Vec<CertificateDer<'static>>>,
+    ) -> Result<Self, (String, &'static str)> {
+        let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url = url.ok_or((
+            "`url` is not an http or https address".into(),
+            "for example, \"http://127.0.0.1:8123/?database=app\"",
+        ))?;
+        let mut builder = wire::http_client(url.scheme() == "https")
+            .tcp_nodelay(true)
+            .pool_idle_timeout(Duration::from_secs(2));
+        if let Some(trusted) = trusted {
+            builder = builder.tls_certs_only(
+                trusted.iter().filter_map(|certificate| Certificate::from_der(certificate).ok()),
+            );
+        }
+        let client = builder.build().map_err(|error| {
+            (
+                format!("cannot set up TLS: {}", root_cause(error)),
+                "install the system's root certificates, or give `ca_file`",
+            )
+        })?;
+        Ok(Self { client, url, max_memory })
+    }
+
+    pub async fn fetch(&self, request: &Request, time: Duration) -> Result<Fetched, Trouble> {
+        let sql = match request.access {
+            Access::Read => format!("SELECT * FROM ({}) LIMIT {}", request.sql, request.max_rows),
+            Access::Guarded(_) | Access::Append => request.sql.clone(),
+        };
+        let mut response = self.send(sql, request, time).await?;
+        if matches!(request.access, Access::Append) {
+            let summary = response
+                .headers()
+                .get("x-clickhouse-summary")
+                .and_then(|summary| serde_json::from_slice::<Value>(summary.as_bytes()).ok());
+            return Ok(Fetched::added(
+                summary.and_then(|summary| summary.get("written_rows")?.as_str()?.parse().ok()),
+            ));
+        }
+        let (mut fetched, mut line) = (Fetched::default(), Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(lost)? {
+            for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
+                line.extend_from_slice(piece);
+                if line.len() > request.max_bytes {
+                    fetched.too_long = true;
+                    return Ok(fetched);
+                } else if line.ends_with(b"\n") {
+                    let row = serde_json::from_slice(&line)
+                        .map_err(|_| Trouble::failed("its answer is not rows of JSON"))?;
+                    line.clear();
+                    if !fetched.push(row, request) && fetched.too_long {
+                        return Ok(fetched);
+                    }
+                }
+            }
+        }
+        if line.is_empty() {
+            Ok(fetched)
+        } else {
+            Err(Trouble::Connection(Failure::new(Kind::Lost, "its answer broke off")))
+        }
+    }
+
+    /// An INSERT cannot be checked without running it.
+    pub async fn probe(&self, request: &Request, time: Duration) -> Result<Probed, Trouble> {
+        if matches!(request.access, Access::Append) {
+            return Ok(Probed::default());
+        }
+        let described = self
+            .send(format!("DESCRIBE ({})", request.sql), request, time)
+            .await?
+            .text()
+            .await
+            .map_err(lost)?;
+        let has_keys = |line: &str| {
+            let column: Vec<Value> = serde_json::from_str(line).unwrap_or_default();
+            let mut words = column
+                .get(1)
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+                .split(|c: char| !c.is_ascii_alphanumeric());
+            words.any(|word| ["JSON", "Object", "Map", "Tuple", "Nested"].contains(&word))
+        };
+        Ok(Probed { has_keys: described.lines().map(has_keys).collect(), ..Probed::default() })
+    }
+
+    async fn send(
+        &self,
+        sql: String,
+        request: &Request,
+        time: Duration,
+    ) -> Result<Response, Trouble> {
+        let mut url = self.url.clone();
+        let appends = matches!(request.access, Access::Append);
+        url.query_pairs_mut()
+            .extend_pairs(SETTINGS)
+            .append_pair("max_execution_time", &format!("{:.3}", time.as_secs_f64()))
+            .append_pair("max_memory_usage", &self.max_memory.to_string())
+            .extend_pairs(
+                (1..)
+                    .zip(&request.params)
+                    .map(|(place, param)| (format!("param_p{place}"), escaped(param))),
+            )
+            .extend_pairs([if appends { ("async_insert", "0") } else { ("readonly", "1") }]);
+        let mut response =
+            self.client.post(url).body(sql).send().await.map_err(|error| {
+                match error.is_connect() {
+                    true => Trouble::Connection(Failure::new(
+                        Kind::Unreachable,
+                        format!("cannot connect to it: {}", root_cause(error)),
+                    )),
+                    false => lost(error),
+                }
+            })?;
+        if response.status().is_success()
+            && !response.headers().contains_key("x-clickhouse-exception-code")
+        {
+            return Ok(response);
+        }
+        let mut said = Vec::new();
+        while let Some(chunk) =
+            response.chunk().await.ok().flatten().filter(|_| said.len() < MAX_ERROR_BYTES)
+        {
+            said.extend_from_slice(&chunk);
+        }
+        Err(trouble(response.status().as_u16(), String::from_utf8_lossy(&said).into(), appends))
+    }
+}
+
+pub(super) fn type_of(param: &Param) -> &'static str {
+    match param {
+        Param::Null => "Nullable(String)",
+        Param::Bool(_) => "Bool",
+        Param::Number(digits) if digits.parse::<i64>().is_ok() => "Int64",
+        Param::Number(digits) if digits.parse::<i128>().is_ok() => "Int128",
+        Param::Number(_) => "Float64",
+        Param::Text(_) | Param::Bytes(_) => "String",
+    }
+}
+
+/// A parameter is read as one field of tab-separated text.
+fn escaped(param: &Param) -> String {
+    match param {
+        Param::Null => "\\N".into(),
+        Param::Bool(flag) => flag.to_string(),
+        Param::Number(text) | Param::Text(text) => text
+            .replace('\\', "\\\\")
+            .replace('\t', "\\t")
+            .replace('\n', "\\n")
+            .replace('\r', "\\r"),
+        Param::Bytes(bytes) => hex(bytes),
+    }
+}
+
+/// ClickHouse's messages quote the whole query, with the tenant and hidden names, so only an
+/// error's name is shown.
+fn trouble(status: u16, said: String, appends: bool) -> Trouble {
+    let code =
+        said.strip_prefix("Code: ").and_then(|rest| rest.split_once('.')?.0.parse::<u32>().ok());
+    let invalid = |shown: &str| Trouble::Invalid { shown: shown.into(), said: said.clone() };
+    let advice = match code {
+        Some(192..=194 | 516) => {
+            return Trouble::Connection(Failure::new(
+                Kind::Unreachable,
+                "it refused the user or password",
+            ));
+        }
+        // An INSERT is no transaction: one that fails halfway may have added rows.
+        None | Some(159 | 241 | 319 | 394) if appends => {
+            return Trouble::Connection(
+                Failure::new(Kind::Lost, "it stopped the statement").quoting(&said),
+            );
+        }
+        None => {
+            return Trouble::Connection(
+                Failure::new(Kind::Lost, format!("it answered with HTTP status {status}"))
+                    .quoting(&said),
+            );
+        }
+        Some(159 | 160) => return Trouble::Timeout,
+        Some(128 | 131 | 158 | 167 | 168 | 191 | 241 | 306 | 307 | 396) => {
+            return Trouble::TooCostly;
+        }
+        Some(62) => return invalid("its syntax is not ClickHouse's"),
+        Some(46 | 63) => return invalid("a function is unknown; their names are case-sensitive"),
+        Some(35 | 42) => return invalid("a function has the wrong number of arguments"),
+        Some(43 | 44 | 50 | 53 | 70 | 386) => {
+            return invalid(
+                "a function or comparison has arguments of the wrong type; convert them",
+            );
+        }
+        Some(184) => {
+            return invalid(
+                "an aggregate stands in WHERE or inside another; an alias hides the column of its name",
+            );
+        }
+        Some(215) => return invalid("a column is neither in GROUP BY nor under an aggregate"),
+        Some(1 | 48 | 403) => {
+            return invalid("ClickHouse does not support this form of join or subquery");
+        }
+        Some(6 | 27 | 38 | 41 | 72 | 376) => Some(
+            "a value cannot be read as the type that it is converted to; use an OrNull function",
+        ),
+        Some(153) => Some("it divides by zero"),
+        Some(125) => Some("a subquery that stands for one value gave more than one row"),
+        Some(36 | 69 | 407 | 427) => Some("a function was given a value that it does not take"),
+        Some(_) => None,
+    };
+    Trouble::Failed { advice, said }
+}
+
+fn lost(error: reqwest::Error) -> Trouble {
+    Trouble::Connection(Failure::new(
+        Kind::Lost,
+        format!("the connection to it broke: {}", root_cause(error)),
+    ))
+}

@@ -1,0 +1,220 @@
+//! Databases. The guard is the first wall; what each engine is told here is the second.
+
+mod clickhouse;
+mod plan;
+mod postgres;
+mod request;
+mod sqlite;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use exeat_ledger::Reason;
+use exeat_sql_guard::{Catalog, Dialect};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
+use tokio_util::task::TaskTracker;
+
+pub(crate) use self::plan::Job;
+pub(super) use self::plan::Plan;
+use self::request::{Access, Fetched, Probed, Request, Trouble};
+use super::{Failure, failure::Kind, link::Signals};
+use crate::{
+    policy::{Action, Database, Problem, Source, Tool},
+    present::{Rows, Unfiltered},
+};
+
+pub(super) struct Dialer {
+    source: Arc<Source>,
+    settings: Arc<Database>,
+    home: PathBuf,
+    /// One is held for each SQLite thread, which may outlive a call that has timed out.
+    threads: Arc<Semaphore>,
+    /// Requests to cancel a query, which shutdown waits for.
+    cancellations: TaskTracker,
+}
+
+pub(super) struct Link {
+    engine: Engine,
+    source: Arc<Source>,
+    pub signals: Signals,
+}
+
+enum Engine {
+    Sqlite(sqlite::Sqlite),
+    Postgres(Box<postgres::Postgres>),
+    Clickhouse(clickhouse::Clickhouse),
+}
+
+impl Dialer {
+    pub fn new(source: Arc<Source>, settings: Arc<Database>, home: &Path) -> Result<Self, Problem> {
+        // One more, for reading the catalog.
+        let threads = Arc::new(Semaphore::new(source.max_concurrent + 1));
+        let dialer = Self {
+            source,
+            settings,
+            home: home.into(),
+            threads,
+            cancellations: TaskTracker::new(),
+        };
+        dialer.dial(Some("tenant")).map(|_| dialer)
+    }
+
+    /// Connections are made as they are needed.
+    pub fn dial(&self, tenant: Option<&str>) -> Result<Link, Problem> {
+        let (settings, address) = (&self.settings, self.settings.address.fill(|_| tenant)?);
+        let wrong = |(message, help): (String, &str)| settings.address.problem(message, help);
+        let engine = match settings.dialect {
+            Dialect::Sqlite => Engine::Sqlite(sqlite::Sqlite::new(
+                self.home.join(address),
+                settings.max_memory,
+                self.threads.clone(),
+            )),
+            Dialect::Postgres => {
+                let postgres = postgres::Postgres::new(
+                    &address,
+                    settings.clone(),
+                    self.certificates()?,
+                    self.cancellations.clone(),
+                );
+                Engine::Postgres(Box::new(postgres.map_err(wrong)?))
+            }
+            Dialect::Clickhouse => Engine::Clickhouse(
+                clickhouse::Clickhouse::new(&address, settings.max_memory, self.certificates()?)
+                    .map_err(wrong)?,
+            ),
+        };
+        Ok(Link { engine, source: self.source.clone(), signals: Signals::default() })
+    }
+
+    pub async fn close(&self) {
+        self.cancellations.close();
+        let _ = timeout(Duration::from_secs(1), self.cancellations.wait()).await;
+    }
+
+    fn certificates(&self) -> Result<Option<Vec<CertificateDer<'static>>>, Problem> {
+        let Some(file) = &self.settings.ca_file else { return Ok(None) };
+        let read = CertificateDer::pem_file_iter(self.home.join(file.fill(|_| None)?))
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        match read {
+            Ok(certificates) if !certificates.is_empty() => Ok(Some(certificates)),
+            other => {
+                let why =
+                    other.err().map_or("it holds no certificate".into(), |error| error.to_string());
+                Err(file.problem(
+                    format!("`ca_file` cannot be used: {why}"),
+                    "name a PEM file with the certificate of the database's authority",
+                ))
+            }
+        }
+    }
+}
+
+impl Link {
+    pub fn dialect(&self) -> Dialect {
+        match self.engine {
+            Engine::Sqlite(_) => Dialect::Sqlite,
+            Engine::Postgres(_) => Dialect::Postgres,
+            Engine::Clickhouse(_) => Dialect::Clickhouse,
+        }
+    }
+
+    /// What the database says of the tables that these tools name.
+    pub async fn catalog(&self, tools: &[Arc<Tool>]) -> Result<Catalog, Failure> {
+        let tables = tools.iter().filter_map(|tool| {
+            if let Action::Query(tables) = &tool.action { Some(tables) } else { None }
+        });
+        let request = self
+            .own_request(Catalog::query(self.dialect(), tables.flat_map(|tables| &tables.rules)));
+        let fetched = self
+            .fetch(&request, Instant::now() + self.source.start_timeout)
+            .await
+            .map_err(Trouble::unreachable)?;
+        if fetched.too_long {
+            return Err(Failure::too_large(request.max_bytes));
+        }
+        let text = |cell: Box<serde_json::value::RawValue>| {
+            serde_json::from_str(cell.get()).unwrap_or_default()
+        };
+        Ok(Catalog::from_rows(
+            self.dialect(),
+            fetched.rows.into_iter().map(|row| row.into_iter().map(text).collect()),
+        ))
+    }
+
+    pub async fn run(&self, job: &Job, deadline: Instant) -> Result<Unfiltered, Failure> {
+        let (request, columns, guarded) = match job {
+            Job::Described(text) => return Ok(Unfiltered::text(text.clone())),
+            Job::Run { request, columns, guarded } => (request, columns.clone(), guarded.clone()),
+        };
+        let trouble = match self.fetch(request, deadline).await {
+            Ok(Fetched { added: Some(0), .. }) => {
+                let message =
+                    "Nothing was added: the statement found no row to add to. Check the arguments.";
+                return Err(Failure::new(Kind::Rejected(Reason::SourceError), message));
+            }
+            Ok(Fetched { added, .. }) if matches!(request.access, Access::Append) => {
+                return Ok(Unfiltered::added(added));
+            }
+            Ok(Fetched { rows, too_long, .. }) => {
+                return Ok(Unfiltered::rows(Rows { columns, rows, too_long, guarded }));
+            }
+            Err(trouble) => trouble,
+        };
+        match &trouble {
+            Trouble::Connection(failure) if failure.kind == Kind::Unreachable => {
+                self.signals.closed.cancel()
+            }
+            // A table or column that the policy names may be gone.
+            Trouble::Failed { advice: None, .. } => {
+                self.signals.relist.store(true, std::sync::atomic::Ordering::Relaxed)
+            }
+            _ => {}
+        }
+        match trouble {
+            // The operator's statement fails as any tool does, under `errors` and `denied`.
+            Trouble::Invalid { said, .. } | Trouble::Failed { said, .. } if guarded.is_none() => {
+                Ok(Unfiltered::error(said))
+            }
+            trouble => Err(trouble.into()),
+        }
+    }
+
+    fn own_request(&self, sql: String) -> Request {
+        Request {
+            sql,
+            params: Vec::new(),
+            access: Access::Read,
+            max_rows: u32::MAX as usize,
+            max_bytes: 64 << 20,
+        }
+    }
+
+    async fn fetch(&self, request: &Request, deadline: Instant) -> Result<Fetched, Trouble> {
+        // The engine gives up a little earlier than we do, so that a write's outcome is known.
+        let time = deadline
+            .saturating_duration_since(Instant::now())
+            .mul_f32(0.95)
+            .max(Duration::from_millis(1));
+        match &self.engine {
+            Engine::Sqlite(engine) => engine.fetch(request, time).await,
+            Engine::Postgres(engine) => engine.fetch(request, time).await,
+            Engine::Clickhouse(engine) => engine.fetch(request, time).await,
+        }
+    }
+
+    /// Has the database check a statement without running it.
+    async fn probe(&self, request: &Request) -> Result<Probed, Trouble> {
+        match &self.engine {
+            Engine::Sqlite(engine) => engine.probe(request).await,
+            Engine::Postgres(engine) => engine.probe(request).await,
+            Engine::Clickhouse(engine) => engine.probe(request, self.source.start_timeout).await,
+        }
+    }
+}

@@ -1,0 +1,318 @@
+//! A database's tool, fitted to the database; and one call of it, ready to run.
+
+use std::{collections::HashMap, sync::Arc};
+
+use exeat_ledger::Reason;
+use exeat_sql_guard::{Catalog, Code, Dialect, Guarded, Schema, Statement};
+use serde_json::{Value, value::RawValue};
+
+use super::{
+    Link, clickhouse,
+    request::{Access, Allowed, Param, Probed, Request, Trouble, Used},
+};
+use crate::{
+    admit::{Arguments, Contract, RemoteTool},
+    policy::{Action, Effect, Located, Problem, Release, Tables, Tool, Treatment},
+    present::Pseudonyms,
+    release::Refusal,
+    sources::Failure,
+    text::clip,
+};
+
+pub(in crate::sources) struct Plan {
+    dialect: Dialect,
+    /// For the agent's SQL.
+    allowed: Option<Arc<Allowed>>,
+}
+
+pub(crate) enum Job {
+    Described(String),
+    Run { request: Request, columns: Vec<String>, guarded: Option<Arc<Guarded>> },
+}
+
+/// The outer error is the database's, and the inner ones are the policy's.
+type Fit<T> = Result<Result<T, Vec<Problem>>, Failure>;
+
+impl Link {
+    pub(in crate::sources) async fn fit(
+        &self,
+        tool: &Tool,
+        catalog: &Catalog,
+    ) -> Fit<(Contract, Plan)> {
+        let allowed = match &tool.action {
+            Action::Query(tables) | Action::Describe(tables) => {
+                self.fit_tables(tables, catalog).await?.map(Some)
+            }
+            Action::Statement(statement) => {
+                self.fit_statement(tool, statement).await?.map(|()| None)
+            }
+            Action::Remote => Ok(None),
+        };
+        Ok(allowed.and_then(|allowed| {
+            let mut contract = Contract::new(tool, &RemoteTool::declared(tool))?;
+            if let (Action::Query(tables), Some(allowed)) = (&tool.action, &allowed) {
+                contract.description =
+                    Some(description(tool, tables, &allowed.schema, self.dialect()));
+            }
+            Ok((contract, Plan { dialect: self.dialect(), allowed: allowed.map(Arc::new) }))
+        }))
+    }
+
+    async fn fit_tables(&self, tables: &Tables, catalog: &Catalog) -> Fit<Allowed> {
+        let place = |rule: usize| tables.places.get(rule).copied().unwrap_or_default();
+        let schema = match Schema::new(self.dialect(), &tables.rules, &tables.functions, catalog) {
+            Ok(schema) => schema,
+            Err(misfits) => {
+                return Ok(Err(misfits
+                    .into_iter()
+                    .map(|misfit| Problem::new(place(misfit.rule), misfit.message, misfit.help))
+                    .collect()));
+            }
+        };
+        let (mut used, mut problems) = (Used::default(), Vec::new());
+        for (rule, sql) in schema.probes().enumerate().collect::<Vec<_>>() {
+            let request =
+                Request { params: key_params(self.dialect(), &[0; 32]), ..self.own_request(sql) };
+            match self.checked(&request, place(rule), "check its `where`, `computed` and `parent`, and what the database's user may read").await? {
+                Ok(probed) => {
+                    used.columns.extend(probed.used.columns);
+                    used.functions.extend(probed.used.functions);
+                }
+                Err(problem) => problems.extend(problem),
+            }
+        }
+        Ok(if problems.is_empty() { Ok(Allowed { schema, used }) } else { Err(problems) })
+    }
+
+    async fn fit_statement(&self, tool: &Tool, statement: &Located<Statement>) -> Fit<()> {
+        let request = request(tool, self.dialect(), &statement.value, |_| Param::Null);
+        let probed = self
+            .checked(
+                &request,
+                statement.at,
+                "correct the statement, or what the database's user may do",
+            )
+            .await?;
+        let Release::Fields(selection) = &tool.release else { return Ok(probed.map(drop)) };
+        let is_whole = |name: &str| {
+            selection
+                .root
+                .key(name)
+                .and_then(|node| node.leaf)
+                .is_some_and(|leaf| leaf.treatment != Treatment::Redact)
+        };
+        Ok(probed.and_then(|probed| {
+            match statement
+                .value
+                .columns
+                .iter()
+                .zip(probed.has_keys)
+                .find(|(name, has_keys)| *has_keys && is_whole(name))
+            {
+                Some((name, _)) => {
+                    let help = format!(
+                        "list the columns in `fields`, this one by its keys: \"{name}.branch\""
+                    );
+                    Err(statement
+                        .problem(format!("`{name}` has keys of its own, and is named whole"), help)
+                        .into())
+                }
+                None => Ok(()),
+            }
+        }))
+    }
+
+    async fn checked(&self, request: &Request, at: usize, help: &str) -> Fit<Probed> {
+        match self.probe(request).await {
+            Ok(probed) => Ok(Ok(probed)),
+            Err(Trouble::Invalid { said, .. } | Trouble::Failed { said, .. }) => {
+                Ok(Err(Problem::new(
+                    at,
+                    format!("the database does not accept this: {}", clip(&said, 300)),
+                    help,
+                )
+                .into()))
+            }
+            Err(trouble) => Err(trouble.unreachable()),
+        }
+    }
+}
+
+impl Plan {
+    pub fn prepare(
+        &self,
+        tool: &Tool,
+        arguments: &Arguments,
+        pseudonyms: &Pseudonyms<'_>,
+    ) -> Result<Job, Refusal> {
+        let values: HashMap<String, &RawValue> =
+            serde_json::from_str(&arguments.json).unwrap_or_default();
+        let text = |name| {
+            values
+                .get(name)
+                .and_then(|value| serde_json::from_str::<String>(value.get()).ok())
+                .unwrap_or_default()
+        };
+        match (&tool.action, &self.allowed) {
+            (Action::Describe(_), Some(allowed)) => {
+                allowed.schema.describe_table(&text("table")).map(Job::Described).map_err(refusal)
+            }
+            (Action::Query(_), Some(allowed)) => {
+                // One more, to know whether the result was cut.
+                let max_rows = tool.caps.items + 1;
+                let guarded = allowed
+                    .schema
+                    .guard(&text("sql"), pseudonyms.tenant, max_rows as u64)
+                    .map_err(refusal)?;
+                let params = if guarded.uses_pseudonym_key {
+                    key_params(self.dialect, &pseudonyms.key())
+                } else {
+                    Vec::new()
+                };
+                let request = Request {
+                    sql: guarded.sql.clone(),
+                    params,
+                    access: Access::Guarded(allowed.clone()),
+                    max_rows,
+                    max_bytes: tool.source.max_response_bytes,
+                };
+                Ok(Job::Run {
+                    request,
+                    columns: guarded.columns.clone(),
+                    guarded: Some(Arc::new(guarded)),
+                })
+            }
+            (Action::Statement(statement), _) => {
+                let default = |name: &str| {
+                    tool.params
+                        .iter()
+                        .find(|param| param.value.name == name)?
+                        .value
+                        .narrower
+                        .get("default")
+                        .map(Value::to_string)
+                };
+                let value = |name: &str| {
+                    param(
+                        &values
+                            .get(name)
+                            .map(|value| value.get().into())
+                            .or_else(|| default(name))
+                            .unwrap_or("null".into()),
+                    )
+                };
+                Ok(Job::Run {
+                    request: request(tool, self.dialect, &statement.value, value),
+                    columns: statement.value.columns.clone(),
+                    guarded: None,
+                })
+            }
+            _ => Err(Refusal::of(Reason::Internal)),
+        }
+    }
+}
+
+impl Job {
+    pub fn sql(&self) -> Option<&str> {
+        if let Self::Run { request, .. } = self { Some(&request.sql) } else { None }
+    }
+
+    pub fn guarded(&self) -> Option<&Guarded> {
+        if let Self::Run { guarded, .. } = self { guarded.as_deref() } else { None }
+    }
+}
+
+fn request(
+    tool: &Tool,
+    dialect: Dialect,
+    statement: &Statement,
+    value: impl Fn(&str) -> Param,
+) -> Request {
+    let params: Vec<_> = statement.parameters.iter().map(|name| value(name)).collect();
+    let sql = statement.sql(|place, after| match dialect {
+        Dialect::Sqlite => format!("?{place}"),
+        // PostgreSQL takes a parameter's type from where it stands, and `IS NULL` gives none.
+        Dialect::Postgres
+            if after
+                .split_whitespace()
+                .next()
+                .is_some_and(|word| word.eq_ignore_ascii_case("is"))
+                && !after.to_ascii_lowercase().contains("distinct from") =>
+        {
+            format!("${place}::text")
+        }
+        Dialect::Postgres => format!("${place}"),
+        Dialect::Clickhouse => {
+            format!("{{p{place}:{}}}", params.get(place - 1).map_or("", clickhouse::type_of))
+        }
+    });
+    let access = if tool.effect == Effect::Read { Access::Read } else { Access::Append };
+    Request {
+        sql,
+        params,
+        access,
+        max_rows: tool.caps.items + 1,
+        max_bytes: tool.source.max_response_bytes,
+    }
+}
+
+/// A list or an object is bound as its JSON.
+fn param(json: &str) -> Param {
+    match json.as_bytes().first() {
+        Some(b'"') => serde_json::from_str(json).map_or(Param::Null, Param::Text),
+        Some(b'[' | b'{') => Param::Text(json.into()),
+        Some(b't' | b'f') => Param::Bool(json == "true"),
+        Some(b'n') | None => Param::Null,
+        Some(_) => Param::Number(json.into()),
+    }
+}
+
+/// SQLite calls back into us. The others compute HMAC themselves, from its two padded keys.
+fn key_params(dialect: Dialect, key: &[u8; 32]) -> Vec<Param> {
+    let padded =
+        |pad: u8| Param::Bytes(key.iter().chain(&[0; 32]).map(|byte| byte ^ pad).collect());
+    if dialect == Dialect::Sqlite {
+        vec![Param::Bytes(key.into())]
+    } else {
+        vec![padded(0x36), padded(0x5c)]
+    }
+}
+
+fn refusal(refusal: exeat_sql_guard::Refusal) -> Refusal {
+    let reason = match refusal.code {
+        Code::Syntax => Reason::SqlSyntax,
+        Code::NotReadOnly => Reason::SqlNotReadOnly,
+        Code::Table => Reason::SqlTable,
+        Code::Column => Reason::SqlColumn,
+        Code::Function => Reason::SqlFunction,
+        Code::Unsupported => Reason::SqlUnsupported,
+        Code::TooLarge => Reason::TooLarge,
+        Code::Tenant => return Refusal::of(Reason::Internal).because(refusal.message),
+    };
+    Refusal::new(reason, refusal.message)
+}
+
+fn description(tool: &Tool, tables: &Tables, schema: &Schema, dialect: Dialect) -> String {
+    let (engine, most) = (dialect.name(), tool.caps.items);
+    let own = format!(
+        "Runs one read-only {engine} SELECT, and returns its columns and at most {most} rows. Joins, subqueries, CTEs, \
+         aggregates and windows work. The tables already hold only the rows that you may see."
+    );
+    let functions = (!tables.functions.is_empty()).then(|| {
+        format!("Besides the usual functions there are: {}.", tables.functions.join(", "))
+    });
+    let schema = match &tables.companion {
+        Some(companion) => {
+            format!("Call `{companion}` for a table's columns. The tables:\n{}", schema.outline())
+        }
+        None => format!("The tables:\n{}", schema.describe()),
+    };
+    tool.description
+        .clone()
+        .into_iter()
+        .chain([own])
+        .chain(functions)
+        .chain([schema])
+        .collect::<Vec<_>>()
+        .join("\n\n")
+}

@@ -1,0 +1,231 @@
+//! PostgreSQL: each statement in a transaction of its own, read-only unless it appends.
+
+mod connect;
+mod errors;
+
+use std::{error::Error, pin::pin, sync::Arc, time::Duration};
+
+use bytes::BytesMut;
+use futures_util::{TryStreamExt, future::join};
+use rustls::pki_types::CertificateDer;
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_json::value::RawValue;
+use tokio_postgres::{
+    Client,
+    types::{Format, IsNull, Kind as TypeKind, ToSql, Type, to_sql_checked},
+};
+use tokio_util::task::TaskTracker;
+
+use self::{
+    connect::{Borrowed, Connections},
+    errors::trouble,
+};
+use super::request::{Access, Fetched, Param, Probed, Request, Trouble, hex};
+use crate::{
+    policy::Database,
+    sources::{Failure, failure::Kind},
+};
+
+pub(super) struct Postgres {
+    connections: Connections,
+    settings: Arc<Database>,
+}
+
+impl Postgres {
+    pub fn new(
+        url: &str,
+        settings: Arc<Database>,
+        trusted: Option<Vec<CertificateDer<'static>>>,
+        cancellations: TaskTracker,
+    ) -> Result<Self, (String, &'static str)> {
+        Ok(Self { connections: Connections::new(url, trusted, cancellations)?, settings })
+    }
+
+    pub async fn fetch(&self, request: &Request, time: Duration) -> Result<Fetched, Trouble> {
+        loop {
+            let connection = self.connections.borrow().await?;
+            let was_idle = connection.was_idle;
+            let done = match request.access {
+                Access::Append => self.append(connection, request, time).await,
+                _ => self.read(connection, request, time).await,
+            };
+            // The server closed it while it was idle, as at a restart, and nothing was committed.
+            if !(was_idle
+                && matches!(&done, Err(Trouble::Connection(failure)) if failure.kind == Kind::Closed))
+            {
+                return done;
+            }
+        }
+    }
+
+    pub async fn probe(&self, request: &Request) -> Result<Probed, Trouble> {
+        let connection = self.connections.borrow().await?;
+        let client = connection.client();
+        let probed = async {
+            let statement = client.prepare(&request.sql).await?;
+            // Rights are checked only when a statement is planned.
+            let params: Vec<_> =
+                params(request).into_iter().take(statement.params().len()).collect();
+            client.query_typed(&format!("EXPLAIN {}", request.sql), &params).await?;
+            Ok(Probed {
+                has_keys: statement
+                    .columns()
+                    .iter()
+                    .map(|column| has_keys(column.type_()))
+                    .collect(),
+                ..Probed::default()
+            })
+        };
+        let probed = probed.await.map_err(trouble);
+        connection.give_back();
+        probed
+    }
+
+    async fn read(
+        &self,
+        connection: Borrowed<'_>,
+        request: &Request,
+        time: Duration,
+    ) -> Result<Fetched, Trouble> {
+        let (client, begin) = (connection.client(), self.begin(&connection, "READ ONLY", time));
+        // Both are sent before either is answered. If the first fails, so does the second.
+        let (begun, fetched) = join(client.batch_execute(&begin), self.rows(client, request)).await;
+        let fetched = begun.map_err(trouble).and(fetched);
+        // What is left of a result that was too long is cancelled, not read.
+        if !fetched.as_ref().is_ok_and(|fetched| fetched.too_long)
+            && client.batch_execute("ROLLBACK").await.is_ok()
+        {
+            connection.give_back();
+        }
+        fetched
+    }
+
+    async fn append(
+        &self,
+        connection: Borrowed<'_>,
+        request: &Request,
+        time: Duration,
+    ) -> Result<Fetched, Trouble> {
+        let client = connection.client();
+        client
+            .batch_execute(&self.begin(&connection, "READ WRITE", time))
+            .await
+            .map_err(trouble)?;
+        let added = client.execute_typed(&request.sql, &params(request)).await.map_err(trouble)?;
+        client.batch_execute("COMMIT").await.map_err(|error| match trouble(error) {
+            Trouble::Connection(_) | Trouble::Timeout => Trouble::Connection(Failure::new(
+                Kind::Lost,
+                "the connection to it broke as it committed",
+            )),
+            refused => refused,
+        })?;
+        connection.give_back();
+        Ok(Fetched::added(Some(added)))
+    }
+
+    /// Settings are the transaction's, so they hold behind a connection pooler too.
+    fn begin(&self, connection: &Borrowed<'_>, mode: &str, time: Duration) -> String {
+        let (milliseconds, kib) =
+            (time.as_millis().max(1), (self.settings.max_memory >> 10).min(i32::MAX as usize));
+        let spill = if connection.may_limit_files() {
+            format!("; SET LOCAL temp_file_limit = {kib}")
+        } else {
+            String::new()
+        };
+        // A query has a work_mem for each sort and hash. Compiling one cannot be interrupted.
+        format!(
+            "BEGIN {mode}; SET LOCAL statement_timeout = {milliseconds}; SET LOCAL work_mem = {}; SET LOCAL jit = off{spill}",
+            (kib / 32).max(64)
+        )
+    }
+
+    /// The server writes each row as JSON, which keeps every type's digits and zone, and cuts it
+    /// short before it can fill our memory.
+    async fn rows(&self, client: &Client, request: &Request) -> Result<Fetched, Trouble> {
+        let Request { sql, max_rows, max_bytes, .. } = request;
+        if let Some(max_cost) =
+            self.settings.max_cost.filter(|_| matches!(request.access, Access::Guarded(_)))
+        {
+            let plan = client
+                .query_typed_one(&format!("EXPLAIN (FORMAT YAML) {sql}"), &params(request))
+                .await
+                .map_err(trouble)?;
+            let plan: &str = plan.try_get(0).map_err(Trouble::failed)?;
+            let cost = plan
+                .lines()
+                .find_map(|line| line.trim().strip_prefix("Total Cost: ")?.parse::<f64>().ok());
+            if cost.is_none_or(|cost| cost > max_cost as f64) {
+                return Err(Trouble::TooCostly);
+            }
+        }
+        let sql = format!(
+            "SELECT left(to_json(result.*)::text, {max_bytes}) FROM ({sql}) AS result LIMIT {max_rows}"
+        );
+        let mut rows = pin!(client.query_typed_raw(&sql, params(request)).await.map_err(trouble)?);
+        let mut fetched = Fetched::default();
+        while let Some(row) = rows.try_next().await.map_err(trouble)? {
+            let json: &str = row.try_get(0).map_err(Trouble::failed)?;
+            fetched.too_long = json.len() >= *max_bytes;
+            if !fetched.too_long {
+                let cells = serde_json::Deserializer::from_str(json).deserialize_map(Cells);
+                fetched.push(cells.map_err(|_| Trouble::failed("a row is not JSON"))?, request);
+            }
+            if fetched.too_long {
+                break;
+            }
+        }
+        Ok(fetched)
+    }
+}
+
+/// Reads the values of a row's object in order. Its keys may repeat.
+struct Cells;
+
+impl<'de> Visitor<'de> for Cells {
+    type Value = Vec<Box<RawValue>>;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a row")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut row: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| row.next_entry::<IgnoredAny, _>().transpose())
+            .map(|cell| Ok(cell?.1))
+            .collect()
+    }
+}
+
+/// As text of no type, which the server reads as whatever the statement needs there.
+fn params(request: &Request) -> Vec<(&(dyn ToSql + Sync), Type)> {
+    request.params.iter().map(|param| (param as &(dyn ToSql + Sync), Type::UNKNOWN)).collect()
+}
+
+fn has_keys(column: &Type) -> bool {
+    match column.kind() {
+        TypeKind::Array(inner) | TypeKind::Domain(inner) => has_keys(inner),
+        TypeKind::Composite(_) => true,
+        _ => ["json", "jsonb", "hstore", "xml", "record"].contains(&column.name()),
+    }
+}
+
+impl ToSql for Param {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+        match self {
+            Self::Null => return Ok(IsNull::Yes),
+            Self::Bool(flag) => out.extend_from_slice(flag.to_string().as_bytes()),
+            Self::Number(text) | Self::Text(text) => out.extend_from_slice(text.as_bytes()),
+            Self::Bytes(bytes) => out.extend_from_slice(format!("\\x{}", hex(bytes)).as_bytes()),
+        }
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
+}

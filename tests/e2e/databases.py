@@ -1,0 +1,164 @@
+"""Real SQLite, PostgreSQL and ClickHouse databases, on loopback."""
+
+import itertools
+import json
+import os
+import shutil
+import socket
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import psycopg
+import pytest
+from harness import REPOSITORY
+
+ENGINES = ["sqlite", "postgres", "clickhouse"]
+NAMES = (f"db{n}" for n in itertools.count())
+
+
+class Database:
+    """`run` executes one statement, and gives its rows."""
+
+    def policy(self, more=""):
+        return f'[sources.db]\nkind = "{self.engine}"\n{self.address}\n{more}\n'
+
+    def script(self, statements):
+        for statement in statements.split(";\n"):
+            if statement.strip():
+                self.run(statement)
+
+
+class Sqlite(Database):
+    engine = "sqlite"
+
+    def __init__(self, path):
+        self.path, self.address = path, f"path = {json.dumps(str(path))}"
+        self.connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self.connection.execute("PRAGMA synchronous = OFF")
+
+    def run(self, sql):
+        return [list(row) for row in self.connection.execute(sql)]
+
+
+class Postgres(Database):
+    engine = "postgres"
+
+    def __init__(self, server):
+        self.server, self.name = server, next(NAMES)
+        with psycopg.connect(server.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {self.name}")
+        self.address = f'url = "{server.url(self.name)}"'
+        self.connect()
+
+    def connect(self):
+        self.connection = psycopg.connect(self.server.url(self.name), autocommit=True)
+
+    def run(self, sql):
+        cursor = self.connection.execute(sql)
+        return [list(row) for row in cursor] if cursor.description is not None else []
+
+
+class Clickhouse(Database):
+    engine = "clickhouse"
+
+    def __init__(self, port):
+        self.name, self.url = next(NAMES), f"http://127.0.0.1:{port}/?database=default"
+        self.run(f"CREATE DATABASE {self.name}")
+        self.url = f"http://127.0.0.1:{port}/?database={self.name}"
+        self.address = f'url = "{self.url}"'
+
+    def run(self, sql):
+        url = f"{self.url}&default_format=JSONCompactEachRow"
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with direct.open(url, sql.encode()) as response:
+                return [json.loads(line) for line in response]
+        except urllib.error.HTTPError as error:
+            raise RuntimeError(error.read().decode()) from None
+
+
+class PostgresServer:
+    """PostgreSQL will not run as root, so then it runs as its own user, in a folder of its own."""
+
+    def __init__(self):
+        self.programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+        self.user = "postgres" if os.geteuid() == 0 else None
+        self.folder = Path(tempfile.mkdtemp(prefix="exeat-postgres-"))
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.command(
+            "initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "-N"
+        )
+        self.configure(f"port = {self.port}", "listen_addresses = '127.0.0.1'", "fsync = off")
+        self.configure("unix_socket_directories = ''", "timezone = 'UTC'")
+
+    def url(self, database, user="postgres"):
+        return f"postgres://{user}@127.0.0.1:{self.port}/{database}"
+
+    def configure(self, *lines):
+        with (self.folder / "data/postgresql.conf").open("a") as file:
+            file.writelines(f"{line}\n" for line in lines)
+
+    def command(self, program, *arguments):
+        command = [self.programs / program, "-D", self.folder / "data", *arguments]
+        subprocess.run(
+            command, user=self.user, cwd=self.folder, check=True, stdout=subprocess.DEVNULL
+        )
+
+    def start(self):
+        self.command("pg_ctl", "-l", self.folder / "log", "start")
+
+    def stop(self):
+        self.command("pg_ctl", "-m", "immediate", "stop")
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        if (self.folder / "data/postmaster.pid").exists():
+            self.stop()
+        shutil.rmtree(self.folder)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def clickhouse_port(tmp_path_factory):
+    script = REPOSITORY / "tests/peers/clickhouse_http.py"
+    command = [sys.executable, script, tmp_path_factory.mktemp("clickhouse")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as adapter:
+        try:
+            yield int(adapter.stdout.readline())
+        finally:
+            adapter.kill()
+
+
+@pytest.fixture(scope="session")
+def new_database(request, tmp_path_factory):
+    """`new_database(engine)` gives an empty one."""
+
+    def new(engine):
+        if engine == "sqlite":
+            return Sqlite(tmp_path_factory.mktemp("sqlite") / "app.db")
+        if engine == "postgres":
+            return Postgres(request.getfixturevalue("postgres_server"))
+        return Clickhouse(request.getfixturevalue("clickhouse_port"))
+
+    return new
+
+
+@pytest.fixture(params=ENGINES)
+def database(request, new_database):
+    return new_database(request.param)
