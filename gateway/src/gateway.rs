@@ -37,7 +37,9 @@ impl Gateway {
             };
         let (tool, key) = (admitted.tool(), call.caller().key());
         let running = async {
-            let unfiltered = fetch(&admitted, cancellation).await?;
+            let unfiltered = fetch(&admitted, cancellation)
+                .await
+                .map_err(|refusal| refusal.masked(&tool.source))?;
             let presented =
                 present(tool, &self.pseudonyms(key.grant.tenant.as_deref()), unfiltered);
             if key.is_live() {
@@ -62,6 +64,7 @@ impl Gateway {
 
     pub async fn refuse(&self, call: &Call, refusal: Refusal) -> Reply {
         let tool = call.tool_name().and_then(|name| self.policy.tools.get(name));
+        let refusal = if let Some(tool) = tool { refusal.masked(&tool.source) } else { refusal };
         self.recorder.refuse(call, tool.map(AsRef::as_ref), refusal).await
     }
 }

@@ -1,11 +1,13 @@
 //! JSON from agents, read so that it has one meaning only.
 
-use std::fmt;
+use std::{cell::Cell, fmt};
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 pub(crate) const MAX_DEPTH: usize = 64;
+/// In one request. A parsed value takes a few hundred bytes, however short its text.
+const MAX_VALUES: usize = 50_000;
 /// serde_json reads an object with this key as the JSON in its string, or not at all.
 const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
@@ -13,7 +15,7 @@ const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 /// Errors say where, and quote nothing.
 pub(crate) fn parse_strictly(text: &str) -> serde_json::Result<Value> {
     let mut reader = serde_json::Deserializer::from_str(text);
-    let value = Strict { depth: 0 }.deserialize(&mut reader)?;
+    let value = Strict { depth: 0, values: &Cell::new(0) }.deserialize(&mut reader)?;
     reader.end().map(|()| value)
 }
 
@@ -24,28 +26,32 @@ pub(crate) fn push_string(out: &mut Vec<u8>, text: &str) {
 }
 
 #[derive(Clone, Copy)]
-struct Strict {
+struct Strict<'a> {
     depth: usize,
+    values: &'a Cell<usize>,
 }
 
-impl Strict {
+impl Strict<'_> {
     fn inside<E: de::Error>(self) -> Result<Self, E> {
         if self.depth == MAX_DEPTH {
             return Err(E::custom(format_args!("it is nested more than {MAX_DEPTH} deep")));
         }
-        Ok(Self { depth: self.depth + 1 })
+        Ok(Self { depth: self.depth + 1, ..self })
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Strict {
+impl<'de> DeserializeSeed<'de> for Strict<'_> {
     type Value = Value;
 
     fn deserialize<D: de::Deserializer<'de>>(self, reader: D) -> Result<Value, D::Error> {
+        if self.values.replace(self.values.get() + 1) == MAX_VALUES {
+            return Err(de::Error::custom(format_args!("it holds more than {MAX_VALUES} values")));
+        }
         reader.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for Strict {
+impl<'de> Visitor<'de> for Strict<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -154,9 +154,10 @@ def test_the_demo_needs_nothing_shows_everything_and_leaves_nothing(deployment):
     deployment.env = {"TMPDIR": str(deployment.home), "HOME": str(deployment.home), "PATH": ""}
     shown = deployment.exeat("demo").stdout
     replies = [line for line in shown.split("\n") if "and gets" in line]
-    assert len(replies) == 4 and "passport" in shown and "passport" not in str(replies)
-    for sign in ['"branch"', "[redacted]", "_capped", "bad_arguments"]:
+    assert len(replies) == 6 and "passport" in shown and "passport" not in str(replies)
+    for sign in ["Harbour", "[redacted]", "_capped", "sql_column", "sql_not_read_only"]:
         assert sign in str(replies)
+    assert replies[3].endswith('"rows":[[101,"hatchback"]]}') and "7 bookings still" in shown
     assert shown.index("   INTACT") < shown.index("   NOT INTACT")
     assert list(deployment.home.iterdir()) == []
 
@@ -169,5 +170,5 @@ def test_a_kept_demo_verifies_and_is_never_written_over(deployment):
     assert contents(kept) == before
     deployment.home = kept
     deployment.verify()
-    [refused] = deployment.query("--outcome", "refused")
-    assert json.loads(refused["arguments"])["company"] == "southdrive"
+    [refused] = deployment.query("--reason", "sql_not_read_only")
+    assert json.loads(refused["arguments"]) == {"sql": "DROP TABLE bookings"}

@@ -162,7 +162,8 @@ def test_only_named_values_leave_a_random_result(deployment, source, seed):
             assert_reply_is_clean(reply)
             schema.validate(reply.data)
             assert [json.loads(block["text"]) for block in reply.result["content"]] == [reply.data]
-            if "_capped" not in reply.data:
+            # A note with a `why` is of planted items that stayed in, not of a cap.
+            if all("why" in note for note in reply.data.get("_capped", {}).values()):
                 arrived = set(re.findall(r"value-\d+-end", reply.text))
                 assert arrived == set(planter.named), (settings(shape), planted)
             else:

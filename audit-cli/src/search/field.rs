@@ -32,7 +32,10 @@ impl FromStr for Field {
     }
 }
 
-/// Nobody should have to know which keys hold lists, so `[]` does not count.
+/// Nobody should have to know which keys hold lists, so `[]` does not count. Nor do the
+/// quotes that a policy puts around a key with a dot.
 fn keys(path: &str) -> impl Iterator<Item = &str> {
-    path.split('.').map(|key| key.trim_end_matches("[]")).filter(|key| !key.is_empty())
+    path.split('.')
+        .map(|key| key.trim_end_matches("[]").trim_matches('"'))
+        .filter(|key| !key.is_empty())
 }

@@ -96,7 +96,10 @@ impl Filter {
         let pruned = (row.state == State::Pruned).then_some(Doubt::Pruned);
         let removed = pruned.or((row.state == State::Erased).then_some(Doubt::Erased));
         let prunable = self.kind.iter().any(|kind| kind == "call" || kind == "intent");
-        let silent = row.text("outcome") == Some("released") && !row.keys.contains_key("subjects");
+        let may_have_more =
+            row.keys.get("data").is_some_and(|data| data.get("subjects_unknown").is_some());
+        let silent = may_have_more
+            || (row.text("outcome") == Some("released") && !row.keys.contains_key("subjects"));
         let tests = [
             any_of(&self.kind, text("kind"), pruned.filter(|_| prunable)),
             any_of(&self.tenant, text("tenant"), pruned),

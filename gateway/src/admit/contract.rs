@@ -15,6 +15,7 @@ use super::{
 use crate::{
     edge::Call,
     identity::Grant,
+    json::parse_strictly,
     policy::{Problem, Tool, Variable},
     release::Refusal,
     text::{clip, list, suggest},
@@ -22,6 +23,8 @@ use crate::{
 
 /// Asks a client to repeat an argument in a header. The gateway does that for its source.
 const HEADER_KEYWORD: &str = "x-mcp-header";
+
+const MAX_EXPLAINED_DEPTH: usize = 6;
 
 /// A tool as its source lists it.
 #[derive(Debug, PartialEq, Deserialize)]
@@ -170,7 +173,7 @@ impl Contract {
         grant: &Grant,
     ) -> Result<Arguments, Refusal> {
         let bad = |message: String| Refusal::new(Reason::BadArguments, message);
-        let (value, text) = call.arguments();
+        let text = call.arguments();
         let members: indexmap::IndexMap<String, &RawValue> = serde_json::from_str(text)
             .map_err(|_| bad("The arguments must be a JSON object.".into()))?;
         let allowed = || tool.params.iter().map(|param| &param.value.name);
@@ -183,18 +186,14 @@ impl Contract {
         }
         let other = rounded_the_other_way(text)
             .map_err(|_| bad("A number in the arguments is too large to be checked.".into()))?;
-        let mut readings = std::iter::once(value).chain(&other);
-        if let Err(error) = readings.try_for_each(|reading| self.validator.validate(reading)) {
-            let place = error.instance_path().to_string();
-            let place = if place.is_empty() {
-                "The arguments do".into()
-            } else {
-                format!("Argument `{}` does", clip(place.trim_start_matches('/'), 128))
-            };
-            return Err(bad(format!(
-                "{place} not fit the tool's schema: {}. Correct that and call again.",
-                clip(&error.masked().to_string(), 512)
-            )));
+        let value = parse_strictly(text)
+            .map_err(|error| bad(format!("The arguments are not usable JSON: {error}.")))?;
+        if let Some(wrong) = [Some(&value), other.as_ref()]
+            .into_iter()
+            .flatten()
+            .find(|reading| !self.validator.is_valid(reading))
+        {
+            return Err(bad(format!("{}. Correct that and call again.", self.misfit(wrong))));
         }
 
         // No key is repeated at any depth, so these bytes mean the value that was checked.
@@ -212,18 +211,50 @@ impl Contract {
         }
         Ok(Arguments { json: format!("{{{}}}", all.join(",")) })
     }
+
+    fn misfit(&self, arguments: &Value) -> String {
+        // To explain, the validator tries every choice of a recursive schema at every level.
+        let can_explain = !is_deeper(arguments, MAX_EXPLAINED_DEPTH);
+        let Some(Err(error)) = can_explain.then(|| self.validator.validate(arguments)) else {
+            return "The arguments do not fit the tool's schema".into();
+        };
+        let (place, why) = (error.instance_path().to_string(), error.masked().to_string());
+        match clip(place.trim_start_matches('/'), 128) {
+            "" => format!("The arguments do not fit the tool's schema: {}", clip(&why, 512)),
+            place => {
+                format!("Argument `{place}` does not fit the tool's schema: {}", clip(&why, 512))
+            }
+        }
+    }
+}
+
+fn is_deeper(value: &Value, depth: usize) -> bool {
+    let mut inner = value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain(value.as_object().into_iter().flat_map(Map::values));
+    inner.any(|inner| depth == 0 || is_deeper(inner, depth - 1))
 }
 
 /// Copies into `$defs` the parts of `root` that `schema` refers to, and no others: the rest
 /// describes arguments that the agent is not shown.
 fn inline_definitions(schema: &mut Value, root: &Value) {
-    let mut targets = indexmap::IndexSet::new();
+    let (mut targets, wholes) = (indexmap::IndexSet::new(), choices(root, root));
     let redirect = |schema: &mut Value, targets: &mut indexmap::IndexSet<String>| {
         visit_objects(schema, &mut |object| {
             if let Some(target) = object.get_mut("$ref")
                 && let Some(pointer) = pointer(target).filter(|at| root.pointer(at).is_some())
             {
-                *target = format!("#/$defs/d{}", targets.insert_full(pointer).0).into();
+                // The whole of the source's schema has the bound arguments too, and ours does not.
+                let is_whole = |whole: &&Value| {
+                    root.pointer(&pointer).is_some_and(|target| std::ptr::eq(target, *whole))
+                };
+                *target = if wholes.iter().any(is_whole) {
+                    "#".into()
+                } else {
+                    format!("#/$defs/d{}", targets.insert_full(pointer).0).into()
+                };
             }
         });
     };

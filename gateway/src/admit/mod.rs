@@ -20,6 +20,7 @@ pub(crate) use self::{
     bind::takes_text,
     contract::{Arguments, Contract, RemoteTool},
     limits::Limits,
+    subjects::subjects_named,
 };
 use crate::{
     edge::{Call, Cancellation},

@@ -7,7 +7,7 @@ use axum::{
 use exeat_ledger::Reason;
 use rmcp::model::ErrorCode;
 use serde::Deserialize;
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::{Value, value::RawValue};
 
 use super::{Caller, door::only, protocol};
 use crate::{json::parse_strictly, release::Refusal};
@@ -21,7 +21,6 @@ pub(crate) struct Call {
     tool_name: Option<String>,
     /// Part of `body`. Nothing if the request was not clearly a tool call.
     arguments_as_sent: Option<Bytes>,
-    arguments: Value,
 }
 
 pub(super) enum Message {
@@ -65,15 +64,7 @@ impl Message {
 
 impl Call {
     pub(super) fn new(caller: Caller, body: Bytes) -> Self {
-        Self {
-            caller,
-            body,
-            id: None,
-            modern: false,
-            tool_name: None,
-            arguments_as_sent: None,
-            arguments: Value::Object(Map::new()),
-        }
+        Self { caller, body, id: None, modern: false, tool_name: None, arguments_as_sent: None }
     }
 
     pub fn caller(&self) -> &Caller {
@@ -92,9 +83,12 @@ impl Call {
         self.tool_name.as_deref()
     }
 
-    /// The arguments as a value, and as text.
-    pub fn arguments(&self) -> (&Value, &str) {
-        (&self.arguments, str::from_utf8(self.arguments_as_sent()).unwrap_or_default())
+    /// As text. No value is kept while a call runs, since one takes many times its text's memory.
+    pub fn arguments(&self) -> &str {
+        self.arguments_as_sent
+            .as_deref()
+            .and_then(|text| str::from_utf8(text).ok())
+            .unwrap_or_default()
     }
 
     /// Or the whole request, if they could not be told apart.
@@ -145,7 +139,7 @@ impl Call {
                 refusal.protocol(StatusCode::UNSUPPORTED_MEDIA_TYPE, ErrorCode::INVALID_REQUEST)
             );
         }
-        let mut request = parse_strictly(text).map_err(|error| unparsed(&error))?;
+        let request = parse_strictly(text).map_err(|error| unparsed(&error))?;
         if request.is_array() {
             return Err(Refusal::bad_request(
                 "Batches are not supported. Send one request at a time.",
@@ -179,11 +173,7 @@ impl Call {
                 .protocol(StatusCode::OK, ErrorCode::INVALID_PARAMS)
         })?;
         self.modern = protocol::check_call(headers, meta, name)?;
-        if let Some(arguments) =
-            request.pointer_mut("/params/arguments").filter(|arguments| !arguments.is_null())
-        {
-            self.arguments = arguments.take();
-        }
+
         Ok(Message::ToolCall)
     }
 }

@@ -12,7 +12,9 @@ use super::{
     template::MARKS,
 };
 
-const MASK: &str = "[masked]";
+pub(super) const MASK: &str = "[masked]";
+/// Anything shorter would turn up by chance.
+const SHORTEST_SECRET: usize = 6;
 
 #[expect(clippy::expect_used, reason = "constants, which the tests compile")]
 static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
@@ -77,6 +79,38 @@ pub(super) fn masked(text: &str, root: &Table<'_>) -> String {
 
     edits.sort_by_key(|(span, _)| span.start);
     splice(text, edits)
+}
+
+/// The texts that must not be passed on from a source: its variables' values, and what was typed
+/// into its `headers` and `env`. The longest comes first, since one may hold another.
+pub(super) fn secrets(
+    source: &Table<'_>,
+    environment: impl Iterator<Item = String>,
+) -> Vec<String> {
+    let [in_url, ..] = &*PATTERNS;
+    let typed =
+        ["headers", "env"].into_iter().flat_map(|key| source.table(key).unwrap_or_default().fields);
+    let typed = typed
+        .filter_map(|field| field.text().ok())
+        .filter(|text| !MARKS.is_match(text))
+        .map(String::from);
+    let mut secrets: Vec<_> = environment.chain(typed).collect();
+    let words = source.list("command", Ok).unwrap_or_default().into_iter().chain(source.get("url"));
+    let texts: Vec<_> = words
+        .filter_map(|word| word.text().ok())
+        .map(String::from)
+        .chain(secrets.clone())
+        .collect();
+    for text in &texts {
+        let in_address = in_url
+            .captures_iter(text)
+            .filter_map(|found| found.get(1)?.as_str().split_once(':'))
+            .map(|(_, password)| password);
+        secrets.extend(in_address.chain(text.strip_prefix("Bearer ")).map(String::from));
+    }
+    secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets
 }
 
 /// Masks what the pattern's groups match.

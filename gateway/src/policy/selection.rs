@@ -33,6 +33,10 @@ pub(crate) struct Node {
     pub subjects: Vec<String>,
     /// False if the node is here only to find subjects.
     pub releases: bool,
+    /// A path goes on into this value, to release or hide part of it.
+    pub names_parts: bool,
+    /// A subject's id is here, or further in.
+    pub finds_subjects: bool,
     pub is_cursor: bool,
     /// Unfiltered: all that lies here passes, named or not.
     pub open: bool,
@@ -96,6 +100,8 @@ static OPEN: Node = Node {
     each: None,
     subjects: Vec::new(),
     releases: true,
+    names_parts: false,
+    finds_subjects: false,
     is_cursor: false,
     open: true,
 };
@@ -134,9 +140,14 @@ impl Node {
         }
         node.releases =
             open || rules.iter().any(|rule| matches!(rule.purpose, Purpose::Release(_)));
+        node.finds_subjects = rules.iter().any(|rule| matches!(rule.purpose, Purpose::Subject(_)));
         if node.leaf.is_some_and(|leaf| leaf.treatment == Treatment::Redact) {
             rules.retain(|rule| matches!(rule.purpose, Purpose::Subject(_)));
         }
+        node.names_parts = rules.iter().any(|rule| {
+            matches!(rule.purpose, Purpose::Release(_))
+                && rule.rest.iter().any(|step| *step != Step::Each)
+        });
 
         let child = |takes: &dyn Fn(&Step) -> bool| {
             let rules = rules.iter().filter_map(|rule| match rule.rest.split_first() {

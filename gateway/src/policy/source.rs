@@ -40,6 +40,8 @@ pub(crate) struct Source {
     pub start_timeout: Duration,
     /// Errors that match are the application's refusals.
     pub denied: Option<Regex>,
+    /// What its settings may hold of secrets, the longest first.
+    secrets: Vec<String>,
 }
 
 const KINDS: [(&str, Option<Dialect>); 4] = [
@@ -68,6 +70,13 @@ pub(crate) enum Mcp {
 }
 
 impl Source {
+    /// For what the source says: servers quote their own settings in their errors.
+    pub fn masked(&self, text: &str) -> String {
+        self.secrets
+            .iter()
+            .fold(text.to_owned(), |text, secret| text.replace(secret, super::mask::MASK))
+    }
+
     /// If it is a database.
     pub fn dialect(&self) -> Option<Dialect> {
         match &self.connection {
@@ -107,8 +116,13 @@ impl Source {
                 )
             })
         })?;
+        let secrets = super::mask::secrets(
+            &table,
+            templates.iter().flat_map(|template| template.environment()),
+        );
         Ok(Self {
             name: field.key.into(),
+            secrets,
             per_tenant: templates.iter().any(|template| template.uses(Variable::Tenant)),
             connection,
             max_concurrent: table

@@ -69,6 +69,13 @@ impl Template {
         Self(Located { at: 0, value: vec![Part::Caller(variable)] })
     }
 
+    /// The values of the environment variables in it.
+    pub(super) fn environment(&self) -> impl Iterator<Item = String> {
+        self.0.value.iter().filter_map(|part| {
+            if let Part::Environment(name) = part { std::env::var(name).ok() } else { None }
+        })
+    }
+
     pub fn uses(&self, variable: Variable) -> bool {
         self.0.value.contains(&Part::Caller(variable))
     }

@@ -3,6 +3,7 @@
 mod filter;
 mod prose;
 mod pseudonym;
+mod raw;
 mod result;
 mod rows;
 mod schema;
@@ -20,7 +21,7 @@ pub(crate) use self::{
     schema::output_schema,
 };
 use crate::{
-    policy::{Caps, Effect, Release, Selection, Tool},
+    policy::{Effect, Release, Selection, Tool},
     release::Refusal,
     text::{clip, clip_chars},
 };
@@ -63,6 +64,8 @@ pub(crate) struct Trace {
     pub items: Option<u64>,
     pub capped: Vec<&'static str>,
     pub subjects: Vec<String>,
+    /// Something left whose subjects the policy's paths did not find.
+    pub subjects_unknown: bool,
     pub returned: Vec<String>,
     pub withheld: Vec<String>,
     /// Why a write's answer was replaced by `{"ok": true}`.
@@ -133,7 +136,7 @@ pub(crate) fn present(
         Answer::Result(json) => json,
         Answer::Rows(rows) => return rows::present(tool, pseudonyms, &rows),
         Answer::Text(text) => {
-            return Ok(prose::present([Block::Text(text)].into_iter(), tool.caps));
+            return Ok(prose::present([Some(Block::Text(text))].into_iter(), tool.caps));
         }
         Answer::Added(items) => {
             return Ok(Presented {
@@ -154,8 +157,13 @@ pub(crate) fn present(
         Release::Nothing => Ok(Presented::ok(None)),
         Release::Rows => Err(Refusal::of(Reason::Internal)),
         Release::Fields(selection) => named_fields(tool, selection, pseudonyms, &result),
-        Release::Text => Ok(prose::present(result.texts().map(Block::Text), tool.caps)),
-        Release::Unfiltered { selection, .. } => everything(tool, selection, pseudonyms, &result),
+        Release::Text if result.texts().next().is_none() && !result.is_empty() => {
+            Err(Refusal::of(Reason::Unfilterable).because("the source's answer has no text block"))
+        }
+        Release::Text => {
+            Ok(prose::present(result.texts().map(|text| Some(Block::Text(text))), tool.caps))
+        }
+        Release::Unfiltered { selection, .. } => raw::present(tool, selection, pseudonyms, &result),
     };
     match presented {
         Err(refusal) if tool.effect != Effect::Read => Ok(Presented::done(&refusal)),
@@ -187,38 +195,10 @@ fn named_fields(
     Ok(Presented { blocks: vec![Block::Text(json)], structured: true, trace })
 }
 
-/// JSON is walked all the same: lists are capped, and the ledger learns the fields and subjects.
-fn everything(
-    tool: &Tool,
-    selection: &Selection,
-    pseudonyms: &Pseudonyms<'_>,
-    result: &ToolResult<'_>,
-) -> Result<Presented, Refusal> {
-    let Ok(document) = result.document(&selection.root) else {
-        let mut presented = prose::present(result.blocks(|_| true), tool.caps);
-        presented.trace.fields = vec!["$all".into()];
-        return Ok(presented);
-    };
-    let Filtered { json, mut trace } =
-        filter::filter(&document.json, selection, tool.caps, pseudonyms)?;
-    let as_sent =
-        !document.structured && trace.capped.is_empty() && document.json.len() <= tool.caps.bytes;
-    let json = if as_sent { document.json.into_owned() } else { json };
-
-    // A JSON text is a copy of the document, and would bring back what was cut from it.
-    let room = Caps { bytes: tool.caps.bytes.saturating_sub(json.len()), ..tool.caps };
-    let rest = prose::present(result.blocks(|text| !result::is_document(text)), room);
-    trace.fields = vec!["$all".into()];
-    trace.capped.extend(rest.trace.capped);
-    trace.capped.sort_unstable();
-    trace.capped.dedup();
-    let blocks = [Block::Text(json)].into_iter().chain(rest.blocks).collect();
-    Ok(Presented { blocks, structured: document.structured, trace })
-}
-
 fn source_error(tool: &Tool, text: &str) -> Refusal {
     let denied = tool.source.denied.as_ref().is_some_and(|pattern| pattern.is_match(text));
     let refusal = Refusal::of(if denied { Reason::ApplicationDenied } else { Reason::SourceError });
+    let text = &tool.source.masked(text);
     let refusal = refusal.because(clip(text, MAX_ERROR_BYTES));
     if !tool.passes_errors {
         return refusal;

@@ -8,12 +8,18 @@ use crate::{
     text::{clip, clip_chars},
 };
 
-/// The caps hold for all the blocks together. A cut is announced in a block of its own.
-pub(super) fn present(blocks: impl Iterator<Item = Block>, caps: Caps) -> Presented {
+/// The caps hold for all the blocks together. A cut, or a block that cannot leave, is announced in
+/// a block of its own.
+pub(super) fn present(blocks: impl Iterator<Item = Option<Block>>, caps: Caps) -> Presented {
     let (mut shown, mut chars, mut bytes) = (Vec::new(), 0, 0);
     let mut cuts = Map::new();
     let mut trace = Trace::default();
+    let mut left_out = false;
     for block in blocks {
+        let Some(block) = block else {
+            left_out = true;
+            continue;
+        };
         if shown.len() == caps.items {
             trace.capped.push("max_items");
         } else if let Block::Text(text) = &block {
@@ -41,6 +47,10 @@ pub(super) fn present(blocks: impl Iterator<Item = Block>, caps: Caps) -> Presen
         }
         cuts.insert("content".into(), json!({ "shown": shown.len() }));
         break;
+    }
+    if left_out {
+        trace.capped.push("shape");
+        cuts.entry("content").or_insert(json!({ "shown": shown.len(), "why": "other blocks were of a kind that cannot be shown" }));
     }
     if !shown.is_empty() {
         trace.fields.push("$text".into());

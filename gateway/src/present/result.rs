@@ -1,6 +1,6 @@
 //! The parts of an MCP tool result that can ever leave. All else in it is never read.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
@@ -75,11 +75,15 @@ impl<'a> ToolResult<'a> {
         if texts.is_empty() { self.structured.unwrap_or_default().into() } else { texts.join("\n") }
     }
 
-    /// Images, sounds, and the texts that `keep` accepts, an embedded resource's too.
-    pub fn blocks(&self, keep: impl Fn(&str) -> bool) -> impl Iterator<Item = Block> {
-        self.content.iter().filter_map(move |block| {
+    pub fn is_empty(&self) -> bool {
+        self.content.is_empty() && self.structured.is_none()
+    }
+
+    /// Each block in order, or nothing for one of a kind that cannot leave.
+    pub fn blocks(&self) -> impl Iterator<Item = Option<Block>> {
+        self.content.iter().map(|block| {
             let kind = match block.kind.as_deref()? {
-                "text" => return string(block.text?).filter(|text| keep(text)).map(Block::Text),
+                "text" => return string(block.text?).map(Block::Text),
                 "resource" => return string(block.resource.as_ref()?.text?).map(Block::Text),
                 "image" => "image",
                 "audio" => "audio",
@@ -98,14 +102,22 @@ impl<'a> ToolResult<'a> {
         {
             return Ok(Document { json: json.into(), structured: true });
         }
-        let mut documents: Vec<_> = self.texts().filter(|text| is_document(text)).collect();
+        let (mut documents, others): (Vec<_>, Vec<_>) =
+            self.texts().partition(|text| is_document(text));
         // Python servers send an untyped list as one text block an item.
-        let expects_list = matches!(root.keys.as_slice(), [(key, node)] if key == "items" && node.each.is_some() && !root.open);
-        let json = match documents.as_mut_slice() {
-            [] if expects_list && self.content.is_empty() => "[]".into(),
-            [] => return Err("the source answered in prose, not in JSON"),
-            [only] if !expects_list || !is_lone_item(only) => std::mem::take(only),
-            items if expects_list || root.open => format!("[{}]", items.join(",")),
+        let item = match root.keys.as_slice() {
+            [(key, list)] if key == "items" && !root.open => list.each.as_deref(),
+            _ => None,
+        };
+        let json = match (documents.as_mut_slice(), item) {
+            ([], Some(_)) if self.content.is_empty() => "[]".into(),
+            ([], _) => return Err("the source answered in prose, not in JSON"),
+            (_, Some(_)) if others.iter().any(|text| text.trim_start().starts_with('{')) => {
+                return Err("one of the items is not valid JSON");
+            }
+            ([only], Some(item)) if is_lone_item(only, item)? => format!("[{only}]"),
+            ([only], _) => std::mem::take(only),
+            (items, _) if item.is_some() || root.open => format!("[{}]", items.join(",")),
             _ => return Err("the source answered with several JSON texts"),
         };
         Ok(Document { json: json.into(), structured: false })
@@ -122,13 +134,18 @@ pub(super) fn is_document(text: &str) -> bool {
     text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
-fn is_lone_item(json: &str) -> bool {
-    #[derive(Deserialize)]
-    struct Root {
-        items: Option<IgnoredAny>,
+/// Whether `json` is a list's one item, rather than the list or an object around it.
+fn is_lone_item(json: &str, item: &Node) -> Result<bool, &'static str> {
+    let Ok(members) = serde_json::from_str::<BTreeMap<String, IgnoredAny>>(json) else {
+        return Ok(false);
+    };
+    let has_items_fields = item.keys.iter().any(|(key, _)| members.contains_key(key));
+    match (members.contains_key("items"), has_items_fields) {
+        (true, true) => Err(
+            "the answer could be one item with `items` of its own, or the list; have the source send structuredContent",
+        ),
+        (has_items, _) => Ok(!has_items),
     }
-    json.trim_start().starts_with('{')
-        && serde_json::from_str(json).is_ok_and(|root: Root| root.items.is_none())
 }
 
 /// Half of a surrogate pair, which JavaScript leaves where it cuts a text, becomes U+FFFD.

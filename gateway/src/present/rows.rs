@@ -177,6 +177,7 @@ fn merged(rows: &[Row], cut: Option<&'static str>) -> Trace {
         subjects: all(|trace| &trace.subjects),
         returned: all(|trace| &trace.returned),
         withheld: all(|trace| &trace.withheld),
+        subjects_unknown: rows.iter().any(|row| row.trace.subjects_unknown),
         discarded: None,
     }
 }

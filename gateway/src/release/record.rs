@@ -8,7 +8,7 @@ use serde_json::{Map, json};
 
 use super::Refusal;
 use crate::{
-    admit::Admitted,
+    admit::{Admitted, subjects_named},
     edge::Call,
     metrics::Metrics,
     policy::Tool,
@@ -19,6 +19,7 @@ use crate::{
 /// What is kept of the arguments of a call that never ran, and of the name of an unknown tool.
 const REFUSED_ARGUMENT_BYTES: usize = 4096;
 const UNKNOWN_NAME_BYTES: usize = 256;
+const REFUSED_SUBJECTS: usize = 100;
 
 pub(super) struct Record<'a> {
     kind: Kind,
@@ -47,13 +48,18 @@ impl<'a> Record<'a> {
             record.detail.unknown_tool =
                 call.tool_name().map(|name| clip(name, UNKNOWN_NAME_BYTES));
         }
+        if let Some(tool) = tool.filter(|tool| !tool.subjects.arguments.is_empty()) {
+            let mut named = subjects_named(tool, call.arguments());
+            named.truncate(REFUSED_SUBJECTS);
+            record.subjects = Some(named);
+        }
         record.end_with_refusal(refusal);
         record
     }
 
     pub fn intent(call: &'a Call, admitted: &'a Admitted, policy: Hash) -> Self {
         let mut record = Self::admitted(Kind::Intent, call, admitted, &[], policy);
-        record.describe(admitted, true);
+        record.describe(admitted, true, false);
         record
     }
 
@@ -73,7 +79,14 @@ impl<'a> Record<'a> {
         // A write has spent its share at its intent. A read spends it only if something left.
         let something_left =
             ending.map_or_else(|refusal| refusal.0.quotes_source.is_some(), |_| true);
-        record.describe(admitted, something_left && admitted.intent().is_none());
+        let subjects_unknown = match ending {
+            Ok(presented) => {
+                presented.trace().subjects_unknown
+                    || admitted.job().guarded().is_some_and(|guarded| !guarded.subjects_known)
+            }
+            Err(_) => something_left && admitted.tool().subjects.declared,
+        };
+        record.describe(admitted, something_left && admitted.intent().is_none(), subjects_unknown);
         record
     }
 
@@ -138,16 +151,13 @@ impl<'a> Record<'a> {
         record
     }
 
-    fn describe(&mut self, admitted: &Admitted, spends: bool) {
+    fn describe(&mut self, admitted: &Admitted, spends: bool, subjects_unknown: bool) {
         let tool = admitted.tool();
         let released =
             admitted.job().guarded().filter(|_| self.entry.outcome == Some(Outcome::Released));
         let facts = [
             ("tables", released.map(|guarded| json!(guarded.tables))),
-            (
-                "subjects_unknown",
-                released.filter(|guarded| !guarded.subjects_known).map(|_| json!(true)),
-            ),
+            ("subjects_unknown", subjects_unknown.then(|| json!(true))),
             ("effect", (self.kind == Kind::Intent).then(|| json!(tool.effect))),
             ("unfiltered", tool.unfiltered().map(|why| json!(why))),
             ("budget_day", admitted.budget_day().filter(|_| spends).map(|day| json!(day))),

@@ -7,7 +7,7 @@ use exeat_ledger::Reason;
 use rmcp::model::ErrorCode;
 use serde_json::{Map, Value};
 
-use crate::rate::whole_seconds;
+use crate::{policy::Source, rate::whole_seconds};
 
 #[derive(Debug)]
 pub struct Refusal(pub(super) Box<Parts>);
@@ -90,6 +90,12 @@ impl Refusal {
         };
         self.0.message = format!("{lead}: {text}{}", if cut { " [cut]" } else { "" }).into();
         self.0.quotes_source = Some(cut);
+        self
+    }
+
+    /// With the source's secrets taken out of what is recorded.
+    pub(crate) fn masked(mut self, source: &Source) -> Self {
+        self.0.cause = self.0.cause.map(|cause| source.masked(&cause));
         self
     }
 

@@ -1,6 +1,7 @@
 //! The gateway beside a bare hop, both in front of the same source. `docs/performance.md` has
 //! the method. Run it with `tests/bench/run`.
 
+mod guard;
 mod load;
 mod programs;
 mod servers;
@@ -22,6 +23,7 @@ fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
         ["source"] => servers::source(),
         ["hop", source] => servers::hop(source),
+        ["guard", corpora] => guard::measure(corpora.as_ref()),
         [] => compare(),
         _ => Err("usage: exeat-bench".into()),
     }

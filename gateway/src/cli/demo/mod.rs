@@ -1,7 +1,6 @@
-//! `exeat demo`: the real gateway, between rmcp's client and a made-up source.
+//! `exeat demo`: the real gateway, between rmcp's client and a made-up SQLite database.
 
 mod audit;
-mod rental;
 
 use std::path::Path;
 
@@ -14,6 +13,7 @@ use rmcp::{
         StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig,
     },
 };
+use rusqlite::Connection;
 use serde_json::{Value, json};
 
 use super::say;
@@ -42,8 +42,12 @@ pub(super) async fn run(keep: Option<&Path>) -> Result<()> {
         state: Some(scratch.path().into()),
         ..Deployment::at(&home.join(POLICY_FILE))?
     };
-    let source = rental::start().await.map_err(Error::cannot("start the made-up source"))?;
-    deployment.create(&include_str!("policy.toml").replace("SOURCE_URL", &source))?;
+    deployment.create(include_str!("policy.toml"))?;
+    let database =
+        Connection::open(home.join("rental.db")).map_err(Error::cannot("make the database"))?;
+    database
+        .execute_batch(include_str!("rental.sql"))
+        .map_err(Error::cannot("fill the database"))?;
     let (north, south) = (
         mint(&deployment, "northcar", "clerk-7").await?,
         mint(&deployment, "southdrive", "clerk-9").await?,
@@ -52,6 +56,7 @@ pub(super) async fn run(keep: Option<&Path>) -> Result<()> {
     let gateway = serve::start(&deployment).await?;
     let url = format!("http://{}/mcp", gateway.address);
     let receipts = tour(
+        &database,
         Agent::connect("northcar", &url, north).await?,
         Agent::connect("southdrive", &url, south).await?,
     )
@@ -69,33 +74,43 @@ pub(super) async fn run(keep: Option<&Path>) -> Result<()> {
     })
 }
 
-async fn tour(north: Agent, south: Agent) -> Result<Vec<Anchor>> {
-    say("Two car rental companies, northcar and southdrive, share one made-up MCP server.")?;
-    say("Each has an agent, which reaches that server only through Exeat.")?;
+async fn tour(database: &Connection, north: Agent, south: Agent) -> Result<Vec<Anchor>> {
+    let stored = |sql| {
+        database
+            .query_row(sql, [], |row| row.get::<_, String>(0))
+            .map_err(Error::cannot("read the database"))
+    };
+    say("Two made-up car rental companies, northcar and southdrive, share one table of bookings.")?;
+    say(
+        "Each has an agent, which writes its own SQL and reaches the database only through Exeat.",
+    )?;
     let mut receipts = Vec::new();
 
-    say(
-        "\n1. A release. The same call gives each company its own bookings, and only the fields that the policy names.",
-    )?;
-    receipts.push(south.call("list_bookings", json!({})).await?);
+    say("\n1. A release. With no WHERE, a company gets its own bookings and nobody else's.")?;
+    receipts.push(south.query("SELECT id, car, total FROM bookings").await?);
 
     say(
         "\n2. A passport stays in. The policy names `extra.branch`, and nothing else in that JSON bag.",
     )?;
     say(&format!(
-        "   the source holds  {}",
-        rental::bookings("northcar").first().unwrap_or(&Value::Null)
+        "   the table holds   {}",
+        stored("SELECT concat_ws(' ', email, phone, extra) FROM bookings WHERE id = 101")?
     ))?;
-    receipts.push(north.call("get_booking", json!({ "id": 101 })).await?);
+    receipts.push(north.query("SELECT email, phone, extra FROM bookings WHERE id = 101").await?);
 
+    say("\n3. A cap. northcar has five bookings; the result is cut to `max_items`, and says so.")?;
+    receipts.push(north.query("SELECT id, car FROM bookings ORDER BY id").await?);
+
+    say(
+        "\n4. Getting nowhere. A UNION finds nothing of southdrive's, the company's column does not exist, and a DROP is refused.",
+    )?;
+    receipts.push(north.query("SELECT id, car FROM bookings WHERE id = 101 UNION SELECT id, car FROM bookings WHERE id > 200").await?);
+    receipts.push(north.query("SELECT id FROM bookings WHERE company = 'southdrive'").await?);
+    receipts.push(north.query("DROP TABLE bookings").await?);
     say(&format!(
-        "\n3. A cap. northcar has {} bookings; the result is cut to `max_items`, and says so.",
-        rental::bookings("northcar").len()
+        "   the table holds   {}",
+        stored("SELECT count(*) || ' bookings still' FROM bookings")?
     ))?;
-    receipts.push(north.call("list_bookings", json!({})).await?);
-
-    say("\n4. A refusal. The gateway sets the company, so an agent cannot ask for another's.")?;
-    receipts.push(north.call("get_booking", json!({ "id": 201, "company": "southdrive" })).await?);
     Ok(receipts)
 }
 
@@ -125,9 +140,10 @@ impl Agent {
         })
     }
 
-    async fn call(&self, tool: &'static str, arguments: Value) -> Result<Anchor> {
-        say(&format!("   {:<17} {tool} {arguments}", format!("{} calls", self.tenant)))?;
-        let request = CallToolRequestParams::new(tool).with_arguments(object(arguments));
+    async fn query(&self, sql: &str) -> Result<Anchor> {
+        say(&format!("   {:<17} {sql}", format!("{} asks", self.tenant)))?;
+        let request =
+            CallToolRequestParams::new("query").with_arguments(object(json!({ "sql": sql })));
         let result =
             json!(self.client.call_tool(request).await.map_err(Error::cannot("call the gateway"))?);
         let at = |pointer| result.pointer(pointer).unwrap_or(&Value::Null);

@@ -33,7 +33,12 @@ pub(super) fn filter(
     let (mut room, mut margin, mut hide_cursor) = (caps.bytes, 0, false);
     loop {
         let mut walk = Walk { out: Output::new(room, hide_cursor), caps, pseudonyms };
-        walk.document(document, &selection.root).map_err(|error| {
+        let walked = walk.document(document, &selection.root);
+        walked.map_err(|error| {
+            if walk.out.is_too_much_to_record() {
+                return Refusal::of(Reason::TooLarge)
+                    .because("its fields' names and subjects would not fit a ledger entry");
+            }
             // Only our own messages are data errors here; the parser's say where, and quote nothing.
             Refusal::of(Reason::Unfilterable)
                 .because(format!("the source's JSON cannot be filtered: {error}"))

@@ -13,12 +13,16 @@ use crate::{
 /// Names in `withheld` are a hint for the operator, so a source cannot make many or long ones.
 const MAX_WITHHELD: usize = 256;
 const MAX_NAME_BYTES: usize = 256;
+/// Of all the paths and subjects that were noted, which must fit the ledger's entry.
+const MAX_NOTED_BYTES: usize = 6 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cap {
     Items,
     Chars,
     Bytes,
+    /// Items of a list were not of the form that the policy names.
+    Shape,
 }
 
 pub(super) struct Output {
@@ -27,14 +31,19 @@ pub(super) struct Output {
     pub path: String,
     /// Places in the selection's paths.
     pub fields: IndexSet<usize>,
-    pub subjects: IndexSet<String>,
+    subjects: IndexSet<String>,
     pub items: Option<u64>,
+    /// How often the walk came to where a subject's id would be, even if there was none.
+    pub subject_places: usize,
+    /// Data left from an object that lacks that place.
+    pub subjects_unknown: bool,
+    noted_bytes: usize,
     /// The length past which lists are cut.
     pub room: usize,
     /// A list was cut for lack of room, so later ones get none.
     pub full: bool,
     pub cursor_shown: bool,
-    hide_cursor: bool,
+    rows_were_cut: bool,
     returned: IndexSet<String>,
     withheld: IndexSet<String>,
     cuts: IndexMap<String, (Cap, usize)>,
@@ -57,10 +66,13 @@ impl Output {
             fields: IndexSet::new(),
             subjects: IndexSet::new(),
             items: None,
+            subject_places: 0,
+            subjects_unknown: false,
+            noted_bytes: 0,
             room,
             full: false,
             cursor_shown: false,
-            hide_cursor,
+            rows_were_cut: hide_cursor,
             returned: IndexSet::new(),
             withheld: IndexSet::new(),
             cuts: IndexMap::new(),
@@ -88,8 +100,25 @@ impl Output {
 
     pub fn note_returned(&mut self) {
         if !self.returned.contains(&self.path) {
+            self.noted_bytes += self.path.len();
             self.returned.insert(self.path.clone());
         }
+    }
+
+    /// A key that is data has left, so it is on record even if no value under it is.
+    pub fn note_key(&mut self, since: Mark) {
+        if self.returned.len() == since.returned {
+            self.note_returned();
+        }
+    }
+
+    pub fn note_subject(&mut self, subject: String) {
+        let bytes = subject.len();
+        self.noted_bytes += if self.subjects.insert(subject) { bytes } else { 0 };
+    }
+
+    pub fn is_too_much_to_record(&self) -> bool {
+        self.noted_bytes > MAX_NOTED_BYTES
     }
 
     pub fn note_withheld(&mut self) {
@@ -101,12 +130,16 @@ impl Output {
 
     pub fn note_cut(&mut self, cap: Cap, shown: usize) {
         let path = if self.path.is_empty() { "*" } else { &self.path };
-        self.cuts.entry(path.into()).or_insert((cap, shown));
+        if !self.cuts.contains_key(path) {
+            self.noted_bytes += path.len();
+            self.cuts.insert(path.into(), (cap, shown));
+        }
+        self.rows_were_cut |= matches!(cap, Cap::Items | Cap::Bytes);
     }
 
     /// The next page starts after the rows that were cut, so following the cursor would skip them.
     pub fn hides_cursor(&self) -> bool {
-        self.hide_cursor || self.cuts.values().any(|(cap, _)| *cap != Cap::Chars)
+        self.rows_were_cut
     }
 
     pub fn cursor_would_skip(&self) -> bool {
@@ -114,8 +147,12 @@ impl Output {
     }
 
     pub fn finish(mut self, selection: &Selection) -> Filtered {
-        let names =
-            [(Cap::Items, "max_items"), (Cap::Chars, "max_chars"), (Cap::Bytes, "max_bytes")];
+        let names = [
+            (Cap::Items, "max_items"),
+            (Cap::Chars, "max_chars"),
+            (Cap::Bytes, "max_bytes"),
+            (Cap::Shape, "shape"),
+        ];
         let used =
             names.into_iter().filter(|(cap, _)| self.cuts.values().any(|(cut, _)| cut == cap));
         let capped: Vec<_> = used.map(|(_, name)| name).collect();
@@ -123,6 +160,10 @@ impl Output {
             let note = |(path, (cap, shown))| match cap {
                 Cap::Chars => (path, json!({ "shown": shown, "unit": "chars" })),
                 Cap::Items | Cap::Bytes => (path, json!({ "shown": shown })),
+                Cap::Shape => (
+                    path,
+                    json!({ "shown": shown, "why": "other items were not of the allowed form" }),
+                ),
             };
             let notes: Map<_, _> = self.cuts.into_iter().map(note).collect();
             self.json.pop();
@@ -139,6 +180,7 @@ impl Output {
             items: self.items,
             capped,
             subjects: self.subjects.into_iter().collect(),
+            subjects_unknown: self.subjects_unknown,
             returned: self.returned.into_iter().collect(),
             withheld: self.withheld.into_iter().collect(),
             discarded: None,

@@ -23,6 +23,9 @@ use crate::{
     text::clip_chars,
 };
 
+/// Every value's path is noted, so a long one would cost its length for each.
+const MAX_PATH_BYTES: usize = 2048;
+
 pub(super) struct Walk<'a> {
     pub out: Output,
     pub caps: Caps,
@@ -86,7 +89,12 @@ impl Walk<'_> {
         let json = raw.get();
         let text =
             || if json.starts_with('"') { string(raw).unwrap_or_default() } else { json.into() };
-        self.out.subjects.extend(node.subjects.iter().filter_map(|kind| subject(kind, raw)));
+        self.out.subject_places +=
+            usize::from(!node.subjects.is_empty() || (node.finds_subjects && json == "null"));
+        node.subjects
+            .iter()
+            .filter_map(|kind| subject(kind, raw))
+            .for_each(|subject| self.out.note_subject(subject));
         match node.leaf.map(|leaf| leaf.treatment) {
             Some(Treatment::Redact) => return self.redact(),
             None if !node.open => return self.withhold(),
@@ -97,7 +105,11 @@ impl Walk<'_> {
             _ if json.starts_with('"') && json.len() > self.caps.chars => {
                 let text = text();
                 let shown = clip_chars(&text, self.caps.chars);
-                if shown.len() < text.len() {
+                if shown.len() < text.len() && node.is_cursor {
+                    // Part of a cursor leads nowhere.
+                    self.out.note_cut(Cap::Chars, 0);
+                    return self.withhold();
+                } else if shown.len() < text.len() {
                     self.out.note_cut(Cap::Chars, self.caps.chars);
                 }
                 push_string(&mut self.out.json, shown);
@@ -140,6 +152,41 @@ impl<'a> At<'_, 'a> {
         de::Deserializer::deserialize_any(&mut serde_json::Deserializer::from_str(json), self)
     }
 
+    /// At a node that takes a scalar, and may have paths that go on.
+    fn value(self, raw: &RawValue) -> serde_json::Result<Wrote> {
+        let At { walk, node, depth, nested } = self;
+        let (json, mark) = (raw.get(), walk.out.mark());
+        let is_redacted = node.leaf.is_some_and(|leaf| leaf.treatment == Treatment::Redact);
+        if json.starts_with(['{', '[']) {
+            let wrote = At { walk, node, depth, nested }.inside(json)?;
+            if !is_redacted {
+                return Ok(wrote);
+            }
+            // It was walked only for the subjects in it.
+            walk.out.json.truncate(mark.json);
+            return Ok(walk.redact());
+        }
+        let may_be_bag = json.starts_with('"')
+            && (node.names_parts || (node.finds_subjects && node.subjects.is_empty()));
+        match may_be_bag
+            .then(|| string(raw))
+            .flatten()
+            .filter(|text| text.trim_start().starts_with(['{', '[']))
+        {
+            // Whole, it would take with it the parts that the policy hides.
+            Some(bag) if node.names_parts && is_document(&bag) => {
+                At { walk, node, depth, nested }.inside(&bag)
+            }
+            Some(_) if node.names_parts => Ok(walk.withhold()),
+            _ => {
+                // A string leaves whole, with whatever subjects are in it.
+                walk.out.subjects_unknown |=
+                    may_be_bag && (node.open || node.leaf.is_some()) && !is_redacted;
+                Ok(walk.scalar(node, raw))
+            }
+        }
+    }
+
     fn child<'w, E: de::Error>(
         &'w mut self,
         node: &'w Node,
@@ -147,6 +194,11 @@ impl<'a> At<'_, 'a> {
     ) -> Result<At<'w, 'a>, E> {
         if self.depth == MAX_DEPTH {
             return Err(E::custom(format_args!("it is nested more than {MAX_DEPTH} deep")));
+        } else if self.walk.out.path.len() > MAX_PATH_BYTES || self.walk.out.is_too_much_to_record()
+        {
+            return Err(E::custom(format_args!(
+                "the path to a value is longer than {MAX_PATH_BYTES} bytes"
+            )));
         }
         Ok(At { walk: self.walk, node, depth: self.depth + 1, nested: self.nested || counted })
     }
@@ -175,22 +227,9 @@ impl<'de> DeserializeSeed<'de> for At<'_, '_> {
         let wrote = if node.leaf.is_none() && node.subjects.is_empty() && !node.open {
             reader.deserialize_any(At { walk, node, depth, nested })?
         } else {
-            let raw = <&RawValue>::deserialize(reader)?;
-            let start = walk.out.json.len();
-            if raw.get().starts_with(['{', '[']) {
-                let wrote = At { walk, node, depth, nested }
-                    .inside(raw.get())
-                    .map_err(de::Error::custom)?;
-                if node.leaf.is_some_and(|leaf| leaf.treatment == Treatment::Redact) {
-                    // It was walked only for the subjects in it.
-                    walk.out.json.truncate(start);
-                    walk.redact()
-                } else {
-                    wrote
-                }
-            } else {
-                walk.scalar(node, raw)
-            }
+            At { walk, node, depth, nested }
+                .value(<&RawValue>::deserialize(reader)?)
+                .map_err(de::Error::custom)?
         };
         Ok(if node.releases { wrote } else { Wrote::Nothing })
     }
@@ -204,6 +243,7 @@ impl<'de> Visitor<'de> for At<'_, '_> {
     }
 
     fn visit_unit<E>(self) -> Result<Wrote, E> {
+        self.walk.out.subject_places += usize::from(self.node.finds_subjects);
         self.walk.out.json.extend_from_slice(b"null");
         Ok(Wrote::Shell)
     }
@@ -264,9 +304,14 @@ impl<'de> Visitor<'de> for At<'_, '_> {
             }
         }
         self.walk.out.path.truncate(outer);
-        // An empty list would say that there are no items, which is not so.
-        if dropped && count.shown == 0 && count.cut.is_none() {
-            return Ok(Wrote::Nothing);
+        self.walk.out.subject_places +=
+            usize::from(node.finds_subjects && count.shown == 0 && !dropped);
+        // A shorter list would say that there are no other items, which is not so.
+        if dropped && count.cut.is_none() {
+            if count.shown == 0 {
+                return Ok(Wrote::Nothing);
+            }
+            count.cut = Some(Cap::Shape);
         }
         self.finish(&count, node.releases, b']');
         Ok(if count.cut.is_some() { Wrote::Data } else { wrote })
@@ -281,6 +326,7 @@ impl<'de> Visitor<'de> for At<'_, '_> {
             (Count::default(), self.when_empty(), Seen::default());
         let is_map = !parent.open && parent.any_key.as_ref().is_some_and(|node| node.releases);
         let most = if is_map { self.walk.caps.items } else { usize::MAX };
+        let subject_places = self.walk.out.subject_places;
         let outer = self.walk.out.path.len();
         self.walk.out.json.push(b'{');
         while let Some(Key(key)) = map.next_key()? {
@@ -311,7 +357,12 @@ impl<'de> Visitor<'de> for At<'_, '_> {
                 // The key is data too, and leaves only with a value.
                 Wrote::Shell if is_item => self.walk.out.json.truncate(mark.json),
                 member if is_item => {
-                    wrote = if self.walk.keep(&mut count, mark) { wrote.max(member) } else { wrote }
+                    if self.walk.keep(&mut count, mark) {
+                        wrote = wrote.max(member);
+                        if is_map {
+                            self.walk.out.note_key(mark);
+                        }
+                    }
                 }
                 member => {
                     self.walk.out.json.push(b',');
@@ -321,6 +372,9 @@ impl<'de> Visitor<'de> for At<'_, '_> {
             }
         }
         self.walk.out.path.truncate(outer);
+        self.walk.out.subjects_unknown |= parent.finds_subjects
+            && wrote == Wrote::Data
+            && self.walk.out.subject_places == subject_places;
         self.finish(&count, is_map, b'}');
         Ok(match count.cut {
             Some(_) => Wrote::Data,

@@ -22,7 +22,7 @@ use tokio_util::task::TaskTracker;
 use super::{Link, Transport, client_info, http::Session, message::INITIALIZED, stdio::Child};
 use crate::{
     error::root_cause,
-    policy::{Mcp, Problem, Source, Template},
+    policy::{Mcp, Problem, Source, Template, Variable},
     sources::{Failure, failure::Kind},
     wire::{self, LEGACY, MODERN},
 };
@@ -194,6 +194,11 @@ fn address(settings: &Mcp, home: &Path, tenant: Option<&str>) -> Result<Address,
                     "for example, \"http://127.0.0.1:9000/mcp\"",
                 )
             })?;
+            // A host's name has no case, and a fragment is never sent.
+            let sent = parsed.as_str().split('#').next().unwrap_or_default();
+            if url.uses(Variable::Tenant) && tenant.is_some_and(|tenant| !sent.contains(tenant)) {
+                return Err(url.problem("the tenant is lost in this `url`, which could then be another tenant's", "put {tenant} in the path or query; in a host's name, tenants must be in lowercase"));
+            }
             let header = |(name, template): &(_, Template)| {
                 let value = HeaderValue::from_str(&fill(template)?);
                 let mut value = value.map_err(|_| {
