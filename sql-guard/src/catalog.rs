@@ -115,6 +115,12 @@ impl Catalog {
     }
 }
 
+impl Column {
+    pub fn has_dictionary(&self) -> bool {
+        self.type_name.contains("LowCardinality(")
+    }
+}
+
 impl Class {
     fn of(dialect: Dialect, type_name: &str, hint: &str) -> Self {
         let words = || type_name.split(|c: char| !c.is_ascii_alphanumeric());
@@ -135,8 +141,10 @@ impl Class {
                 "int2" | "int4" | "int8" => Self::Integer,
                 "text" | "varchar" | "bpchar" => Self::Text,
                 "uuid" => Self::Uuid,
-                "bool" | "numeric" | "float4" | "float8" | "date" | "time" | "timestamp"
-                | "timestamptz" | "enum" => Self::Scalar,
+                // No floats: a decimal is converted to be compared with one, and may not fit.
+                "bool" | "numeric" | "date" | "time" | "timestamp" | "timestamptz" | "enum" => {
+                    Self::Scalar
+                }
                 "bag" => Self::Bag,
                 _ => Self::Other,
             },

@@ -1,5 +1,7 @@
 //! WHERE, ON and HAVING: which of their parts can fail, and which can be copied inside a fence.
 
+use std::collections::{HashMap, HashSet};
+
 use sqlparser::ast::{BinaryOperator, Expr};
 
 use super::{
@@ -9,6 +11,10 @@ use super::{
 };
 use crate::{Dialect, refusal::Result};
 
+/// Copies only help to find an index, so a query gains nothing from multiplying them.
+const MAX_COPIES: usize = 32;
+const MAX_PINNED_BYTES: usize = 256;
+
 /// What one SELECT's conditions say of its tables. None of it can fail.
 #[derive(Default)]
 pub(super) struct Facts {
@@ -16,8 +22,8 @@ pub(super) struct Facts {
     conditions: Vec<(usize, String)>,
     /// A column, and the SQL of the one value that it can have.
     pinned: Vec<(Stored, String)>,
-    /// The second column matters only where it equals the first.
-    equal: Vec<(Stored, Stored)>,
+    /// For a column, those that matter only where they equal it.
+    equal: HashMap<Stored, Vec<Stored>>,
 }
 
 impl Rewriter<'_> {
@@ -43,36 +49,41 @@ impl Rewriter<'_> {
     /// The engine may move a part that has no aggregate down to the tables.
     pub(super) fn having(&mut self, condition: &Expr) -> Result<String> {
         self.conjuncts(condition, &mut |this, conjunct| {
-            let risks = this.risks;
+            let (risks, touched) = (this.risks, this.touched.len());
             let sql = this.expression(conjunct)?;
-            this.risky_condition |= this.risks > risks && !this.compares_an_aggregate(conjunct);
+            // An aggregate of an outer query's columns is a mere constant here.
+            let mut columns = this.touched.iter().skip(touched);
+            let waits = this.compares_an_aggregate(conjunct)
+                && columns.all(|touch| touch.scope + 1 >= this.scopes.len());
+            this.risky_condition |= this.risks > risks && !waits;
             Ok(sql)
         })
     }
 
     pub(super) fn copy_inside(&mut self, mut facts: Facts) {
         // `b.id = 7 AND f.booking_id = b.id` pins `f.booking_id` too.
-        let mut next = 0;
-        while let Some((known, value)) = facts.pinned.get(next).cloned() {
-            for &(_, other) in facts.equal.iter().filter(|(first, _)| *first == known) {
-                let table = self.stand_ins.get(other.0);
-                let column = table.and_then(|table| {
-                    Some(format!("{}.{}", table.alias, table.table.columns.get(other.1)?.exposed))
-                });
-                if let Some(column) =
-                    column.filter(|_| facts.pinned.iter().all(|(pinned, _)| *pinned != other))
-                {
-                    facts.conditions.push((other.0, format!("{column} = {value}")));
+        let mut seen: HashSet<Stored> = facts.pinned.iter().map(|(column, _)| *column).collect();
+        while let Some((known, value)) = facts.pinned.pop() {
+            for other in facts.equal.remove(&known).unwrap_or_default() {
+                let Some(table) = self.stand_ins.get(other.0) else { continue };
+                let Some(column) = table.table.columns.get(other.1).filter(|_| seen.insert(other))
+                else {
+                    continue;
+                };
+                let condition = format!("{}.{} = {value}", table.alias, column.exposed);
+                facts.conditions.push((other.0, condition));
+                // The rows that ClickHouse's outer joins make up hold zeros, which do match others.
+                if !(table.nullable && self.dialect == Dialect::Clickhouse) {
                     facts.pinned.push((other, value.clone()));
                 }
             }
-            next += 1;
         }
         for (place, condition) in facts.conditions {
-            self.stand_ins
-                .get_mut(place)
-                .into_iter()
-                .for_each(|stand_in| stand_in.copies.push(format!("({condition})")));
+            if let Some(table) = self.stand_ins.get_mut(place)
+                && table.copies.len() < MAX_COPIES
+            {
+                table.copies.push(format!("({condition})"));
+            }
         }
     }
 
@@ -148,16 +159,18 @@ impl Rewriter<'_> {
                 let value = number
                     .map(|n| n.to_string())
                     .or(text.map(|text| self.dialect.string(text)))
-                    .filter(|_| limited.is_none());
+                    .filter(|value| limited.is_none() && value.len() <= MAX_PINNED_BYTES);
                 facts.pinned.extend(own.first().copied().zip(value));
             }
             [a, b]
                 if sides.is_some_and(|sides| sides.iter().all(is_column))
                     && self.compare_alike(a, b) =>
             {
-                facts.equal.extend(
-                    [(a, b), (b, a)].into_iter().filter(|(_, second)| is_limited(second.0)),
-                );
+                for (first, second) in [(a, b), (b, a)] {
+                    if is_limited(second.0) {
+                        facts.equal.entry(first).or_default().push(second);
+                    }
+                }
             }
             _ => {}
         }
@@ -180,8 +193,14 @@ impl Rewriter<'_> {
         else {
             return false;
         };
-        [left, right].into_iter().any(
-            |side| matches!(bare(side), Expr::Function(function) if self.is_aggregate(function)),
-        )
+        [left, right].into_iter().any(|side| match bare(side) {
+            // ClickHouse turns `max(key)`, `any(key)` and their like into the key itself.
+            Expr::Function(function) if self.dialect == Dialect::Clickhouse => {
+                let name = function.name.to_string().to_ascii_lowercase();
+                ["count", "sum", "avg"].contains(&name.as_str()) && self.is_aggregate(function)
+            }
+            Expr::Function(function) => self.is_aggregate(function),
+            _ => false,
+        })
     }
 }

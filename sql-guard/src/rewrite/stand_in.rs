@@ -54,7 +54,15 @@ impl<'s> StandIn<'s> {
         dialect.quote(&format!("#{place}#"))
     }
 
-    fn sql(&self, dialect: Dialect, tenant: Option<&str>, fenced: bool) -> Result<String> {
+    /// `risky` is whether anything in the query can fail, and `fenced` whether the engine might
+    /// try that on a row before it knows whose the row is.
+    fn sql(
+        &self,
+        dialect: Dialect,
+        tenant: Option<&str>,
+        risky: bool,
+        fenced: bool,
+    ) -> Result<String> {
         let mut values: Vec<_> =
             self.read().map(|column| format!("{} AS {}", column.sql, column.exposed)).collect();
         let subjects = self.table.subjects.iter().enumerate().filter(|_| self.carries_subjects);
@@ -70,19 +78,30 @@ impl<'s> StandIn<'s> {
         };
         let (alias, rows) = (&self.alias, clause(" WHERE ", self.table.rows.condition(tenant)?));
         let plain = format!("(SELECT {values} FROM {}{rows}) AS {alias}", self.table.sql);
-        if !fenced {
+        // ClickHouse runs a function on a column's whole dictionary, which keeps the values of the
+        // rows that were filtered out. An array's element has no dictionary.
+        let unpacked: Vec<_> = self
+            .read()
+            .filter(|column| risky && column.has_dictionary)
+            .map(|column| format!("[{0}][1] AS {0}", column.exposed))
+            .collect();
+        if !self.table.rows.hides_any() || (!fenced && unpacked.is_empty()) {
             return Ok(plain);
         }
         // No engine moves a condition past a limit.
         let fence = match dialect {
-            Dialect::Sqlite => "LIMIT -1 OFFSET 0",
-            Dialect::Postgres => "OFFSET 0",
-            Dialect::Clickhouse => "LIMIT 9223372036854775807",
+            _ if !fenced => "",
+            Dialect::Sqlite => " LIMIT -1 OFFSET 0",
+            Dialect::Postgres => " OFFSET 0",
+            Dialect::Clickhouse => " LIMIT 9223372036854775807",
         };
-        Ok(format!(
-            "(SELECT * FROM {plain}{} {fence}) AS {alias}",
-            clause(" WHERE ", Some(self.copies.join(" AND ")))
-        ))
+        let copies = clause(" WHERE ", Some(self.copies.join(" AND ")));
+        let rows = format!("(SELECT * FROM {plain}{copies}{fence}) AS {alias}");
+        Ok(if unpacked.is_empty() {
+            rows
+        } else {
+            format!("(SELECT * REPLACE ({}) FROM {rows}) AS {alias}", unpacked.join(", "))
+        })
     }
 }
 
@@ -97,10 +116,12 @@ impl Rewriter<'_> {
             else {
                 return Ok(part.to_owned());
             };
+            // A subject's id may be read from JSON, which can fail too.
             let table = stand_in.table;
+            let risky = self.risks > 0 || (stand_in.carries_subjects && table.subjects_can_fail);
             // The join that says whose a row is may come after any other work on it.
-            let at_risk = self.risky_condition || (table.owned_by_join && self.risks > 0);
-            stand_in.sql(self.dialect, tenant, at_risk && table.rows.hides_any())
+            let fenced = self.risky_condition || (table.owned_by_join && risky);
+            stand_in.sql(self.dialect, tenant, risky, fenced)
         };
         sql.split(MARK).enumerate().map(part).collect()
     }

@@ -60,6 +60,7 @@ pub(super) fn table(
             sql,
             exposed,
             plain: false,
+            has_dictionary: stored.table.columns.iter().any(catalog::Column::has_dictionary),
             type_name,
             comment,
             fields,
@@ -87,6 +88,7 @@ pub(super) fn table(
             path.split_first().map_or(("", &[][..]), |(name, keys)| (name.as_str(), keys));
         Ok((kind.clone(), values::as_text(dialect, &stored.sql(name)?, stored.column(name)?, keys)))
     };
+    let rows = rows(&stored, rules, catalog, 0)?;
     Ok(Table {
         label: rule.name.clone(),
         namespace: stored.table.namespace.clone(),
@@ -95,9 +97,10 @@ pub(super) fn table(
         comment: rule.description.clone().unwrap_or_else(|| stored.table.comment.clone()),
         columns,
         subjects: rule.subjects.iter().map(subject).collect::<Fit<_>>()?,
+        subjects_can_fail: rule.subjects.iter().any(|(_, path)| path.len() > 1),
         key: key.unwrap_or_default(),
-        rows: rows(&stored, rules, catalog, 0)?,
-        owned_by_join: stored.table.is_view || matches!(rule.tie, Tie::Parent { .. }),
+        owned_by_join: stored.table.is_view || rows.may_join(),
+        rows,
     })
 }
 
@@ -119,7 +122,9 @@ fn rows(stored: &Stored<'_>, rules: &[TableRule], catalog: &Catalog, depth: usiz
                 column: stored.sql(column)?,
                 table: parent.table_sql(),
                 references: parent.sql(references)?,
-                unique: parent.column(references)?.unique,
+                // In a correlated subquery, a parent of the same name would be taken for its child.
+                unique: parent.column(references)?.unique
+                    && !stored.dialect.same(&parent.table.name, &stored.table.name),
                 rows: Box::new(rows(&parent, rules, catalog, depth + 1)?),
             }
         }
@@ -237,6 +242,7 @@ impl<'a> Stored<'a> {
                 serial_name(name, place)
             }),
             plain: is_stored && column.class.compares_safely(),
+            has_dictionary: column.has_dictionary(),
             type_name,
             comment: column.comment.clone(),
             fields: labels(false),

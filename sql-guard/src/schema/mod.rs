@@ -40,10 +40,11 @@ pub(crate) struct Table {
     pub columns: Vec<Column>,
     /// A type of subject, and SQL for its id.
     pub subjects: Vec<(String, String)>,
+    pub subjects_can_fail: bool,
     /// Places in `columns` that tell one tenant's rows apart, if it has such.
     pub key: Vec<usize>,
     pub rows: Rows,
-    /// A join decides whose a row is, so the engine may work on a row before that is known.
+    /// A join decides if a row is the tenant's to see, so the engine may work on a row before that is known.
     pub owned_by_join: bool,
 }
 
@@ -56,6 +57,8 @@ pub(crate) struct Column {
     pub exposed: String,
     /// It is the stored value, and comparing it cannot fail.
     pub plain: bool,
+    /// It may be one of ClickHouse's `LowCardinality` columns.
+    pub has_dictionary: bool,
     pub type_name: String,
     pub comment: String,
     /// What reading it lets out, and what it hides, as the ledger names them.

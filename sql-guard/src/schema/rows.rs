@@ -40,6 +40,11 @@ impl Rows {
         self.filter.is_some() || !matches!(self.owner, Owner::Everyone)
     }
 
+    /// Whether the engine may make a join of the condition. It can with any subquery.
+    pub(super) fn may_join(&self) -> bool {
+        matches!(self.owner, Owner::Parent { .. }) || matches!(self.filter, Some((_, true)))
+    }
+
     /// Nothing if every row is the tenant's to see.
     pub fn condition(&self, tenant: Option<&str>) -> Result<Option<String>> {
         Ok(match (self.owned(tenant)?, &self.filter) {
