@@ -9,7 +9,7 @@ use exeat_ledger::{Hash, Ledger, SigningKey, files, random_hex};
 
 use crate::{
     error::{Error, Result},
-    identity::KeyFile,
+    identity::{KeyFile, Signer},
 };
 
 pub(crate) const POLICY_FILE: &str = "exeat.toml";
@@ -45,6 +45,10 @@ impl Deployment {
 
     pub fn secrets(&self) -> PathBuf {
         self.home.join("secrets")
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.secrets().join("admin.sock")
     }
 
     pub fn keys(&self) -> Result<KeyFile> {
@@ -93,6 +97,7 @@ impl Deployment {
                 0o600,
             )?;
         }
+        Signer::create(&self.home)?;
         let key = SigningKey::generate();
         files::replace(
             &self.signing_key_path(),

@@ -7,9 +7,9 @@ use futures_util::FutureExt;
 use tokio_util::task::TaskTracker;
 
 use crate::{
-    admit::{Limits, admit},
+    admit::{Approvals, Limits, admit},
     edge::{Call, Cancellation, InFlight},
-    identity::Keyring,
+    identity::{Issuer, Keyring},
     policy::{Effect, Policy},
     present::{Presented, Pseudonyms, present},
     release::{Recorder, Refusal, Reply},
@@ -19,6 +19,10 @@ use crate::{
 pub(crate) struct Gateway {
     pub policy: Policy,
     pub keyring: Keyring,
+    pub issuer: Option<Issuer>,
+    /// What checks the tokens that the gateway signs.
+    pub key_set: serde_json::Value,
+    pub approvals: Approvals,
     pub limits: Limits,
     pub sources: Sources,
     pub recorder: Recorder,
@@ -37,13 +41,15 @@ impl Gateway {
             };
         let (tool, key) = (admitted.tool(), call.caller().key());
         let running = async {
-            let unfiltered = fetch(&admitted, cancellation)
+            let unfiltered = fetch(&admitted, &key.grant, cancellation)
                 .await
                 .map_err(|refusal| refusal.masked(&tool.source))?;
             let presented =
                 present(tool, &self.pseudonyms(key.grant.tenant.as_deref()), unfiltered);
             if key.is_live() {
-                return presented;
+                return presented.map(|presented| {
+                    if call.caller().catalogue().toon { presented.in_toon(tool) } else { presented }
+                });
             }
             // The key was revoked while the call ran, so it gets nothing of the source's.
             let revoked = Refusal::of(Reason::Unauthenticated);

@@ -70,6 +70,17 @@ pub struct Detail<'a> {
     pub digest: Option<Hash>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy_text: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver: Option<&'a Approver>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Approver {
+    /// As they gave it.
+    pub name: String,
+    /// As the kernel vouches for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
 }
 
 #[derive(Debug, Default, Serialize)]

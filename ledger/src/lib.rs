@@ -26,7 +26,7 @@ pub use anchor::{Anchor, AnchorError, Standing};
 pub use batch::{Batch, Record};
 pub use chain::BudgetKey;
 pub use checkpoint::Checkpoint;
-pub use entry::{Claimed, Context, Detail, Draft, Entry, TooLarge, reply_digest};
+pub use entry::{Approver, Claimed, Context, Detail, Draft, Entry, TooLarge, reply_digest};
 pub use error::{Damage, Error, Fault};
 pub use hash::{Hash, random_hex};
 pub use key::{KeyError, SigningKey, VerifierKey};

@@ -48,6 +48,7 @@ words! {
         KeyMinted = "key_minted",
         KeyRevoked = "key_revoked",
         KeyRotated = "key_rotated",
+        Approval = "approval",
         Erasure = "erasure",
         Pruning = "pruning",
     }

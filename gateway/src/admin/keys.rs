@@ -1,18 +1,31 @@
 //! Minting and revoking, in the order that leaves no working key unrecorded.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use exeat_ledger::{Entry, Kind, Ledger};
+use exeat_ledger::{Entry, Kind, Ledger, files};
+use futures_util::future::join_all;
 use jiff::Timestamp;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::{Done, Order, record};
+use super::{Order, record};
 use crate::{
     deployment::Deployment,
     error::{Error, Result},
     gateway::Gateway,
     identity::{Grant, KeyFile, StoredKey},
 };
+
+/// Which keys to revoke: those that match all that is given.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Selector {
+    pub id: Option<String>,
+    pub tenant: Option<String>,
+    pub user: Option<String>,
+}
+
+type LastUses = BTreeMap<String, Timestamp>;
 
 pub(crate) struct Keys {
     file: KeyFile,
@@ -39,19 +52,20 @@ impl Keys {
         &self.file
     }
 
-    pub async fn carry_out(&mut self, order: &Order) -> Result<Done> {
+    pub async fn carry_out(&mut self, order: &Order) -> Result<Value> {
         match order {
             Order::Mint(grant) => self.mint(grant).await,
-            Order::Revoke(id) => self.revoke(id).await,
+            Order::Revoke(selector) => self.revoke(selector).await,
         }
     }
 
     /// The entry comes first: a crash after it leaves a key that nobody was given.
-    async fn mint(&mut self, grant: &Grant) -> Result<Done> {
+    async fn mint(&mut self, grant: &Grant) -> Result<Value> {
+        if grant.has_expired() {
+            return Err(Error::new("the key would have expired already"));
+        }
         if let Some(gateway) = &self.gateway {
-            grant.fit(&gateway.policy).map_err(|error| {
-                error.help("the running gateway has an older policy; restart it")
-            })?;
+            grant.fit(&gateway.policy).map_err(|error| error.help("the running gateway goes by the policy that it started with; restart it to load another"))?;
         }
         if !self.ledger.is_available() {
             return Err(Error::new("no key can be minted while the ledger cannot be written"));
@@ -61,31 +75,97 @@ impl Keys {
         self.file.keys.push(key.clone());
         self.file.save().inspect_err(|_| drop(self.file.keys.pop()))?;
         self.gateway.iter().for_each(|gateway| gateway.keyring.add(&key, &gateway.policy));
-        Ok(Done { id: key.id, key: Some(text) })
+        Ok(json!({ "id": key.id, "key": text }))
     }
 
     /// The key stops first, whatever the disk does. Repeating the command finishes what a failure
     /// left undone.
-    async fn revoke(&mut self, id: &str) -> Result<Done> {
-        let key = self.file.keys.iter_mut().find(|key| key.id == id);
-        let key = key.ok_or_else(|| {
-            Error::new(format!("there is no key with the id {id:?}"))
-                .help("`exeat key list` shows the ids")
-        })?;
-        key.revoked.get_or_insert_with(Timestamp::now);
-        let key = key.clone();
-        self.gateway.iter().for_each(|gateway| gateway.keyring.revoke(&key));
+    async fn revoke(&mut self, selector: &Selector) -> Result<Value> {
+        let mut keys = Vec::new();
+        for key in self.file.keys.iter_mut().filter(|key| selector.matches(key)) {
+            key.revoked.get_or_insert_with(Timestamp::now);
+            self.gateway.iter().for_each(|gateway| gateway.keyring.revoke(key));
+            keys.push(key.clone());
+        }
+        match (selector, keys.is_empty()) {
+            (Selector { id: None, tenant: None, user: None }, _) => {
+                return Err(Error::new("name the keys to revoke, by id, user or tenant"));
+            }
+            (Selector { id: Some(id), .. }, true) => {
+                return Err(Error::new(format!("there is no key with the id {id:?}"))
+                    .help("`exeat key list` shows the ids"));
+            }
+            _ => {}
+        }
         let saved = self.file.save().map_err(|error| error.help("the key will work again after a restart; repeat this command once the file can be written"));
-        let recorded = self
-            .record(Kind::KeyRevoked, &key)
-            .await
+        let recorded = join_all(keys.iter().map(|key| self.record(Kind::KeyRevoked, key))).await;
+        let recorded = recorded
+            .into_iter()
+            .collect::<Result<()>>()
             .map_err(|error| error.help("the key has stopped all the same"));
-        saved.and(recorded).map(|()| Done { id: key.id, key: None })
+        saved
+            .and(recorded)
+            .map(|()| json!({ "revoked": keys.iter().map(|key| &key.id).collect::<Vec<_>>() }))
     }
 
     async fn record(&self, kind: Kind, key: &StoredKey) -> Result<()> {
         let (entry, detail) = key.grant.as_record(&key.id);
-        let data = Some(json!({ "catalogue": key.grant.catalogue, "expires": key.grant.expires }));
-        record(&self.ledger, kind, &Entry { data, ..entry }, &detail).await
+        let Grant { catalogue, expires, acts_for, .. } = &key.grant;
+        let data = Some(match acts_for {
+            None => json!({ "catalogue": catalogue, "expires": expires }),
+            Some(whom) => json!({ "catalogue": catalogue, "expires": expires, "acts_for": whom }),
+        });
+        record(&self.ledger, kind, &Entry { data, ..entry }, &detail).await.map(drop)
     }
+}
+
+impl Selector {
+    fn matches(&self, key: &StoredKey) -> bool {
+        let pairs = [
+            (&self.id, Some(&key.id)),
+            (&self.tenant, key.grant.tenant.as_ref()),
+            (&self.user, Some(&key.grant.user)),
+        ];
+        let mut given = pairs.into_iter().filter(|(wanted, _)| wanted.is_some()).peekable();
+        given.peek().is_some() && given.all(|(wanted, own)| wanted.as_ref() == own)
+    }
+}
+
+/// `recent` is what a running gateway knows.
+pub(crate) fn list_keys(deployment: &Deployment, recent: LastUses) -> Result<Value> {
+    let uses = last_uses(deployment, recent);
+    let listed = |key: &StoredKey| {
+        let Grant { tenant, agent, user, role, catalogue, expires, acts_for } = &key.grant;
+        let status = match (key.revoked, key.grant.has_expired()) {
+            (Some(_), _) => "revoked",
+            (None, true) => "expired",
+            (None, false) => "active",
+        };
+        json!({
+            "id": key.id, "status": status, "tenant": tenant, "agent": agent, "user": Some(user).filter(|user| !user.is_empty()), "role": role,
+            "catalogue": catalogue, "acts_for": acts_for, "minted": key.minted, "expires": expires, "last_use": uses.get(&key.id),
+        })
+    };
+    Ok(json!({ "keys": deployment.keys()?.keys.iter().map(listed).collect::<Vec<_>>() }))
+}
+
+pub(crate) fn save_last_uses(deployment: &Deployment, recent: LastUses) {
+    let uses = json!(last_uses(deployment, recent)).to_string();
+    if let Err(error) = files::replace(&last_uses_path(deployment), uses.as_bytes(), 0o600) {
+        tracing::warn!(%error, "the keys' last uses cannot be saved");
+    }
+}
+
+/// They are a convenience, and the ledger is the record, so a lost file is no error.
+fn last_uses(deployment: &Deployment, recent: LastUses) -> LastUses {
+    let saved = std::fs::read(last_uses_path(deployment)).unwrap_or_default();
+    serde_json::from_slice::<LastUses>(&saved)
+        .unwrap_or_default()
+        .into_iter()
+        .chain(recent)
+        .collect()
+}
+
+fn last_uses_path(deployment: &Deployment) -> PathBuf {
+    deployment.secrets().join("last-use.json")
 }

@@ -1,15 +1,21 @@
 //! Commands that write entries. They go through the running gateway's Unix socket, or open the
 //! ledger themselves when no gateway runs.
 
+mod api;
 mod keys;
 mod socket;
 
 use std::time::{Duration, Instant};
 
+use axum::http::Method;
 use exeat_ledger::{Detail, Draft, Entry, Kind, Ledger};
-use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-pub(crate) use self::{keys::Keys, socket::Socket};
+pub(crate) use self::{
+    api::Api,
+    keys::{Keys, Selector, list_keys, save_last_uses},
+    socket::{Socket, send},
+};
 use crate::{
     anchor::{Guarded, OpenError},
     deployment::Deployment,
@@ -20,24 +26,20 @@ use crate::{
 /// Long enough for a gateway that is starting or stopping, or for other commands, to finish.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub(crate) enum Order {
     Mint(Grant),
-    Revoke(String),
+    Revoke(Selector),
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Done {
-    pub id: String,
-    /// A new key's text.
-    pub key: Option<String>,
-}
-
-pub(crate) async fn carry_out(deployment: &Deployment, order: &Order) -> Result<Done> {
+/// Gives what the API answers.
+pub(crate) async fn carry_out(deployment: &Deployment, order: &Order) -> Result<Value> {
+    let (path, body) = match order {
+        Order::Mint(grant) => ("/v1/keys", json!(grant)),
+        Order::Revoke(selector) => ("/v1/keys/revoke", json!(selector)),
+    };
     let started = Instant::now();
     loop {
-        if let Some(done) = socket::send(deployment, order).await? {
+        if let Some(done) = send(deployment, Method::POST, path, &body).await? {
             return Ok(done);
         }
         match Guarded::open(deployment) {
@@ -54,14 +56,14 @@ pub(crate) async fn carry_out(deployment: &Deployment, order: &Order) -> Result<
     }
 }
 
-/// Writes an administration entry, and waits until it is on disk.
+/// Writes an administration entry, waits until it is on disk, and gives its `seq`.
 pub(crate) async fn record(
     ledger: &Ledger,
     kind: Kind,
     entry: &Entry<'_>,
     detail: &Detail<'_>,
-) -> Result<()> {
+) -> Result<u64> {
     let action = format!("record the {kind} entry");
     let draft = Draft::new(kind, entry, detail).map_err(Error::cannot(&action))?;
-    ledger.append(draft).await.map(drop).map_err(Error::cannot(&action))
+    ledger.append(draft).await.map(|receipt| receipt.seq()).map_err(Error::cannot(&action))
 }

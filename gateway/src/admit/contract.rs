@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use exeat_ledger::Reason;
 use jsonschema::Validator;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{
@@ -27,7 +27,7 @@ const HEADER_KEYWORD: &str = "x-mcp-header";
 const MAX_EXPLAINED_DEPTH: usize = 6;
 
 /// A tool as its source lists it.
-#[derive(Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct RemoteTool {
     pub name: String,

@@ -1,5 +1,6 @@
 //! Step two: decides whether a call may start, and with which arguments.
 
+mod approvals;
 mod bind;
 mod contract;
 mod limits;
@@ -17,6 +18,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::limits::Reservation;
 pub(crate) use self::{
+    approvals::{Approvals, Decision},
     bind::takes_text,
     contract::{Arguments, Contract, RemoteTool},
     limits::Limits,
@@ -30,7 +32,7 @@ use crate::{
     sources::{Job, Lease},
 };
 
-/// A call that may run. If it is not a read, its intent is on disk.
+/// A call that may run. If it is not a read, or was approved, its intent is on disk.
 pub struct Admitted {
     tool: Arc<Tool>,
     lease: Lease,
@@ -38,6 +40,8 @@ pub struct Admitted {
     /// Those that its arguments name.
     subjects: Vec<String>,
     budget: Option<Reservation>,
+    /// The `seq` of the approval that it uses up.
+    approval: Option<u64>,
     intent: Option<u64>,
     deadline: Instant,
 }
@@ -56,14 +60,17 @@ pub(crate) async fn admit(
     let late = |reason, cause| move |_| Refusal::of(reason).because(cause);
 
     let reaching = timeout_at(deadline, gateway.sources.reach(tool, tenant));
-    let reached = cancellation.unless(reaching).await?.map_err(late(
+    let mut reached = cancellation.unless(reaching).await?.map_err(late(
         Reason::SourceUnavailable,
         "the source was not ready within the tool's timeout",
     ))??;
     let arguments = reached.contract().check(tool, call, &key.grant)?;
     let subjects = subjects::in_arguments(tool, &arguments)?;
     let job = reached.prepare(tool, arguments, &gateway.pseudonyms(tenant))?;
+    let approved =
+        tool.approval.then(|| gateway.approvals.ask(tool, call, &gateway.policy)).transpose()?;
     let budget = gateway.limits.admit(tool, tenant)?;
+    reached.take_turn()?;
     let leasing = timeout_at(deadline, reached.lease());
     let lease = cancellation.unless(leasing).await?.map_err(late(
         Reason::Timeout,
@@ -76,9 +83,18 @@ pub(crate) async fn admit(
     } else if !key.is_live() {
         return Err(Refusal::of(Reason::Unauthenticated));
     }
-    let mut admitted =
-        Admitted { tool: tool.clone(), lease, job, subjects, budget, intent: None, deadline };
-    if tool.effect != Effect::Read {
+    let approval = approved.map(|covered| gateway.approvals.take(covered)).transpose()?;
+    let mut admitted = Admitted {
+        tool: tool.clone(),
+        lease,
+        job,
+        subjects,
+        budget,
+        approval,
+        intent: None,
+        deadline,
+    };
+    if tool.effect != Effect::Read || tool.approval {
         admitted.intent = Some(gateway.recorder.intend(call, &admitted).await?);
         // A write that starts with no time left would end with its outcome unknown.
         admitted.deadline = Instant::now() + tool.timeout;
@@ -101,6 +117,10 @@ impl Admitted {
 
     pub(crate) fn subjects(&self) -> &[String] {
         &self.subjects
+    }
+
+    pub(crate) fn approval(&self) -> Option<u64> {
+        self.approval
     }
 
     pub(crate) fn intent(&self) -> Option<u64> {

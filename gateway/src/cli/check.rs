@@ -5,15 +5,23 @@ use std::time::Duration;
 use super::{note, say};
 use crate::{
     deployment::Deployment,
-    error::Result,
+    error::{Error, Result},
+    identity::Issuer,
     policy::Policy,
     serve::try_sources,
-    sources::{Finding, Sources},
+    sources::{Finding, Pins, Sources},
     text::count,
 };
 
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    /// Accept what the sources now say of their tools, changed or not
+    #[arg(long)]
+    accept: bool,
+}
+
 /// A source that cannot be reached is a warning, as it is for `serve`.
-pub(super) async fn run(deployment: &Deployment) -> Result<()> {
+pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result<()> {
     let policy = Policy::load(&deployment.policy)?;
     policy
         .server
@@ -51,6 +59,15 @@ pub(super) async fn run(deployment: &Deployment) -> Result<()> {
     if !problems.is_empty() {
         return Err(policy.report(problems));
     }
+    review_pins(sources.pins(), arguments.accept)?;
+    if let Some(settings) = &policy.oidc {
+        match Issuer::new(settings)?.try_it().await {
+            Ok(keys) => {
+                say(&format!("the issuer answers, and publishes {}", count(keys, "signing key")))?
+            }
+            Err(why) => note(&format!("warning: the issuer is unavailable: {why}")),
+        }
+    }
     for key in keys.iter().filter(|key| key.is_live()) {
         key.grant
             .fit(&policy)
@@ -71,4 +88,24 @@ pub(super) async fn run(deployment: &Deployment) -> Result<()> {
         format!("; {} could not be tried", count(unchecked, "source"))
     };
     say(&format!("{} is valid: {tools}, {catalogues}{caveat}", deployment.policy.display()))
+}
+
+fn review_pins(pins: &Pins, accept: bool) -> Result<()> {
+    let changes = pins.changes();
+    for (tool, difference) in &changes {
+        say(&format!("{tool} has changed since it was accepted:\n{difference}"))?;
+    }
+    if accept {
+        pins.accept_changes()?;
+        say("accepted the sources' tools as they are now; a running gateway needs a restart")
+    } else if changes.is_empty() {
+        Ok(())
+    } else {
+        let help = "if the change is one that you expected, run `exeat check --accept`";
+        Err(Error::new(format!(
+            "{} changed, and will be refused as tool_changed",
+            count(changes.len(), "tool")
+        ))
+        .help(help))
+    }
 }

@@ -1,16 +1,34 @@
 //! `exeat key`.
 
+use std::collections::BTreeMap;
+
+use axum::http::Method;
 use clap::Subcommand;
 use jiff::{Span, Timestamp, civil::Date, tz::TimeZone};
+use serde_json::Value;
 
 use super::{note, say};
 use crate::{
-    admin::{Order, carry_out},
+    admin::{Order, Selector, carry_out, list_keys, send},
     deployment::Deployment,
-    error::Result,
-    identity::{Grant, StoredKey},
+    error::{Error, Result},
+    identity::{ActsFor, Grant},
     policy::Policy,
 };
+
+const COLUMNS: [&str; 11] = [
+    "id",
+    "status",
+    "tenant",
+    "agent",
+    "user",
+    "role",
+    "catalogue",
+    "minted",
+    "expires",
+    "last_use",
+    "acts_for",
+];
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -23,8 +41,11 @@ pub(super) enum Command {
         #[arg(long)]
         agent: String,
         /// The person that it acts for
-        #[arg(long)]
-        user: String,
+        #[arg(long, required_unless_present = "acts_for")]
+        user: Option<String>,
+        /// For a backend that serves many with one key, and names them in each request
+        #[arg(long, value_name = "WHOM")]
+        acts_for: Option<ActsFor>,
         /// That person's role in the application
         #[arg(long)]
         role: Option<String>,
@@ -37,33 +58,76 @@ pub(super) enum Command {
     },
     /// List every key that was minted
     List,
-    /// Stop a key at once
+    /// Stop a key at once, or all the keys of a user or tenant
+    #[command(group = clap::ArgGroup::new("keys").required(true).multiple(true))]
     Revoke {
         /// As `key list` shows it; the key itself will do too
-        id: String,
+        #[arg(group = "keys", conflicts_with_all = ["user", "tenant"])]
+        id: Option<String>,
+        /// Every key of this user, in any tenant unless --tenant is given
+        #[arg(long, group = "keys")]
+        user: Option<String>,
+        /// Every key of this tenant
+        #[arg(long, group = "keys")]
+        tenant: Option<String>,
     },
 }
 
 pub(super) async fn run(deployment: &Deployment, command: Command) -> Result<()> {
     match command {
-        Command::Mint { tenant, agent, user, role, catalogue, expires } => {
-            let grant = Grant { tenant, agent, user, role, catalogue, expires };
+        Command::Mint { tenant, agent, user, acts_for, role, catalogue, expires } => {
+            let grant = Grant {
+                tenant,
+                agent,
+                user: user.unwrap_or_default(),
+                role,
+                catalogue,
+                expires,
+                acts_for,
+            };
             grant.fit(&Policy::load(&deployment.policy)?)?;
-            let done = carry_out(deployment, &Order::Mint(grant)).await?;
-            note(&format!("Minted key {}. It is not stored, and cannot be shown again.", done.id));
-            say(&done.key.unwrap_or_default())
+            let minted = carry_out(deployment, &Order::Mint(grant)).await?;
+            note(&format!(
+                "Minted key {}. It is not stored, and cannot be shown again.",
+                cell(&minted, "id")
+            ));
+            say(&cell(&minted, "key"))
         }
-        Command::List => say(&table(&deployment.keys()?.keys)),
+        Command::List => {
+            let running = send(deployment, Method::GET, "/v1/keys", &Value::Null).await?;
+            say(&table(items(
+                &running.map_or_else(|| list_keys(deployment, BTreeMap::new()), Ok)?,
+                "keys",
+            )))
+        }
         // The policy is not read: a mistake in it must not keep a leaked key alive.
-        Command::Revoke { id } => {
-            let id = id.trim();
-            let id = id.strip_prefix("exeat_").and_then(|key| key.split('_').next()).unwrap_or(id);
-            say(&format!(
-                "Revoked key {}.",
-                carry_out(deployment, &Order::Revoke(id.into())).await?.id
-            ))
+        Command::Revoke { id, user, tenant } => {
+            let id = id.as_deref().map(str::trim).map(|id| {
+                id.strip_prefix("exeat_").and_then(|key| key.split('_').next()).unwrap_or(id).into()
+            });
+            match items(
+                &carry_out(deployment, &Order::Revoke(Selector { id, tenant, user })).await?,
+                "revoked",
+            ) {
+                [] => Err(Error::new("no key matches, so none was revoked")
+                    .help("`exeat key list` shows how users and tenants are spelt")),
+                ids => ids
+                    .iter()
+                    .filter_map(Value::as_str)
+                    .try_for_each(|id| say(&format!("Revoked key {id}."))),
+            }
         }
     }
+}
+
+fn items<'a>(answer: &'a Value, key: &str) -> &'a [Value] {
+    answer.get(key).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+fn cell(answer: &Value, key: &str) -> String {
+    let text = answer.get(key).and_then(Value::as_str).unwrap_or("-");
+    let time = text.parse::<Timestamp>().ok().filter(|_| key != "user");
+    time.map_or(text.into(), |time| time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string())
 }
 
 fn expiry(text: &str) -> Result<Timestamp, &'static str> {
@@ -83,41 +147,18 @@ fn expiry(text: &str) -> Result<Timestamp, &'static str> {
     if time > now { Ok(time) } else { Err("that time has passed") }
 }
 
-fn table(keys: &[StoredKey]) -> String {
-    let time = |time: Timestamp| time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
-    let row = |key: &StoredKey| {
-        let Grant { tenant, agent, user, role, catalogue, expires } = key.grant.clone();
-        let status = match (key.revoked, key.grant.has_expired()) {
-            (Some(_), _) => "revoked",
-            (None, true) => "expired",
-            (None, false) => "active",
-        };
-        let [tenant, role, expires] =
-            [tenant, role, expires.map(time)].map(|cell| cell.unwrap_or("-".into()));
-        [
-            key.id.clone(),
-            status.into(),
-            tenant,
-            agent,
-            user,
-            role,
-            catalogue,
-            time(key.minted),
-            expires,
-        ]
-    };
-    let heading =
-        ["ID", "STATUS", "TENANT", "AGENT", "USER", "ROLE", "CATALOGUE", "MINTED", "EXPIRES"]
-            .map(String::from);
+fn table(keys: &[Value]) -> String {
+    let row = |key: &Value| COLUMNS.map(|column| cell(key, column));
+    let heading = COLUMNS.map(str::to_uppercase);
     let rows: Vec<_> = [heading].into_iter().chain(keys.iter().map(row)).collect();
-    let mut widths = [0; 9];
+    let mut widths = [0; COLUMNS.len()];
     for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
         widths
             .get_mut(column)
             .into_iter()
             .for_each(|width| *width = cell.chars().count().max(*width));
     }
-    let line = |row: &[String; 9]| {
+    let line = |row: &[String; COLUMNS.len()]| {
         row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
     };
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")

@@ -1,5 +1,6 @@
 //! The `exeat` program.
 
+mod approve;
 mod call;
 mod check;
 mod demo;
@@ -16,9 +17,11 @@ use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
+    admit::Decision,
     deployment::{Deployment, POLICY_FILE},
     error::{Error, Result},
     serve,
+    sources::pdf,
     text::printable,
 };
 
@@ -45,17 +48,32 @@ enum Command {
     /// Create a deployment: a policy to edit, keys, and an empty ledger
     Init { dir: PathBuf },
     /// Check the policy, by itself and against its sources
-    Check,
+    Check(check::Arguments),
     /// Run the gateway
     Serve,
     /// Mint, list and revoke agents' keys
     #[command(subcommand)]
     Key(key::Command),
+    /// List the calls that wait for a person, or let one run
+    Approve {
+        id: Option<String>,
+        #[command(flatten)]
+        by: approve::By,
+    },
+    /// Turn down a call that waits for a person
+    Deny {
+        id: String,
+        #[command(flatten)]
+        by: approve::By,
+    },
     /// Call a tool through the running gateway, as an agent would
     Call(call::Arguments),
 }
 
 pub fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|command| command == pdf::COMMAND) {
+        return pdf::main();
+    }
     let Arguments { config, command } = Arguments::parse();
     let runtime = tokio::runtime::Runtime::new().map_err(Error::cannot("start"));
     runtime.and_then(|runtime| runtime.block_on(run(&config, command))).unwrap_or_else(|error| {
@@ -69,9 +87,14 @@ async fn run(config: &Path, command: Command) -> Result<ExitCode> {
     match command {
         Command::Demo { keep } => demo::run(keep.as_deref()).await?,
         Command::Init { dir } => init(&dir)?,
-        Command::Check => check::run(&deployment).await?,
+        Command::Check(arguments) => check::run(&deployment, arguments).await?,
         Command::Serve => serve(&deployment).await?,
         Command::Key(command) => key::run(&deployment, command).await?,
+        Command::Approve { id: None, .. } => approve::list(&deployment).await?,
+        Command::Approve { id: Some(id), by } => {
+            approve::decide(&deployment, &id, Decision::Approved, by).await?
+        }
+        Command::Deny { id, by } => approve::decide(&deployment, &id, Decision::Denied, by).await?,
         Command::Call(arguments) => return call::run(&deployment, arguments).await,
     }
     Ok(ExitCode::SUCCESS)

@@ -21,8 +21,9 @@ pub(crate) struct InFlight {
     shutdown: CancellationToken,
 }
 
-/// All that a stateless server has to tell requests apart by: key id, client address, request id.
-type Name = (String, IpAddr, String);
+/// All that a stateless server has to tell requests apart by: key id, tenant, user, client address
+/// and request id.
+type Name = (String, Option<String>, String, IpAddr, String);
 
 pub(crate) struct Cancellation {
     client: CancellationToken,
@@ -88,5 +89,6 @@ impl Drop for Registered<'_> {
 }
 
 fn name(caller: &Caller, id: &str) -> Name {
-    (caller.key().id.clone(), caller.address(), id.into())
+    let key = caller.key();
+    (key.id.clone(), key.grant.tenant.clone(), key.grant.user.clone(), caller.address(), id.into())
 }

@@ -10,9 +10,10 @@ use axum::http::{HeaderMap, HeaderName, header, request::Parts, uri::Authority};
 use exeat_ledger::{Claimed, Context, Reason};
 use serde_json::Value;
 
+use super::well_known::challenge;
 use crate::{
     gateway::Gateway,
-    identity::Key,
+    identity::{Key, Rejected},
     policy::{Catalogue, Server},
     release::Unreceipted,
     text::clip,
@@ -26,12 +27,14 @@ const MAX_CLAIM_BYTES: usize = 512;
 pub struct Caller {
     key: Arc<Key>,
     catalogue: Arc<Catalogue>,
+    /// What is wrong with its `Exeat-User` or `Exeat-Tenant`. If anything is, it is only refused.
+    misnamed: Option<&'static str>,
     address: IpAddr,
     context: Context,
 }
 
 /// The caller, and how long it must wait if it is over its rate, though not far over.
-pub(super) fn pass(
+pub(super) async fn pass(
     gateway: &Gateway,
     head: &Parts,
     peer: SocketAddr,
@@ -40,17 +43,20 @@ pub(super) fn pass(
     if !comes_from_allowed(&gateway.policy.server, head) {
         return Err(recorder.turn_away(Reason::BadOrigin, None));
     }
-    let key = bearer(headers).and_then(|key| gateway.keyring.find(key));
-    let key = key.ok_or_else(|| recorder.turn_away(Reason::Unauthenticated, None))?;
+    let key = authenticate(gateway, headers).await?;
     let catalogue = key.catalogue.clone().filter(|_| key.is_live());
-    let catalogue =
-        catalogue.ok_or_else(|| recorder.turn_away(Reason::Unauthenticated, Some(&key)))?;
+    let catalogue = catalogue.ok_or_else(|| {
+        recorder
+            .turn_away(Reason::Unauthenticated, Some(&key))
+            .challenging(challenge(&gateway.policy, None))
+    })?;
 
     let far_over = |wait| recorder.turn_away(Reason::RateLimited, Some(&key)).retry_after(wait);
-    key.ledger_bytes.take().map_err(far_over)?;
-    let over_rate = key.requests.take().err();
+    key.allowance.note_use();
+    key.allowance.ledger_bytes.take().map_err(far_over)?;
+    let over_rate = key.allowance.requests.take().err();
     if let Some(wait) = over_rate {
-        key.excess_requests.take().map_err(|_| far_over(wait))?;
+        key.allowance.excess_requests.take().map_err(|_| far_over(wait))?;
     }
 
     let said = |name| only(headers, name).map(claim);
@@ -60,7 +66,40 @@ pub(super) fn pass(
         traceparent: said(HeaderName::from_static("traceparent")),
         ..Context::default()
     };
-    Ok((Caller { key, catalogue, address: peer.ip(), context }, over_rate))
+    // A repeated or unreadable header counts as sent, and as naming nobody.
+    let named = |name: &str| {
+        let mut values = headers.get_all(name).into_iter();
+        let first = values.next()?;
+        Some(
+            str::from_utf8(first.as_bytes())
+                .ok()
+                .filter(|_| values.next().is_none())
+                .unwrap_or_default(),
+        )
+    };
+    let acting = key.acting_for(named("exeat-tenant"), named("exeat-user"));
+    let misnamed = acting.as_ref().err().copied();
+    Ok((
+        Caller { key: acting.unwrap_or(key), catalogue, misnamed, address: peer.ip(), context },
+        over_rate,
+    ))
+}
+
+async fn authenticate(gateway: &Gateway, headers: &HeaderMap) -> Result<Arc<Key>, Unreceipted> {
+    let (policy, recorder) = (&gateway.policy, &gateway.recorder);
+    let unknown =
+        |why| recorder.turn_away(Reason::Unauthenticated, None).challenging(challenge(policy, why));
+    let credential = bearer(headers).ok_or_else(|| unknown(None))?;
+    if let Some(key) = gateway.keyring.find(credential) {
+        return Ok(key);
+    }
+    let (issuer, settings) =
+        gateway.issuer.as_ref().zip(policy.oidc.as_ref()).ok_or_else(|| unknown(None))?;
+    issuer.key_for(credential, settings, policy).await.map_err(|rejected| match rejected {
+        Rejected::Invalid(why) => unknown(Some(why)),
+        // A 401 would make the client throw away a token that may be good.
+        Rejected::IssuerDown => recorder.turn_away(Reason::SourceUnavailable, None),
+    })
 }
 
 impl Caller {
@@ -74,6 +113,10 @@ impl Caller {
 
     pub(crate) fn context(&self) -> &Context {
         &self.context
+    }
+
+    pub(super) fn misnamed(&self) -> Option<&'static str> {
+        self.misnamed
     }
 
     pub(super) fn address(&self) -> IpAddr {

@@ -10,6 +10,11 @@ A result holds only the fields that the operator allowed. Other fields may exist
 do not guess them, and do not take their absence to mean that they are empty.
 Results are JSON unless a tool returns text. A refusal is an error result that says what to do next.";
 
+const TOON: &str = "\
+Where it is shorter, a result is in TOON instead of JSON. `key: value` lines nest by indentation. \
+`name[2]{a,b}:` is a list of 2 objects with the keys a and b, one on each line below it, with commas between the values. \
+`name[3]: x,y,z` is a list of 3 values. A text is in quotes if it could be misread. Arguments are always JSON.";
+
 pub(super) fn for_catalogue(catalogue: &Catalogue, withheld: &BTreeMap<String, String>) -> String {
     let tools = || catalogue.tools.values();
     let treated = |treatment| {
@@ -59,6 +64,7 @@ pub(super) fn for_catalogue(catalogue: &Catalogue, withheld: &BTreeMap<String, S
         });
     [PREAMBLE.to_owned()]
         .into_iter()
+        .chain(catalogue.toon.then(|| TOON.into()))
         .chain(sections)
         .chain(catalogue.instructions.clone())
         .collect::<Vec<_>>()
@@ -67,10 +73,11 @@ pub(super) fn for_catalogue(catalogue: &Catalogue, withheld: &BTreeMap<String, S
 
 /// Also added to the tool's description, since not every client shows the instructions.
 pub(super) fn exception(tool: &Tool) -> Option<String> {
-    let (why, budget) = tool.unfiltered().zip(tool.budget)?;
-    Some(format!(
-        "Returns raw, unfiltered records, at most {budget} times a day. Use it only when nothing else will do. Why it is allowed: {why}"
-    ))
+    let raw = tool.unfiltered().zip(tool.budget).map(|(why, budget)| {
+        format!("Returns raw, unfiltered records, at most {budget} times a day. Use it only when nothing else will do. Why it is allowed: {why}")
+    });
+    let approval = tool.approval.then(|| "Each call needs a person's approval. The first call asks for it and does nothing; once it is given, make exactly the same call again.".into());
+    approval.into_iter().chain(raw).reduce(|first, second| format!("{first} {second}"))
 }
 
 fn limits(tool: &Tool) -> String {

@@ -6,6 +6,7 @@ mod door;
 mod instructions;
 mod protocol;
 mod server;
+mod well_known;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -47,7 +48,7 @@ pub enum Answer {
 
 pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
     let elsewhere = (StatusCode::NOT_FOUND, "The MCP endpoint is /mcp\n");
-    Router::new()
+    well_known::routes(&gateway)
         .route("/mcp", any(handle))
         .route("/mcp/", any(handle))
         .fallback(elsewhere)
@@ -60,7 +61,7 @@ async fn handle(
     request: Request,
 ) -> Answer {
     let (head, body) = request.into_parts();
-    let (caller, over_rate) = match door::pass(&gateway, &head, peer) {
+    let (caller, over_rate) = match door::pass(&gateway, &head, peer).await {
         Ok(passed) if head.method == Method::POST => passed,
         stopped => {
             // Reading would ask a client that waits for `100 Continue` to send.
@@ -98,6 +99,7 @@ async fn answer(
     }
     let refusal = match (message, over_rate) {
         (Err(refusal), _) => refusal,
+        (Ok(_), _) if let Some(why) = call.caller().misnamed() => Refusal::bad_request(why),
         // It stopped while the body arrived.
         (Ok(message), _) if !call.caller().key().is_live() => {
             message.refused(Refusal::of(Reason::Unauthenticated), StatusCode::UNAUTHORIZED)

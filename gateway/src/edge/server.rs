@@ -132,23 +132,26 @@ impl ServerHandler for Server {
         let tools =
             self.gateway.sources.describe(&self.catalogue, self.key.grant.tenant.as_deref()).await;
         let mut list = ListToolsResult::with_all_items(
-            tools.iter().map(|(tool, contract)| listed(tool, contract)).collect(),
+            tools
+                .iter()
+                .map(|(tool, contract)| listed(tool, contract, self.catalogue.toon))
+                .collect(),
         );
         (list.ttl_ms, list.cache_scope) = (Some(0), Some(CacheScope::Private));
         Ok(list)
     }
 }
 
-fn listed(tool: &Tool, contract: &Contract) -> model::Tool {
+fn listed(tool: &Tool, contract: &Contract, toon: bool) -> model::Tool {
     let description: Vec<_> =
         contract.description.clone().into_iter().chain(instructions::exception(tool)).collect();
     let description = (!description.is_empty()).then(|| description.join("\n\n").into());
     let mut listed =
         model::Tool::new_with_raw(tool.name.clone(), description, contract.input_schema.clone());
-    listed.output_schema = output_schema(tool).map(Arc::new);
+    listed.output_schema = output_schema(tool).filter(|_| !toon).map(Arc::new);
     listed.annotate(
         ToolAnnotations::new()
             .read_only(tool.effect == Effect::Read)
-            .destructive(tool.effect == Effect::Write),
+            .destructive(matches!(tool.effect, Effect::Write | Effect::Irreversible)),
     )
 }

@@ -1,25 +1,25 @@
 //! Agents' keys: whom each one stands for, and whether it still works.
 
 mod file;
+mod key;
+mod oidc;
+mod signer;
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-};
+use std::sync::Arc;
 
-use exeat_ledger::{Detail, Entry, Hash};
+use exeat_ledger::{Detail, Entry};
 use jiff::Timestamp;
-use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::file::{KeyFile, StoredKey};
+pub(crate) use self::{
+    file::{KeyFile, StoredKey},
+    key::{Allowance, Key, Keyring},
+    oidc::{Issuer, Rejected},
+    signer::Signer,
+};
 use crate::{
     error::{Error, Result},
-    policy::{Catalogue, NAME_RULE, Policy, Server, Tenancy, Variable, is_name},
-    rate::Bucket,
+    policy::{Catalogue, NAME_RULE, Policy, Tenancy, Variable, is_name},
     text::suggest,
 };
 
@@ -31,29 +31,25 @@ const MAX_USER_BYTES: usize = 256;
 pub(crate) struct Grant {
     pub tenant: Option<String>,
     pub agent: String,
+    /// Empty if the key acts for others and has no user to fall back on.
+    #[serde(default)]
     pub user: String,
     pub role: Option<String>,
     pub catalogue: String,
     pub expires: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acts_for: Option<ActsFor>,
 }
 
-/// A key that the running gateway knows, with its limits.
-pub(crate) struct Key {
-    pub id: String,
-    pub grant: Grant,
-    /// Nothing if the grant does not fit the policy, and the key then opens nothing.
-    pub catalogue: Option<Arc<Catalogue>>,
-    pub requests: Bucket,
-    /// Requests over the rate that still get a refusal and an entry of their own.
-    pub excess_requests: Bucket,
-    pub ledger_bytes: Bucket,
-    revoked: AtomicBool,
+/// Whom the holder of a key may name in each request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ActsFor {
+    /// Any user of the key's tenant, in the Exeat-User header
+    Users,
+    /// Any tenant too, in the Exeat-Tenant header
+    Tenants,
 }
-
-/// By the hash of the key's text. Keys are random, so a fast hash hides them, and the time that a
-/// look-up takes tells nothing of them.
-#[derive(Default)]
-pub(crate) struct Keyring(RwLock<HashMap<Hash, Arc<Key>>>);
 
 impl Grant {
     pub fn get(&self, variable: Variable) -> Option<&str> {
@@ -73,8 +69,8 @@ impl Grant {
                     .help(NAME_RULE));
             }
         }
-        if !(1..=MAX_USER_BYTES).contains(&self.user.len()) || self.user.contains(char::is_control)
-        {
+        let awaits_user = self.user.is_empty() && self.acts_for.is_some();
+        if !awaits_user && !is_user(&self.user) {
             return Err(Error::new(format!(
                 "a user is 1 to {MAX_USER_BYTES} bytes of text, on one line"
             )));
@@ -85,8 +81,17 @@ impl Grant {
         })?;
         let needs_role =
             catalogue.tools.values().find(|tool| self.role.is_none() && tool.binds(Variable::Role));
+        let any_tenant = self.acts_for == Some(ActsFor::Tenants);
         match (policy.tenancy, &self.tenant, needs_role) {
-            (Tenancy::Multi, None, _) => Err(Error::new("the key has no tenant")
+            (Tenancy::Single, ..) if any_tenant => Err(Error::new(
+                "the key acts for tenants, but the policy says tenancy = \"single\"",
+            )
+            .help("mint it with --acts-for users")),
+            (_, Some(_), _) if any_tenant => {
+                Err(Error::new("a key that acts for tenants has none of its own")
+                    .help("mint it without --tenant, or with --acts-for users"))
+            }
+            (Tenancy::Multi, None, _) if !any_tenant => Err(Error::new("the key has no tenant")
                 .help("mint it with --tenant, or put tenancy = \"single\" in the policy")),
             // It would look confined to its tenant, and see everything.
             (Tenancy::Single, Some(_), _) => {
@@ -115,48 +120,16 @@ impl Grant {
             role,
             ..Entry::default()
         };
-        (entry, Detail { user: Some(&self.user), ..Detail::default() })
+        (
+            entry,
+            Detail {
+                user: Some(self.user.as_str()).filter(|user| !user.is_empty()),
+                ..Detail::default()
+            },
+        )
     }
 }
 
-impl Key {
-    pub fn is_live(&self) -> bool {
-        !self.revoked.load(SeqCst) && !self.grant.has_expired()
-    }
-
-    pub fn as_record(&self) -> (Entry<'_>, Detail<'_>) {
-        self.grant.as_record(&self.id)
-    }
-}
-
-impl Keyring {
-    pub fn find(&self, key: &str) -> Option<Arc<Key>> {
-        self.0.read().get(&Hash::of(key)).cloned()
-    }
-
-    pub fn add(&self, stored: &StoredKey, policy: &Policy) {
-        let catalogue = stored.grant.fit(policy);
-        if let Some(error) = catalogue.as_ref().err().filter(|_| stored.is_live()) {
-            tracing::warn!(
-                key_id = stored.id,
-                "this key opens nothing: {}",
-                error.to_string().replace("\n ", ";")
-            );
-        }
-        let Server { rate, ledger_rate, .. } = policy.server;
-        let key = Key {
-            id: stored.id.clone(),
-            grant: stored.grant.clone(),
-            catalogue: catalogue.ok(),
-            requests: rate.into(),
-            excess_requests: rate.into(),
-            ledger_bytes: ledger_rate.into(),
-            revoked: AtomicBool::new(stored.revoked.is_some()),
-        };
-        self.0.write().insert(stored.hash, Arc::new(key));
-    }
-
-    pub fn revoke(&self, stored: &StoredKey) {
-        self.0.read().get(&stored.hash).iter().for_each(|key| key.revoked.store(true, SeqCst));
-    }
+pub(crate) fn is_user(user: &str) -> bool {
+    (1..=MAX_USER_BYTES).contains(&user.len()) && !user.contains(char::is_control)
 }

@@ -13,6 +13,8 @@ use crate::text::suggest;
 pub(crate) struct Catalogue {
     pub tools: BTreeMap<String, Arc<Tool>>,
     pub instructions: Option<String>,
+    /// `encoding = "toon"`.
+    pub toon: bool,
 }
 
 impl Catalogue {
@@ -22,7 +24,10 @@ impl Catalogue {
         withheld: &BTreeMap<String, String>,
     ) -> Read<Self> {
         let table = field.table()?;
-        table.only(&["tools", "instructions"])?;
+        table.only(&["tools", "instructions", "encoding"])?;
+        let toon = table
+            .optional("encoding", |field| field.choice(&[("json", false), ("toon", true)]))?
+            == Some(true);
         let mut tools = BTreeMap::new();
         for item in table.required("tools", "tools = [\"name\", \"list_*\"]")?.items()? {
             let pattern = item.text()?;
@@ -42,7 +47,7 @@ impl Catalogue {
         };
         let companions: Vec<_> = tools.values().filter_map(companion).collect();
         tools.extend(companions.into_iter().map(|tool| (tool.name.clone(), tool.clone())));
-        Ok(Self { tools, instructions: table.optional("instructions", Field::prose)? })
+        Ok(Self { tools, toon, instructions: table.optional("instructions", Field::prose)? })
     }
 }
 

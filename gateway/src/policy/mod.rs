@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod mask;
+mod oidc;
 mod paths;
 mod problem;
 mod reader;
@@ -21,13 +22,14 @@ use toml::de::DeTable;
 
 pub(crate) use self::{
     catalogue::Catalogue,
+    oidc::{CatalogueFrom, Oidc, is_private},
     paths::{FieldPath, Step},
     problem::{Located, Problem},
     selection::{CAPPED_KEY, Node, Selection, Treatment},
     server::Server,
-    source::{Connection, Database, Mcp, Source},
+    source::{Connection, Database, Endpoint, Folder, Mcp, Service, Source},
     template::{Template, Variable},
-    tool::{Action, Bound, Caps, Effect, Release, Tables, Tool},
+    tool::{Action, Bound, Caps, Effect, Piece, Release, Request, Tables, Tool},
 };
 use self::{problem::Origin, reader::Table};
 use crate::error::{Error, Result};
@@ -38,6 +40,7 @@ const MAX_BYTES: u64 = 2 << 20;
 pub(crate) struct Policy {
     pub tenancy: Tenancy,
     pub server: Server,
+    pub oidc: Option<Oidc>,
     pub sources: BTreeMap<String, Arc<Source>>,
     pub tools: BTreeMap<String, Arc<Tool>>,
     /// What is never offered, and why.
@@ -86,7 +89,7 @@ impl Policy {
     /// Each part is read only if those that it refers to were sound, so that one mistake is
     /// reported once.
     fn read(root: &Table<'_>, masked_text: String, origin: Origin) -> Result<Self, Vec<Problem>> {
-        root.only(&["tenancy", "server", "sources", "tools", "withheld", "catalogues"])?;
+        root.only(&["tenancy", "server", "oidc", "sources", "tools", "withheld", "catalogues"])?;
         let tenancy = root.optional("tenancy", |field| {
             field.choice(&[("multi", Tenancy::Multi), ("single", Tenancy::Single)])
         })?;
@@ -122,10 +125,13 @@ impl Policy {
         let catalogues = root.table("catalogues")?;
         let catalogues =
             catalogues.each(|field| Catalogue::read(field, &tools, &withheld).map(Arc::new))?;
+        let oidc = root
+            .optional("oidc", |field| Oidc::read(&field.table()?, &server, tenancy, &catalogues))?;
         let hash = Hash::of(&masked_text);
         Ok(Self {
             tenancy,
             server,
+            oidc,
             sources,
             tools,
             withheld,

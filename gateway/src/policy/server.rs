@@ -2,13 +2,15 @@
 
 use std::{
     net::{SocketAddr, ToSocketAddrs},
+    path::PathBuf,
     time::Duration,
 };
 
 use axum::http::uri::{Authority, Uri};
+use reqwest::Url;
 
 use super::{
-    Problem, Template,
+    Problem, Template, is_private,
     reader::{Field, Read, Table},
     template::Scope,
     units,
@@ -25,6 +27,11 @@ pub(crate) struct Server {
     /// Names, in lowercase and without a port.
     pub hosts: Vec<String>,
     pub origins: Vec<String>,
+    /// Where clients reach the gateway, without `/mcp`.
+    pub public_url: Option<String>,
+    /// A second socket, on which an application can mint and revoke keys and do nothing else.
+    pub keys_socket: Option<PathBuf>,
+    pub approval_lifetime: Duration,
     pub rate: Rate,
     /// In bytes.
     pub ledger_rate: Rate,
@@ -38,6 +45,9 @@ impl Server {
             "metrics",
             "hosts",
             "origins",
+            "public_url",
+            "keys_socket",
+            "approval_lifetime",
             "rate",
             "ledger_rate",
             "max_request_bytes",
@@ -54,10 +64,18 @@ impl Server {
             count: usual_bytes.max(LEAST_LEDGER_BYTES_A_MINUTE),
             period: Duration::from_mins(1),
         };
+        let public_url = table.optional("public_url", public_url)?;
+        let mut hosts = table.list("hosts", host)?;
+        hosts.extend(public_url.as_ref().and_then(Url::host_str).map(String::from));
         Ok(Self {
             listen: address("listen", "127.0.0.1:8750")?,
             metrics: address("metrics", "127.0.0.1:8751")?,
-            hosts: table.list("hosts", host)?,
+            hosts,
+            public_url: public_url.map(|url| url.origin().ascii_serialization()),
+            keys_socket: table.optional("keys_socket", |field| field.text().map(PathBuf::from))?,
+            approval_lifetime: table
+                .optional("approval_lifetime", units::duration)?
+                .unwrap_or(Duration::from_mins(15)),
             origins: table.list("origins", origin)?,
             rate,
             ledger_rate: table.optional("ledger_rate", units::byte_rate)?.unwrap_or(usual_bytes),
@@ -65,6 +83,11 @@ impl Server {
                 .optional("max_request_bytes", |field| units::bytes(field, 2))?
                 .unwrap_or(1 << 20),
         })
+    }
+
+    /// What OAuth calls the resource: the address of the MCP endpoint.
+    pub fn resource(&self) -> Option<String> {
+        self.public_url.as_ref().map(|url| format!("{url}/mcp"))
     }
 
     pub fn listen(&self) -> Result<SocketAddr, Problem> {
@@ -89,6 +112,18 @@ fn host(field: Field<'_>) -> Read<String> {
     let host = authority.map(|authority| authority.host().to_ascii_lowercase());
     host.ok_or_else(|| {
         field.problem("this is not a host name", "write it in full, like \"gateway.example.com\"")
+    })
+}
+
+fn public_url(field: Field<'_>) -> Read<Url> {
+    let is_bare = |url: &Url| {
+        ["", "/mcp"].contains(&url.path().trim_end_matches('/')) && url.query().is_none()
+    };
+    Url::parse(field.text()?).ok().filter(|url| is_private(url) && is_bare(url)).ok_or_else(|| {
+        field.problem(
+            "this is not an https address without a path",
+            "write it like \"https://gateway.example.com\"",
+        )
     })
 }
 

@@ -1,17 +1,19 @@
-//! `[sources.NAME]`: how to reach an MCP server or a database.
+//! `[sources.NAME]`: how to reach a system behind the gateway.
 
 mod database;
+mod service;
 
 use std::{sync::Arc, time::Duration};
 
-use axum::http::HeaderName;
 use exeat_sql_guard::Dialect;
 use regex::Regex;
 
-pub(crate) use self::database::Database;
-
+pub(crate) use self::{
+    database::Database,
+    service::{Endpoint, Folder, Service},
+};
 use super::{
-    Problem, Template, Tenancy, Variable,
+    Problem, Template, Tenancy, Variable, mask,
     reader::{Field, Read, Table},
     template::Scope,
     tool, units,
@@ -26,14 +28,24 @@ const COMMON_KEYS: [&str; 7] = [
     "denied",
     "defaults",
 ];
-const HTTP_KEYS: [&str; 2] = ["url", "headers"];
+const HTTP_KEYS: [&str; 3] = ["url", "headers", "identity"];
 const STDIO_KEYS: [&str; 3] = ["command", "env", "cwd"];
+const KINDS: [(&str, Kind); 6] = [
+    ("mcp", Kind::Mcp),
+    ("http", Kind::Http),
+    ("files", Kind::Files),
+    ("sqlite", Kind::Database(Dialect::Sqlite)),
+    ("postgres", Kind::Database(Dialect::Postgres)),
+    ("clickhouse", Kind::Database(Dialect::Clickhouse)),
+];
 
 pub(crate) struct Source {
     pub name: String,
     pub connection: Connection,
-    /// Its settings hold `{tenant}`, so each tenant has its own child or session.
+    /// Each tenant has its own child, session, database or folder.
     pub per_tenant: bool,
+    /// `identity = "jwt"`: each call carries a token that says who made it.
+    pub signs: bool,
     pub max_concurrent: usize,
     pub max_children: usize,
     pub max_response_bytes: usize,
@@ -44,23 +56,15 @@ pub(crate) struct Source {
     secrets: Vec<String>,
 }
 
-const KINDS: [(&str, Option<Dialect>); 4] = [
-    ("mcp", None),
-    ("sqlite", Some(Dialect::Sqlite)),
-    ("postgres", Some(Dialect::Postgres)),
-    ("clickhouse", Some(Dialect::Clickhouse)),
-];
-
 pub(crate) enum Connection {
     Mcp(Arc<Mcp>),
     Database(Arc<Database>),
+    Http(Arc<Service>),
+    Files(Arc<Folder>),
 }
 
 pub(crate) enum Mcp {
-    Http {
-        url: Template,
-        headers: Vec<(HeaderName, Template)>,
-    },
+    Http(Endpoint),
     Stdio {
         program: Template,
         arguments: Vec<Template>,
@@ -69,76 +73,111 @@ pub(crate) enum Mcp {
     },
 }
 
+#[derive(Clone, Copy)]
+enum Kind {
+    Mcp,
+    Database(Dialect),
+    Http,
+    Files,
+}
+
 impl Source {
     /// For what the source says: servers quote their own settings in their errors.
     pub fn masked(&self, text: &str) -> String {
-        self.secrets
-            .iter()
-            .fold(text.to_owned(), |text, secret| text.replace(secret, super::mask::MASK))
+        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, mask::MASK))
     }
 
     /// If it is a database.
     pub fn dialect(&self) -> Option<Dialect> {
-        match &self.connection {
-            Connection::Database(database) => Some(database.dialect),
-            Connection::Mcp(_) => None,
+        if let Connection::Database(database) = &self.connection {
+            Some(database.dialect)
+        } else {
+            None
         }
     }
 
     pub(super) fn read(field: Field<'_>, tenancy: Tenancy) -> Read<Self> {
         let table = field.table()?;
-        let dialect = table
-            .required("kind", "kind = \"mcp\", \"sqlite\", \"postgres\" or \"clickhouse\"")?
-            .choice(&KINDS)?;
-        let own_keys = dialect.map_or([HTTP_KEYS.as_slice(), &STDIO_KEYS].concat(), |dialect| {
-            Database::keys(dialect).into()
-        });
-        table.only(&[COMMON_KEYS.as_slice(), &own_keys].concat())?;
+        let connection = Connection::read(&table, Scope::Connection(tenancy))?;
         tool::check_defaults(&table.table("defaults")?)?;
-        let scope = Scope::Connection(tenancy);
-        let connection = match dialect {
-            Some(dialect) => {
-                Connection::Database(Arc::new(Database::read(&table, dialect, scope)?))
-            }
-            None => Connection::Mcp(Arc::new(Mcp::read(&table, scope)?)),
+        let signs = table.optional("identity", |field| field.choice(&[("jwt", ())]))?.is_some();
+        let templates = connection.templates();
+        // A session is opened with one tenant's token.
+        let has_tenants_sessions =
+            signs && tenancy == Tenancy::Multi && matches!(connection, Connection::Mcp(_));
+        let (concurrent, children) = match &connection {
+            Connection::Database(_) | Connection::Files(_) => (16, 32),
+            Connection::Mcp(_) => (64, 32),
+            Connection::Http(_) => (64, 1024),
         };
-        let templates = match &connection {
-            Connection::Mcp(mcp) => mcp.templates(),
-            Connection::Database(database) => vec![&database.address],
-        };
-        let denied = table.optional("denied", |field| {
-            Regex::new(field.text()?).map_err(|error| {
-                let error = error.to_string();
-                let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-                field.problem(
-                    format!("`denied` is not a regular expression: {cause}"),
-                    "for example, denied = '(?i)forbidden|not allowed'",
-                )
-            })
-        })?;
-        let secrets = super::mask::secrets(
-            &table,
-            templates.iter().flat_map(|template| template.environment()),
-        );
         Ok(Self {
             name: field.key.into(),
-            secrets,
-            per_tenant: templates.iter().any(|template| template.uses(Variable::Tenant)),
+            secrets: mask::secrets(
+                &table,
+                templates.iter().flat_map(|template| template.environment()),
+            ),
+            per_tenant: has_tenants_sessions
+                || templates.iter().any(|template| template.uses(Variable::Tenant)),
             connection,
+            signs,
             max_concurrent: table
                 .optional("max_concurrent", |field| field.count(65_536))?
-                .unwrap_or(if dialect.is_some() { 16 } else { 64 }),
+                .unwrap_or(concurrent),
             max_children: table
                 .optional("max_children", |field| field.count(65_536))?
-                .unwrap_or(32),
+                .unwrap_or(children),
             max_response_bytes: table
                 .optional("max_response_bytes", |field| units::bytes(field, 256))?
                 .unwrap_or(16 << 20),
             start_timeout: table
                 .optional("start_timeout", units::duration)?
                 .unwrap_or(Duration::from_secs(30)),
-            denied,
+            denied: table.optional("denied", pattern)?,
         })
+    }
+}
+
+impl Connection {
+    fn read(table: &Table<'_>, scope: Scope) -> Read<Self> {
+        let kind = table
+            .required(
+                "kind",
+                "kind = \"mcp\", \"http\", \"files\", \"sqlite\", \"postgres\" or \"clickhouse\"",
+            )?
+            .choice(&KINDS)?;
+        let own_keys: Vec<_> = match kind {
+            Kind::Mcp => [HTTP_KEYS, STDIO_KEYS].concat(),
+            Kind::Database(dialect) => Database::keys(dialect).into(),
+            Kind::Http => Service::KEYS.into(),
+            Kind::Files => Folder::KEYS.into(),
+        };
+        table.only(&[COMMON_KEYS.as_slice(), &own_keys].concat())?;
+        Ok(match kind {
+            Kind::Mcp => Self::Mcp(Arc::new(Mcp::read(table, scope)?)),
+            Kind::Database(dialect) => {
+                Self::Database(Arc::new(Database::read(table, dialect, scope)?))
+            }
+            Kind::Http => Self::Http(Arc::new(Service::read(table, scope)?)),
+            Kind::Files => Self::Files(Arc::new(Folder::read(table, scope)?)),
+        })
+    }
+
+    fn templates(&self) -> Vec<&Template> {
+        match self {
+            Self::Database(database) => vec![&database.address],
+            Self::Http(service) => service.endpoint.templates(),
+            Self::Files(folder) => vec![&folder.root],
+            Self::Mcp(mcp) => match &**mcp {
+                Mcp::Http(endpoint) => endpoint.templates(),
+                Mcp::Stdio { program, arguments, env, cwd } => env
+                    .iter()
+                    .map(|(_, value)| value)
+                    .chain([program])
+                    .chain(arguments)
+                    .chain(cwd)
+                    .collect(),
+            },
+        }
     }
 }
 
@@ -161,15 +200,16 @@ impl Mcp {
                 "this source does not say how to reach it",
                 "add url = \"http://127.0.0.1:9000/mcp\", or command = [\"program\", \"argument\"]",
             )),
-            (Some(_), None) => {
-                let headers = table
-                    .table("headers")?
-                    .fields
-                    .into_iter()
-                    .map(|field| Ok((header_name(field)?, template(field)?)));
-                let url = template(table.required("url", "url = \"http://127.0.0.1:9000/mcp\"")?)?;
-                Ok(Self::Http { url, headers: headers.collect::<Read<_>>()? })
-            }
+            (Some(_), None) => match table
+                .table("headers")?
+                .fields
+                .iter()
+                .find(|field| field.key.eq_ignore_ascii_case("accept"))
+            {
+                Some(accept) => Err(accept
+                    .key_problem(format!("the gateway sets `{}` itself", accept.key), "remove it")),
+                None => Endpoint::read(table, scope, "http://127.0.0.1:9000/mcp").map(Self::Http),
+            },
             (None, Some(_)) => {
                 let command = table.required("command", "command = [\"program\", \"argument\"]")?;
                 let mut words = table.list("command", template)?.into_iter();
@@ -190,37 +230,15 @@ impl Mcp {
             }
         }
     }
-
-    fn templates(&self) -> Vec<&Template> {
-        match self {
-            Self::Http { url, headers } => {
-                headers.iter().map(|(_, value)| value).chain([url]).collect()
-            }
-            Self::Stdio { program, arguments, env, cwd } => env
-                .iter()
-                .map(|(_, value)| value)
-                .chain([program])
-                .chain(arguments)
-                .chain(cwd)
-                .collect(),
-        }
-    }
 }
 
-fn header_name(field: Field<'_>) -> Read<HeaderName> {
-    let name: HeaderName = field.key.parse().map_err(|_| {
-        field.key_problem(
-            format!("`{}` cannot be a header's name", field.key),
-            "use letters, digits and `-`",
+fn pattern(field: Field<'_>) -> Read<Regex> {
+    Regex::new(field.text()?).map_err(|error| {
+        let error = error.to_string();
+        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        field.problem(
+            format!("`denied` is not a regular expression: {cause}"),
+            "for example, denied = '(?i)forbidden|not allowed'",
         )
-    })?;
-    if name.as_str().starts_with("mcp-")
-        || ["accept", "content-type", "content-length", "transfer-encoding"]
-            .contains(&name.as_str())
-    {
-        return Err(
-            field.key_problem(format!("the gateway sets `{}` itself", field.key), "remove it")
-        );
-    }
-    Ok(name)
+    })
 }

@@ -154,9 +154,9 @@ fn a_tool_must_state_its_tie_effect_and_fields() {
         "add fields = [\"path\", …], fields = [] for nothing, or text = true for prose about no one",
     );
     wrong(
-        "[tools.t]\neffect = »\"irreversible\"\napproval = true",
-        "an irreversible tool needs `approval = true`, and this release cannot ask for approvals",
-        "list the tool under [withheld] instead",
+        "[tools.t]\neffect = »\"irreversible\"\nsource = \"crm\"",
+        "an irreversible tool must wait for a person's approval",
+        "add approval = true, or list the tool under [withheld]",
     );
     wrong(
         "[withheld]\nt = \"No.\"\n[tools.»t]",

@@ -3,6 +3,8 @@
 mod action;
 mod arguments;
 mod release;
+mod request;
+mod service;
 mod tables;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -11,23 +13,29 @@ pub(crate) use self::{
     action::Action,
     arguments::{Bound, Param},
     release::{Release, Subjects},
+    request::{Piece, Request},
     tables::Tables,
 };
 use self::{
     action::{Settings, Shape},
+    service::Lookup,
     tables::Ties,
 };
 use super::{
-    Located, Problem, Source, Tenancy, Variable,
+    Connection, Located, Problem, Source, Tenancy, Variable,
     reader::{Field, Read, Table},
     units,
 };
 use crate::{rate::Rate, text::suggest};
 
-const KEYS: [&str; 24] = [
+const KEYS: [&str; 28] = [
     "tables",
     "functions",
     "sql",
+    "request",
+    "path_from",
+    "approval",
+    "pin",
     "source",
     "remote",
     "description",
@@ -58,6 +66,12 @@ pub(crate) struct Tool {
     pub remote: Located<String>,
     pub description: Option<String>,
     pub effect: Effect,
+    /// Each call waits for a human.
+    pub approval: bool,
+    /// A change to what its source says of it stops it.
+    pub pin: bool,
+    /// `path_from`, as a tool of its database that no catalogue holds.
+    pub lookup: Option<Arc<Tool>>,
     pub params: Vec<Located<Param>>,
     pub bind: Vec<Located<(String, Bound)>>,
     pub release: Release,
@@ -77,6 +91,7 @@ pub(crate) enum Effect {
     Read,
     Append,
     Write,
+    Irreversible,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,8 +109,6 @@ impl Tool {
         tenancy: Tenancy,
     ) -> Read<Self> {
         let own = field.table()?;
-        // Before the keys, so that `approval = true` gets this answer too.
-        own.optional("effect", effect)?;
         own.only(&KEYS)?;
         let named =
             own.required("source", "source = \"NAME\", the name of a [sources.NAME] table")?;
@@ -116,11 +129,21 @@ impl Tool {
         }
 
         let effect =
-            effect(table.required("effect", "effect = \"read\", \"append\" or \"write\"")?)?;
+            effect(table.required(
+                "effect",
+                "effect = \"read\", \"append\", \"write\" or \"irreversible\"",
+            )?)?;
+        let approval = table.optional("approval", Field::flag)? == Some(true);
+        if effect == Effect::Irreversible && !approval {
+            let help = "add approval = true, or list the tool under [withheld]";
+            return Err(table
+                .required("effect", "")?
+                .problem("an irreversible tool must wait for a person's approval", help));
+        }
         let shared = table.optional("shared", Field::flag)? == Some(true);
         let ties = match tenancy {
             Tenancy::Single => Ties::Meaningless,
-            Tenancy::Multi if shared || source.per_tenant => Ties::Optional,
+            Tenancy::Multi if shared || source.per_tenant || source.signs => Ties::Optional,
             Tenancy::Multi => Ties::Needed,
         };
         let settings = Settings {
@@ -129,21 +152,30 @@ impl Tool {
             bind: &merged(&own, &defaults, "bind")?,
             tenancy,
         };
-        let Shape { action, params, bind, release, subjects } = match source.dialect() {
-            None => Shape::remote(settings),
-            Some(dialect) if table.get("tables").is_some() => {
-                Shape::query(field.key, &table, dialect, effect, ties)
+        let (Shape { action, params, bind, release, subjects }, lookup) = match &source.connection {
+            Connection::Mcp(_) => (Shape::remote(settings)?, None),
+            Connection::Database(database) if table.get("tables").is_some() => {
+                (Shape::query(field.key, &table, database.dialect, effect, ties)?, None)
             }
-            Some(dialect) => Shape::statement(settings, dialect, effect),
-        }?;
+            Connection::Database(database) => {
+                (Shape::statement(settings, database.dialect, effect)?, None)
+            }
+            Connection::Http(_) => (Shape::request(settings)?, None),
+            Connection::Files(_) => Shape::file(settings, effect, sources)?,
+        };
         let remote =
             table.optional("remote", |remote| Ok(remote.located(remote.text()?.to_owned())))?;
-        let tool = Self {
+        // An image has to fit.
+        let usual_bytes = if matches!(action, Action::File) { 4 << 20 } else { 256 << 10 };
+        let mut tool = Self {
             name: field.key.into(),
             source: source.clone(),
             remote: remote.unwrap_or(Located { at: field.key_at, value: field.key.into() }),
             description: table.optional("description", Field::prose)?,
             effect,
+            approval,
+            pin: table.optional("pin", Field::flag)? != Some(false),
+            lookup: None,
             action,
             params,
             bind,
@@ -159,22 +191,28 @@ impl Tool {
                     .unwrap_or(20_000),
                 bytes: table
                     .optional("max_bytes", |field| units::bytes(field, 64))?
-                    .unwrap_or(256 << 10),
+                    .unwrap_or(usual_bytes),
             },
             timeout: table.optional("timeout", units::duration)?.unwrap_or(Duration::from_secs(30)),
             rate: table.optional("rate", units::rate)?,
             budget: table.optional("budget", units::calls_a_day)?,
         };
 
+        tool.lookup = lookup.map(|lookup| Arc::new(tool.looking_up(lookup)));
+
         // Each of a query's tables has said it for itself.
         if ties == Ties::Needed
             && !matches!(tool.action, Action::Query(_))
             && !tool.binds(Variable::Tenant)
+            && tool.lookup.as_ref().is_none_or(|lookup| !lookup.source.per_tenant)
         {
-            let tie = if source.dialect().is_some() {
-                "use :tenant in `sql`"
-            } else {
-                "add bind = { ARGUMENT = \"{tenant}\" }"
+            let tie = match source.connection {
+                Connection::Database(_) => "use :tenant in `sql`",
+                Connection::Files(_) => "use :tenant in `path_from`",
+                Connection::Http(_) => {
+                    "use {tenant} in `request` or `bind`, give its source identity = \"jwt\""
+                }
+                Connection::Mcp(_) => "add bind = { ARGUMENT = \"{tenant}\" }",
             };
             return Err(field.key_problem(
                 format!("tool `{}` is not tied to a tenant", tool.name),
@@ -195,25 +233,45 @@ impl Tool {
         let Action::Query(tables) = &self.action else { return None };
         let name = tables.companion.clone()?;
         Some(Self {
-            remote: Located { at: self.remote.at, value: name.clone() },
-            name,
-            source: self.source.clone(),
-            action: Action::Describe(tables.clone()),
             description: Some(format!(
                 "Describes the columns of one of the tables that `{}` can read.",
                 self.name
             )),
-            effect: Effect::Read,
             params: action::one_text(self.remote.at, "table", "The table's name"),
-            bind: Vec::new(),
             release: Release::Text,
+            ..self.helper(name, self.source.clone(), Action::Describe(tables.clone()))
+        })
+    }
+
+    fn looking_up(&self, Lookup { source, statement }: Lookup) -> Self {
+        // No tool of the policy's can have this name.
+        let helper =
+            self.helper(format!("{}.path_from", self.name), source, Action::Statement(statement));
+        Self { params: self.params.clone(), bind: self.bind.clone(), ..helper }
+    }
+
+    /// A read that the gateway adds for this tool's sake.
+    fn helper(&self, name: String, source: Arc<Source>, action: Action) -> Self {
+        Self {
+            remote: Located { at: self.remote.at, value: name.clone() },
+            name,
+            source,
+            action,
+            description: None,
+            effect: Effect::Read,
+            approval: false,
+            pin: false,
+            lookup: None,
+            params: Vec::new(),
+            bind: Vec::new(),
+            release: Release::Nothing,
             subjects: Subjects::default(),
             passes_errors: false,
             caps: Caps { items: 1, chars: 256 << 10, bytes: 256 << 10 },
             timeout: self.timeout,
             rate: None,
             budget: None,
-        })
+        }
     }
 
     pub fn binds(&self, variable: Variable) -> bool {
@@ -233,7 +291,7 @@ impl Tool {
 pub(super) fn check_defaults(defaults: &Table<'_>) -> Read<()> {
     let keys: Vec<_> = KEYS
         .into_iter()
-        .filter(|key| !["source", "remote", "sql", "tables"].contains(key))
+        .filter(|key| !["source", "remote", "sql", "tables", "request", "path_from"].contains(key))
         .collect();
     defaults.only(&keys)
 }
@@ -250,11 +308,10 @@ fn merged<'a>(own: &Table<'a>, defaults: &Table<'a>, key: &str) -> Read<Table<'a
 }
 
 fn effect(field: Field<'_>) -> Result<Effect, Problem> {
-    if field.text()? == "irreversible" {
-        return Err(field.problem(
-            "an irreversible tool needs `approval = true`, and this release cannot ask for approvals",
-            "list the tool under [withheld] instead",
-        ));
-    }
-    field.choice(&[("read", Effect::Read), ("append", Effect::Append), ("write", Effect::Write)])
+    field.choice(&[
+        ("read", Effect::Read),
+        ("append", Effect::Append),
+        ("write", Effect::Write),
+        ("irreversible", Effect::Irreversible),
+    ])
 }

@@ -1,5 +1,6 @@
 //! Step four: rebuilds a source's result from what the policy names, within its caps.
 
+mod body;
 mod filter;
 mod prose;
 mod pseudonym;
@@ -9,7 +10,9 @@ mod rows;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod toon;
 
+use axum::http::StatusCode;
 use bytes::Bytes;
 use exeat_ledger::Reason;
 use serde_json::value::RawValue;
@@ -21,7 +24,7 @@ pub(crate) use self::{
     schema::output_schema,
 };
 use crate::{
-    policy::{Effect, Release, Selection, Tool},
+    policy::{Action, Effect, Release, Selection, Tool},
     release::Refusal,
     text::{clip, clip_chars},
 };
@@ -36,7 +39,10 @@ pub struct Unfiltered(Answer);
 enum Answer {
     /// The JSON of an MCP `CallToolResult`.
     Result(Bytes),
-    Error(String),
+    /// A web service's answer, or a file, and its media type.
+    Body(String, Bytes),
+    /// With its status, if it is a web service's.
+    Error(String, Option<StatusCode>),
     Rows(Rows),
     /// The gateway's own description of what the policy allows.
     Text(String),
@@ -90,7 +96,15 @@ impl Unfiltered {
     }
 
     pub(crate) fn error(text: String) -> Self {
-        Self(Answer::Error(text))
+        Self(Answer::Error(text, None))
+    }
+
+    pub(crate) fn status(status: StatusCode, text: String) -> Self {
+        Self(Answer::Error(text, Some(status)))
+    }
+
+    pub(crate) fn body(media_type: String, bytes: Bytes) -> Self {
+        Self(Answer::Body(media_type, bytes))
     }
 }
 
@@ -98,6 +112,19 @@ impl Presented {
     /// The answer of a write that is done, but whose result cannot leave.
     pub(crate) fn done(why: &Refusal) -> Self {
         Self::ok(Some(why.account().into()))
+    }
+
+    /// It has no `structuredContent`, since a client that got both would show the model the JSON.
+    pub(crate) fn in_toon(mut self, tool: &Tool) -> Self {
+        let is_rows = matches!(tool.action, Action::Query(_) | Action::Statement(_));
+        if let Some((toon, block)) = self
+            .structured()
+            .and_then(|json| toon::encode(json, is_rows))
+            .zip(self.blocks.first_mut())
+        {
+            *block = Block::Text(toon);
+        }
+        Self { structured: false, ..self }
     }
 
     pub(crate) fn blocks(&self) -> &[Block] {
@@ -144,14 +171,17 @@ pub(crate) fn present(
                 ..Presented::ok(None)
             });
         }
-        Answer::Error(text) => return Err(source_error(tool, &text)),
+        Answer::Body(media_type, bytes) => {
+            body::as_tool_result(&tool.release, &media_type, &bytes).into()
+        }
+        Answer::Error(text, status) => return Err(source_error(tool, &text, status)),
     };
     let result = ToolResult::parse(&json).map_err(|why| match tool.effect {
         Effect::Read => Refusal::of(Reason::SourceError).because(why),
         _ => Refusal::of(Reason::OutcomeUnknown).because(why),
     })?;
     if result.is_error {
-        return Err(source_error(tool, &result.error_text()));
+        return Err(source_error(tool, &result.error_text(), None));
     }
     let presented = match &tool.release {
         Release::Nothing => Ok(Presented::ok(None)),
@@ -195,10 +225,24 @@ fn named_fields(
     Ok(Presented { blocks: vec![Block::Text(json)], structured: true, trace })
 }
 
-fn source_error(tool: &Tool, text: &str) -> Refusal {
+fn source_error(tool: &Tool, text: &str, status: Option<StatusCode>) -> Refusal {
     let denied = tool.source.denied.as_ref().is_some_and(|pattern| pattern.is_match(text));
-    let refusal = Refusal::of(if denied { Reason::ApplicationDenied } else { Reason::SourceError });
-    let text = &tool.source.masked(text);
+    let refusal = match status {
+        _ if denied => Refusal::of(Reason::ApplicationDenied),
+        Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+            Refusal::of(Reason::ApplicationDenied)
+        }
+        Some(status) => Refusal::new(
+            Reason::SourceError,
+            format!(
+                "The service answered with HTTP status {status}. Check the arguments; if they are right, tell the user."
+            ),
+        ),
+        None => Refusal::of(Reason::SourceError),
+    };
+    let text =
+        status.map_or(text.into(), |status| format!("HTTP status {}: {text}", status.as_u16()));
+    let text = &tool.source.masked(&text);
     let refusal = refusal.because(clip(text, MAX_ERROR_BYTES));
     if !tool.passes_errors {
         return refusal;

@@ -137,7 +137,7 @@ impl Recorder {
         draft: Option<Draft>,
     ) -> Result<Receipt, Unrecorded> {
         let draft = draft.ok_or(Unrecorded::Dropped)?;
-        call.caller().key().ledger_bytes.charge(draft.bytes());
+        call.caller().key().allowance.ledger_bytes.charge(draft.bytes());
         let written = self.ledger.append(draft).await;
         if !matches!(written, Err(Unrecorded::Dropped)) {
             record.count(&self.metrics, written.as_ref().ok().map(Receipt::seq));

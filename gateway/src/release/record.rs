@@ -159,6 +159,7 @@ impl<'a> Record<'a> {
             ("tables", released.map(|guarded| json!(guarded.tables))),
             ("subjects_unknown", subjects_unknown.then(|| json!(true))),
             ("effect", (self.kind == Kind::Intent).then(|| json!(tool.effect))),
+            ("approval", admitted.approval().map(|seq| json!(seq))),
             ("unfiltered", tool.unfiltered().map(|why| json!(why))),
             ("budget_day", admitted.budget_day().filter(|_| spends).map(|day| json!(day))),
         ];

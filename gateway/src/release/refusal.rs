@@ -127,6 +127,9 @@ fn advice(reason: Reason) -> &'static str {
         Reason::ApplicationDenied => {
             "The application does not allow this caller to do that. Do not retry; tell the user."
         }
+        Reason::ToolChanged => {
+            "This tool has changed since the operator accepted it, so it cannot be used now. Nothing was done. Tell the user that the operator must look at it."
+        }
         Reason::Unfilterable => {
             "The tool's answer was not in a form that can be filtered, so none of it is shown. Tell the user that the operator must look at this tool."
         }

@@ -26,6 +26,7 @@ const SERVER_ERROR: ErrorCode = ErrorCode(-32000);
 pub struct Unreceipted {
     reason: Reason,
     retry_after: Option<Duration>,
+    challenge: Option<HeaderValue>,
     /// The id and era of a `tools/call`, which is answered with a tool's result.
     call: Option<(Box<RawValue>, bool)>,
 }
@@ -42,7 +43,7 @@ struct Meta<'a> {
 
 impl Unreceipted {
     pub(super) fn at_door(reason: Reason) -> Self {
-        Self { reason, retry_after: None, call: None }
+        Self { reason, retry_after: None, challenge: None, call: None }
     }
 
     pub(super) fn answering(self, call: &Call) -> Self {
@@ -53,6 +54,10 @@ impl Unreceipted {
     /// A write that was sent is never reported as refused, nor counted as turned away.
     pub(super) fn after_write(call: &Call) -> Self {
         Self::at_door(Reason::OutcomeUnknown).answering(call)
+    }
+
+    pub(crate) fn challenging(self, challenge: Option<HeaderValue>) -> Self {
+        Self { challenge, ..self }
     }
 
     pub(crate) fn retry_after(self, wait: Duration) -> Self {
@@ -75,9 +80,10 @@ impl IntoResponse for Unreceipted {
         };
         let mut response = refused(None, false, &refusal.protocol(status, SERVER_ERROR), None);
         if status == StatusCode::UNAUTHORIZED {
-            response
-                .headers_mut()
-                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            response.headers_mut().insert(
+                header::WWW_AUTHENTICATE,
+                self.challenge.unwrap_or(HeaderValue::from_static("Bearer")),
+            );
         }
         response
     }

@@ -6,18 +6,26 @@ use exeat_ledger::{Detail, Entry, Kind};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::{admin::record, anchor::Guarded, gateway::Gateway, metrics::Metrics};
+use crate::{
+    admin::{record, save_last_uses},
+    anchor::Guarded,
+    deployment::Deployment,
+    gateway::Gateway,
+    metrics::Metrics,
+};
 
 /// With the time that a save takes, the guard is then at most a second old.
 const GUARD_EVERY: Duration = Duration::from_millis(500);
 const HEARTBEAT_EVERY: Duration = Duration::from_hours(1);
 /// At most one `turned_away` entry is written in this time.
 const SUMMARY_EVERY: Duration = Duration::from_secs(5);
+const LAST_USES_EVERY: Duration = Duration::from_mins(1);
 const TICK: Duration = Duration::from_millis(500);
 
 /// Ends once `closed`, but never in the middle of a chore: an entry that nobody waits for any
 /// more would be listed as undelivered.
 pub(super) async fn run(
+    deployment: Deployment,
     gateway: Arc<Gateway>,
     guarded: Arc<Guarded>,
     metrics: Arc<Metrics>,
@@ -39,9 +47,17 @@ pub(super) async fn run(
     let sources = async {
         while rest(TICK, &closed).await {
             gateway.sources.tend();
+            if let Err(error) = gateway.sources.pins().save_new() {
+                tracing::error!(%error, "a new tool's pin cannot be saved, and holds only until a restart");
+            }
         }
     };
-    tokio::join!(keep_guard(&guarded, &metrics, &closed), heartbeat, summaries, sources);
+    let last_uses = async {
+        while rest(LAST_USES_EVERY, &closed).await {
+            save_last_uses(&deployment, gateway.keyring.last_uses());
+        }
+    };
+    tokio::join!(keep_guard(&guarded, &metrics, &closed), heartbeat, summaries, sources, last_uses);
 }
 
 /// False if the gateway closed meanwhile.

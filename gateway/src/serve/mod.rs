@@ -20,14 +20,14 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    admin::{Keys, Socket, record},
-    admit::Limits,
+    admin::{Api, Keys, Socket, record, save_last_uses},
+    admit::{Approvals, Limits},
     anchor::{Guarded, OpenError},
     deployment::Deployment,
     edge::{self, InFlight},
     error::{Error, Result},
     gateway::Gateway,
-    identity::{Keyring, StoredKey},
+    identity::{Issuer, Keyring, Signer, StoredKey},
     metrics::Metrics,
     policy::Policy,
     release::Recorder,
@@ -43,6 +43,7 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Running {
     pub address: SocketAddr,
+    deployment: Deployment,
     gateway: Arc<Gateway>,
     guarded: Arc<Guarded>,
     /// Stops the listeners that take work, whose tasks these are.
@@ -58,9 +59,11 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     let address = policy.server.listen().map_err(|problem| policy.report(problem.into()))?;
     let metrics_address =
         policy.server.metrics().map_err(|problem| policy.report(problem.into()))?;
+    let has_keys = !deployment.keys()?.keys.is_empty();
+    Signer::create(&deployment.home)?;
     let sources =
         Sources::new(&policy, &deployment.home).map_err(|problems| policy.report(problems))?;
-    if deployment.keys()?.keys.is_empty() {
+    if !has_keys && policy.oidc.is_none() && policy.server.keys_socket.is_none() {
         return Err(Error::new("there is no key, so nobody could call").help(
             "mint one: exeat key mint --tenant T --agent A --user U --role R --catalogue C",
         ));
@@ -72,6 +75,9 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
 
     let gateway = Arc::new(Gateway {
         keyring: Keyring::default(),
+        issuer: policy.oidc.as_ref().map(Issuer::new).transpose()?,
+        key_set: Signer::load(&deployment.home)?.key_set(),
+        approvals: Approvals::default(),
         limits: Limits::new(resumed.budgets),
         sources,
         recorder: Recorder::new(guarded.ledger.clone(), policy.hash, metrics.clone()),
@@ -81,8 +87,8 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         policy,
     });
     let keys = Keys::new(deployment, guarded.ledger.clone(), Some(gateway.clone()))?;
-    let socket = match open_for_calls(deployment, &gateway, &guarded, &keys).await {
-        Ok(socket) => socket,
+    let (socket, keys_socket) = match open_for_calls(deployment, &gateway, &guarded, &keys).await {
+        Ok(sockets) => sockets,
         Err(error) => {
             gateway.sources.close().await;
             return Err(error);
@@ -91,7 +97,16 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
 
     let ((closing, listeners), closed) =
         (<(CancellationToken, TaskTracker)>::default(), CancellationToken::new());
-    listeners.spawn(socket.serve(keys, closing.clone()));
+    let api = Arc::new(Api {
+        deployment: deployment.clone(),
+        gateway: gateway.clone(),
+        ledger: guarded.ledger.clone(),
+        keys: keys.into(),
+    });
+    listeners.spawn(socket.serve(api.all_routes(), closing.clone()));
+    if let Some(socket) = keys_socket {
+        listeners.spawn(socket.serve(api.key_routes(), closing.clone()));
+    }
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     let mcp = axum::serve(
         listener,
@@ -105,15 +120,36 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
             .clone()
             .run_until_cancelled_owned(axum::serve(metrics_listener, health).into_future()),
     );
-    let chores =
-        tokio::spawn(chores::run(gateway.clone(), guarded.clone(), metrics, closed.clone()));
+    let chores = tokio::spawn(chores::run(
+        deployment.clone(),
+        gateway.clone(),
+        guarded.clone(),
+        metrics,
+        closed.clone(),
+    ));
     tracing::info!(mcp = %format_args!("http://{address}/mcp"), metrics = %format_args!("http://{metrics_address}/metrics"), "listening");
-    Ok(Running { address, gateway, guarded, closing: (closing, listeners), closed, chores })
+    Ok(Running {
+        address,
+        deployment: deployment.clone(),
+        gateway,
+        guarded,
+        closing: (closing, listeners),
+        closed,
+        chores,
+    })
 }
 
 impl Running {
     pub async fn stop(self) -> Result<()> {
-        let Self { gateway, guarded, closing: (closing, listeners), closed, chores, .. } = self;
+        let Self {
+            deployment,
+            gateway,
+            guarded,
+            closing: (closing, listeners),
+            closed,
+            chores,
+            ..
+        } = self;
         tracing::info!("stopping");
         closing.cancel();
         listeners.close();
@@ -127,12 +163,13 @@ impl Running {
         }
         closed.cancel();
         let _ = chores.await;
+        save_last_uses(&deployment, gateway.keyring.last_uses());
         gateway.recorder.summarise().await;
         let stopped =
             record(&guarded.ledger, Kind::Stop, &Entry::default(), &Detail::default()).await;
         let saved = guarded.close();
         gateway.sources.close().await;
-        stopped.and(saved)
+        stopped.map(drop).and(saved)
     }
 }
 
@@ -147,10 +184,14 @@ pub(crate) async fn try_sources<'a>(
         let uses_source = |key: &&StoredKey| {
             key.is_live()
                 && key.grant.fit(policy).is_ok_and(|catalogue| {
-                    catalogue.tools.values().any(|tool| tool.source.name == source)
+                    catalogue
+                        .tools
+                        .values()
+                        .flat_map(|tool| tool.lookup.iter().chain([tool]))
+                        .any(|tool| tool.source.name == source)
                 })
         };
-        keys.iter().find(uses_source)?.grant.tenant.as_deref()
+        keys.iter().filter(uses_source).find_map(|key| key.grant.tenant.as_deref())
     };
     sources.try_all(patience, tenant).await
 }
@@ -160,7 +201,7 @@ async fn open_for_calls(
     gateway: &Gateway,
     guarded: &Guarded,
     keys: &Keys,
-) -> Result<Socket> {
+) -> Result<(Socket, Option<Socket>)> {
     let policy = &gateway.policy;
     let findings = try_sources(policy, &gateway.sources, &keys.file().keys, SOURCE_PATIENCE).await;
     let problems: Vec<_> =
@@ -168,8 +209,14 @@ async fn open_for_calls(
     if !problems.is_empty() {
         return Err(policy.report(problems));
     }
-    let socket = Socket::bind(deployment)?;
-    let data = json!({ "version": env!("CARGO_PKG_VERSION"), "keys": keys.file().hash, "guard": guarded.checked });
+    gateway.sources.pins().save_new()?;
+    let for_keys = policy
+        .server
+        .keys_socket
+        .as_ref()
+        .map(|path| Socket::bind(deployment.home.join(path), 0o660));
+    let sockets = (Socket::bind(deployment.socket(), 0o600)?, for_keys.transpose()?);
+    let data = json!({ "version": env!("CARGO_PKG_VERSION"), "keys": keys.file().hash, "pins": gateway.sources.pins().hash(), "guard": guarded.checked });
     record(
         &guarded.ledger,
         Kind::Start,
@@ -179,7 +226,7 @@ async fn open_for_calls(
     .await?;
     let entry = Entry { policy: Some(policy.hash), ..Entry::default() };
     let detail = Detail { policy_text: Some(&policy.masked_text), ..Detail::default() };
-    record(&guarded.ledger, Kind::PolicyLoaded, &entry, &detail).await.map(|()| socket)
+    record(&guarded.ledger, Kind::PolicyLoaded, &entry, &detail).await.map(|_| sockets)
 }
 
 async fn open_ledger(deployment: &Deployment) -> Result<(Guarded, Resumed)> {

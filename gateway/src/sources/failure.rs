@@ -1,9 +1,11 @@
 //! Why a source gave no answer, and what that means for a read and for a write.
 
+use std::time::Duration;
+
 use exeat_ledger::Reason;
 use tokio::time::error::Elapsed;
 
-use crate::{release::Refusal, text::clip};
+use crate::{error::root_cause, release::Refusal, text::clip};
 
 const MAX_QUOTE_BYTES: usize = 2048;
 
@@ -28,7 +30,12 @@ pub(super) enum Kind {
     Denied,
     /// The source went away, or says that it cannot answer now.
     Lost,
-    /// It answered, but not in MCP.
+    /// It asks for a wait. Only if it `turned_down` the request is that known to have done nothing.
+    Busy {
+        wait: Duration,
+        turned_down: bool,
+    },
+    /// It answered, but not in MCP, or with a status that says nothing of the outcome.
     Garbled,
     TooLarge,
     /// A database would not run a statement, or stopped it. Nothing was changed, and the cause is
@@ -43,6 +50,10 @@ impl Failure {
 
     pub(super) fn too_large(max_bytes: usize) -> Self {
         Self::new(Kind::TooLarge, format!("its answer is over max_response_bytes ({max_bytes})"))
+    }
+
+    pub(super) fn broken(error: reqwest::Error) -> Self {
+        Self::new(Kind::Lost, format!("the connection to it broke: {}", root_cause(error)))
     }
 
     pub(super) fn late(_: Elapsed) -> Self {
@@ -70,6 +81,7 @@ impl Failure {
     pub(super) fn after_read(self) -> Refusal {
         match self.kind {
             Kind::Rejected(reason) => self.refusal(reason),
+            Kind::Busy { .. } => self.refusal(Reason::RateLimited),
             Kind::Garbled => self.refusal(Reason::SourceError),
             Kind::TooLarge => self.refusal(Reason::TooLarge),
             _ => self.before_sending(),
@@ -79,16 +91,21 @@ impl Failure {
     pub(super) fn after_write(self) -> Refusal {
         match self.kind {
             Kind::Rejected(reason) => self.refusal(reason),
+            Kind::Busy { turned_down: true, .. } => self.refusal(Reason::SourceUnavailable),
             Kind::Unreachable | Kind::Closed | Kind::Denied => self.before_sending(),
             _ => self.refusal(Reason::OutcomeUnknown),
         }
     }
 
     fn refusal(self, reason: Reason) -> Refusal {
-        let refusal = if matches!(self.kind, Kind::Rejected(_)) {
-            Refusal::new(reason, self.cause.clone())
-        } else {
-            Refusal::of(reason)
+        let refusal = match self.kind {
+            Kind::Rejected(_) => Refusal::new(reason, self.cause.clone()),
+            Kind::Busy { wait, .. } if reason != Reason::OutcomeUnknown => Refusal::limit(
+                reason,
+                "The service behind this tool is busy, and did nothing",
+                wait,
+            ),
+            _ => Refusal::of(reason),
         };
         refusal.because(match self.quote {
             Some(quote) => format!("{}: {quote}", self.cause),

@@ -9,49 +9,65 @@ use std::{
     },
 };
 
+use exeat_ledger::Reason;
 use exeat_sql_guard::{Catalog, Guarded};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Failure, failure::Kind, mcp, sql};
+use super::{Failure, Pins, Reached, failure::Kind, files, http, mcp, pins::Pin, sql};
 use crate::{
     admit::{Arguments, Contract, RemoteTool},
+    identity::Grant,
     policy::{Connection, Problem, Source, Tool},
     present::Unfiltered,
+    release::Refusal,
     text::count,
 };
 
 pub(super) struct Dialer {
     pub source: Arc<Source>,
+    pins: Arc<Pins>,
     kind: DialerKind,
 }
 
 enum DialerKind {
     Mcp(mcp::Dialer),
     Sql(sql::Dialer),
+    Http(http::Dialer),
+    Files(files::Dialer),
 }
 
 pub(super) enum Link {
     Mcp(Box<mcp::Link>),
     Sql(sql::Link),
+    Http(http::Link),
+    Files(files::Link),
 }
 
 /// A call, ready to be sent.
 pub(crate) enum Job {
     Mcp(Arguments),
     Sql(sql::Job),
+    Http(http::Job),
+    File(String),
+    /// The file whose path this statement gives, at this database.
+    FileFrom(Box<Reached>, sql::Job),
 }
 
 /// The policy's tools, each fitted to one listing of what the source has.
 pub(super) struct Offer {
     listing: Listing,
     tools: HashMap<String, Result<Fitted, Vec<Problem>>>,
+    /// Those that the source no longer describes as their pins do.
+    changed: Vec<String>,
 }
 
 #[derive(PartialEq)]
 enum Listing {
     Tools(BTreeMap<String, RemoteTool>),
     Tables(Catalog),
+    /// The source does not say what it has.
+    Unlisted,
 }
 
 #[derive(Clone)]
@@ -62,7 +78,7 @@ pub(super) struct Fitted {
 }
 
 impl Dialer {
-    pub fn new(source: Arc<Source>, home: &Path) -> Result<Self, Problem> {
+    pub fn new(source: Arc<Source>, home: &Path, pins: Arc<Pins>) -> Result<Self, Problem> {
         let kind = match &source.connection {
             Connection::Mcp(settings) => {
                 DialerKind::Mcp(mcp::Dialer::new(source.clone(), settings.clone(), home)?)
@@ -70,26 +86,33 @@ impl Dialer {
             Connection::Database(settings) => {
                 DialerKind::Sql(sql::Dialer::new(source.clone(), settings.clone(), home)?)
             }
+            Connection::Http(settings) => {
+                DialerKind::Http(http::Dialer::new(&source, settings.clone(), home)?)
+            }
+            Connection::Files(settings) => {
+                DialerKind::Files(files::Dialer::new(&source, settings.clone(), home)?)
+            }
         };
-        Ok(Self { source, kind })
+        Ok(Self { source, pins, kind })
     }
 
     pub async fn dial(&self, tenant: Option<&str>, deadline: Instant) -> Result<Link, Failure> {
-        match &self.kind {
+        let link = match &self.kind {
             DialerKind::Mcp(dialer) => {
-                dialer.dial(tenant, deadline).await.map(|link| Link::Mcp(Box::new(link)))
+                Ok(Link::Mcp(Box::new(dialer.dial(tenant, deadline).await?)))
             }
-            DialerKind::Sql(dialer) => dialer
-                .dial(tenant)
-                .map(Link::Sql)
-                .map_err(|problem| Failure::new(Kind::Unreachable, problem.message)),
-        }
+            DialerKind::Sql(dialer) => dialer.dial(tenant).map(Link::Sql),
+            DialerKind::Http(dialer) => dialer.dial(tenant).map(Link::Http),
+            DialerKind::Files(dialer) => dialer.dial(tenant).map(Link::Files),
+        };
+        link.map_err(|problem| Failure::new(Kind::Unreachable, problem.message))
     }
 
     pub async fn close(&self) {
         match &self.kind {
             DialerKind::Mcp(dialer) => dialer.close().await,
             DialerKind::Sql(dialer) => dialer.close().await,
+            DialerKind::Http(_) | DialerKind::Files(_) => {}
         }
     }
 }
@@ -100,6 +123,8 @@ impl Link {
         match self {
             Self::Mcp(link) => link.version(),
             Self::Sql(link) => link.dialect().name(),
+            Self::Http(_) => "HTTP",
+            Self::Files(_) => "files",
         }
     }
 
@@ -121,23 +146,34 @@ impl Link {
         self.signals().relist.swap(false, Relaxed)
     }
 
+    /// From the rate that a web service has for all callers together.
+    pub fn take_turn(&self) -> Result<(), Refusal> {
+        if let Self::Http(link) = self { link.take_turn() } else { Ok(()) }
+    }
+
     /// If not, the link is closed.
     pub async fn still_has_session(&self) -> bool {
         match self {
             Self::Mcp(link) => link.still_has_session().await,
-            Self::Sql(_) => self.is_open(),
+            _ => self.is_open(),
         }
     }
 
     /// Gives `known` back if nothing has changed.
     pub async fn offer(
         &self,
+        dialer: &Dialer,
+        tenant: Option<&str>,
         tools: &[Arc<Tool>],
         known: Option<&Arc<Offer>>,
     ) -> Result<Arc<Offer>, Failure> {
         let listing = match self {
             Self::Mcp(link) => Listing::Tools(link.list_tools().await?),
             Self::Sql(link) => Listing::Tables(link.catalog(tools).await?),
+            Self::Http(link) => link.knock().await.map(|()| Listing::Unlisted)?,
+            Self::Files(link) => {
+                link.knock(dialer.source.per_tenant).map(|()| Listing::Unlisted)?
+            }
         };
         // A statement may have been mended by a change to a table that the listing leaves out.
         let is_current = |known: &&Arc<Offer>| {
@@ -147,8 +183,18 @@ impl Link {
         if let Some(known) = known.filter(is_current) {
             return Ok(known.clone());
         }
-        let mut fitted = HashMap::new();
+        let (mut fitted, mut changed) = (HashMap::new(), Vec::new());
         for tool in tools {
+            if let Listing::Tools(remote) = &listing
+                && let Some(now) = remote.get(&tool.remote.value).filter(|_| tool.pin)
+                && !dialer.pins.accepts(
+                    &dialer.source.name,
+                    Pin { tenant: tenant.map(String::from), tool: now.clone() },
+                )
+            {
+                changed.push(tool.name.clone());
+                continue;
+            }
             let fit = match (self, &listing) {
                 (Self::Sql(link), Listing::Tables(catalog)) => link
                     .fit(tool, catalog)
@@ -157,14 +203,16 @@ impl Link {
                 (_, Listing::Tools(remote)) => {
                     Contract::new(tool, remote).map(|contract| (contract, None)).map_err(Vec::from)
                 }
-                (Self::Mcp(_), Listing::Tables(_)) => Err(Vec::new()),
+                _ => Contract::new(tool, &RemoteTool::declared(tool))
+                    .map(|contract| (contract, None))
+                    .map_err(Vec::from),
             };
             fitted.insert(
                 tool.name.clone(),
                 fit.map(|(contract, plan)| Fitted { contract: Arc::new(contract), plan }),
             );
         }
-        Ok(Arc::new(Offer { listing, tools: fitted }))
+        Ok(Arc::new(Offer { listing, tools: fitted, changed }))
     }
 
     pub async fn run(
@@ -172,13 +220,25 @@ impl Link {
         tool: &Tool,
         job: &Job,
         contract: &Contract,
+        grant: &Grant,
         deadline: Instant,
     ) -> Result<Unfiltered, Failure> {
         match (self, job) {
             (Self::Mcp(link), Job::Mcp(arguments)) => {
-                link.call(&tool.remote.value, arguments, contract).await
+                link.call(&tool.remote.value, arguments, contract, grant).await
             }
             (Self::Sql(link), Job::Sql(job)) => link.run(job, deadline).await,
+            (Self::Http(link), Job::Http(job)) => link.run(job, grant).await,
+            (Self::Files(link), Job::File(path)) => link.run(path).await,
+            (Self::Files(link), Job::FileFrom(database, job)) => {
+                let Self::Sql(database) = &*database.link else {
+                    return Err(files::missing("`path_from` is not a database"));
+                };
+                match database.first_column(job, deadline).await?.as_slice() {
+                    [Some(path)] => link.run(path).await,
+                    _ => Err(files::missing("`path_from` did not give exactly one path")),
+                }
+            }
             _ => Err(Failure::new(Kind::Unreachable, "the job is for another kind of source")),
         }
     }
@@ -187,6 +247,8 @@ impl Link {
         match self {
             Self::Mcp(link) => link.signals(),
             Self::Sql(link) => &link.signals,
+            Self::Http(link) => &link.signals,
+            Self::Files(link) => &link.signals,
         }
     }
 }
@@ -202,7 +264,7 @@ pub(super) struct Signals {
 impl Job {
     /// As it is sent, with a placeholder for each bound value.
     pub fn sql(&self) -> Option<&str> {
-        if let Self::Sql(job) = self { job.sql() } else { None }
+        if let Self::Sql(job) | Self::FileFrom(_, job) = self { job.sql() } else { None }
     }
 
     pub fn guarded(&self) -> Option<&Guarded> {
@@ -211,11 +273,15 @@ impl Job {
 }
 
 impl Offer {
-    /// The error says why it does not fit.
-    pub fn fitted(&self, tool: &Tool) -> Result<Fitted, String> {
+    pub fn fitted(&self, tool: &Tool) -> Result<Fitted, Refusal> {
+        if self.changed.contains(&tool.name) {
+            return Err(Refusal::of(Reason::ToolChanged));
+        }
         let fit = self.tools.get(&tool.name).cloned().unwrap_or(Err(Vec::new()));
         fit.map_err(|problems| {
-            problems.into_iter().next().map(|problem| problem.message).unwrap_or_default()
+            Refusal::of(Reason::SourceUnavailable).because(
+                problems.into_iter().next().map(|problem| problem.message).unwrap_or_default(),
+            )
         })
     }
 
@@ -223,11 +289,16 @@ impl Offer {
         match &self.listing {
             Listing::Tools(tools) => count(tools.len(), "tool"),
             Listing::Tables(catalog) => count(catalog.tables(), "table") + " that the policy names",
+            Listing::Unlisted => count(self.tools.len(), "tool") + " that the policy declares",
         }
     }
 
     pub fn misfits(&self) -> impl Iterator<Item = &str> {
         self.tools.iter().filter(|(_, fit)| fit.is_err()).map(|(name, _)| name.as_str())
+    }
+
+    pub fn changed(&self) -> &[String] {
+        &self.changed
     }
 
     pub fn problems(&self) -> Vec<Problem> {

@@ -1,9 +1,13 @@
 //! Step three: runs an admitted call at its source.
 
+mod endpoint;
 mod failure;
+mod files;
+mod http;
 mod link;
 mod mcp;
 mod peer;
+mod pins;
 mod pool;
 mod sql;
 
@@ -16,7 +20,7 @@ use tokio::{
     time::{timeout, timeout_at},
 };
 
-pub(crate) use self::{failure::Failure, link::Job};
+pub(crate) use self::{failure::Failure, files::pdf, link::Job, pins::Pins};
 use self::{
     failure::Kind,
     link::{Fitted, Link},
@@ -26,12 +30,16 @@ use self::{
 use crate::{
     admit::{Admitted, Arguments, Contract},
     edge::Cancellation,
-    policy::{Catalogue, Effect, Policy, Problem, Tool},
+    identity::Grant,
+    policy::{Action, Catalogue, Effect, Policy, Problem, Tool},
     present::{Pseudonyms, Unfiltered},
     release::Refusal,
 };
 
-pub(crate) struct Sources(HashMap<String, Arc<Pool>>);
+pub(crate) struct Sources {
+    pools: HashMap<String, Arc<Pool>>,
+    pins: Arc<Pins>,
+}
 
 /// A tool's source, connected for one tenant.
 pub(crate) struct Reached {
@@ -39,6 +47,8 @@ pub(crate) struct Reached {
     peer: Arc<Peer>,
     link: Arc<Link>,
     fitted: Fitted,
+    /// The database of its `path_from`, until the job takes it.
+    lookup: Option<Box<Reached>>,
 }
 
 /// The same, with one of the source's `max_concurrent` places.
@@ -63,22 +73,42 @@ impl Sources {
     /// Reads the environment, and starts nothing. `home` is the policy's folder.
     pub fn new(policy: &Policy, home: &Path) -> Result<Self, Vec<Problem>> {
         let (mut pools, mut problems) = (HashMap::new(), Vec::new());
+        let pins = Pins::load(home).map_err(|error| {
+            Problem::new(
+                0,
+                error.to_string(),
+                "restore it, or delete it to accept the tools as they are now",
+            )
+        });
+        let pins = Arc::new(pins?);
         for (name, source) in &policy.sources {
-            let tools =
-                policy.tools.values().filter(|tool| tool.source.name == *name).cloned().collect();
-            match Pool::new(source.clone(), tools, home) {
+            let tools = policy
+                .tools
+                .values()
+                .flat_map(|tool| tool.lookup.iter().chain([tool]))
+                .filter(|tool| tool.source.name == *name)
+                .cloned()
+                .collect();
+            match Pool::new(source.clone(), tools, home, pins.clone()) {
                 Ok(pool) => drop(pools.insert(name.clone(), Arc::new(pool))),
                 Err(problem) => problems.push(problem),
             }
         }
-        if problems.is_empty() { Ok(Self(pools)) } else { Err(problems) }
+        if problems.is_empty() { Ok(Self { pools, pins }) } else { Err(problems) }
+    }
+
+    pub fn pins(&self) -> &Pins {
+        &self.pins
     }
 
     pub async fn reach(&self, tool: &Tool, tenant: Option<&str>) -> Result<Reached, Refusal> {
         let pool =
-            self.0.get(&tool.source.name).ok_or_else(|| Refusal::of(Reason::Internal))?.clone();
+            self.pools.get(&tool.source.name).ok_or_else(|| Refusal::of(Reason::Internal))?.clone();
         let peer = pool.peer(tenant).await;
-        let reached = Reached::new(pool, peer, tool).await?;
+        let mut reached = Reached::new(pool, peer, tool).await?;
+        if let Some(lookup) = &tool.lookup {
+            reached.lookup = Some(Box::new(Box::pin(self.reach(lookup, tenant)).await?));
+        }
         // A write is never sent twice, so it is not risked on a session that may have expired.
         if tool.effect != Effect::Read && !reached.link.still_has_session().await {
             return Reached::new(reached.pool, reached.peer, tool).await;
@@ -94,7 +124,7 @@ impl Sources {
         tenant: Option<&str>,
     ) -> Vec<(Arc<Tool>, Arc<Contract>)> {
         let used = self
-            .0
+            .pools
             .iter()
             .filter(|(name, _)| catalogue.tools.values().any(|tool| tool.source.name == **name));
         let offers =
@@ -114,7 +144,7 @@ impl Sources {
         tenant: impl Fn(&str) -> Option<&'a str>,
     ) -> Vec<(&str, Finding)> {
         let tenant = &tenant;
-        let mut findings = join_all(self.0.iter().map(|(name, pool)| async move {
+        let mut findings = join_all(self.pools.iter().map(|(name, pool)| async move {
             let tenant = tenant(name);
             if pool.source().per_tenant && tenant.is_none() {
                 return (name.as_str(), Finding::Untried);
@@ -137,16 +167,16 @@ impl Sources {
 
     /// Call it every second or so: it restarts what has died, and rereads old tool lists.
     pub fn tend(&self) {
-        self.0.values().for_each(|pool| pool.tend());
+        self.pools.values().for_each(|pool| pool.tend());
     }
 
     pub fn health(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.0.iter().map(|(name, pool)| (name.as_str(), pool.is_up()))
+        self.pools.iter().map(|(name, pool)| (name.as_str(), pool.is_up()))
     }
 
     /// Ends every session and child, and waits until the children are gone.
     pub async fn close(&self) {
-        join_all(self.0.values().map(|pool| pool.close())).await;
+        join_all(self.pools.values().map(|pool| pool.close())).await;
     }
 }
 
@@ -159,10 +189,8 @@ impl Finding {
 impl Reached {
     async fn new(pool: Arc<Pool>, peer: Arc<Peer>, tool: &Tool) -> Result<Self, Refusal> {
         let (link, offer) = peer.ready().await.map_err(Failure::before_sending)?;
-        let fitted = offer
-            .fitted(tool)
-            .map_err(|why| Refusal::of(Reason::SourceUnavailable).because(why))?;
-        Ok(Self { pool, peer, link, fitted })
+        let fitted = offer.fitted(tool)?;
+        Ok(Self { pool, peer, link, fitted, lookup: None })
     }
 
     pub fn contract(&self) -> &Contract {
@@ -171,15 +199,33 @@ impl Reached {
 
     /// This is where the guard refuses an agent's SQL.
     pub fn prepare(
-        &self,
+        &mut self,
         tool: &Tool,
         arguments: Arguments,
         pseudonyms: &Pseudonyms<'_>,
     ) -> Result<Job, Refusal> {
-        match &self.fitted.plan {
-            Some(plan) => plan.prepare(tool, &arguments, pseudonyms).map(Job::Sql),
-            None => Ok(Job::Mcp(arguments)),
+        if let Some(plan) = &self.fitted.plan {
+            return plan.prepare(tool, &arguments, pseudonyms).map(Job::Sql);
         }
+        match (&tool.action, self.lookup.take().zip(tool.lookup.as_ref())) {
+            (Action::Request(request), _) => http::Job::new(request, &arguments).map(Job::Http),
+            (_, Some((mut database, lookup))) => {
+                match database.prepare(lookup, arguments, pseudonyms)? {
+                    Job::Sql(job) => Ok(Job::FileFrom(database, job)),
+                    _ => Err(Refusal::of(Reason::Internal)),
+                }
+            }
+            (Action::File, None) => {
+                let mut arguments: HashMap<String, String> =
+                    serde_json::from_str(&arguments.json).unwrap_or_default();
+                Ok(Job::File(arguments.remove("path").unwrap_or_default()))
+            }
+            _ => Ok(Job::Mcp(arguments)),
+        }
+    }
+
+    pub fn take_turn(&self) -> Result<(), Refusal> {
+        self.link.take_turn()
     }
 
     pub async fn lease(self) -> Result<Lease, Refusal> {
@@ -187,20 +233,23 @@ impl Reached {
         Ok(Lease { reached: self, _place: place })
     }
 
-    async fn call(&self, admitted: &Admitted) -> Result<Unfiltered, Failure> {
-        self.link.run(admitted.tool(), admitted.job(), self.contract(), admitted.deadline()).await
+    async fn call(&self, admitted: &Admitted, grant: &Grant) -> Result<Unfiltered, Failure> {
+        self.link
+            .run(admitted.tool(), admitted.job(), self.contract(), grant, admitted.deadline())
+            .await
     }
 }
 
 pub(crate) async fn fetch(
     admitted: &Admitted,
+    grant: &Grant,
     cancellation: &Cancellation,
 ) -> Result<Unfiltered, Refusal> {
     let (tool, reached) = (admitted.tool(), &admitted.lease().reached);
     if tool.effect != Effect::Read {
         // Stopping a write halfway would only lose its outcome, so a hang-up does not.
         let answer = cancellation
-            .unless_shut_down(timeout_at(admitted.deadline(), reached.call(admitted)))
+            .unless_shut_down(timeout_at(admitted.deadline(), reached.call(admitted, grant)))
             .await;
         let unknown = |cause| Refusal::of(Reason::OutcomeUnknown).because(cause);
         let answer =
@@ -212,14 +261,14 @@ pub(crate) async fn fetch(
     }
 
     let read = async {
-        match reached.call(admitted).await {
+        match reached.call(admitted, grant).await {
             Err(failure) if failure.is_worth_a_new_link() => {
                 let again = Reached::new(reached.pool.clone(), reached.peer.clone(), tool).await?;
                 // The arguments were checked against the old contract.
                 if !Arc::ptr_eq(&again.fitted.contract, &reached.fitted.contract) {
                     return Err(failure.after_read());
                 }
-                again.call(admitted).await.map_err(Failure::after_read)
+                again.call(admitted, grant).await.map_err(Failure::after_read)
             }
             answer => answer.map_err(Failure::after_read),
         }

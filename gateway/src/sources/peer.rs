@@ -163,24 +163,35 @@ impl Shared {
                 Some(link) => link,
                 None => Arc::new(self.dialer.dial(self.tenant.as_deref(), deadline).await?),
             };
-            let offer = timeout_at(deadline, link.offer(&self.tools, known.as_ref()))
-                .await
-                .map_err(Failure::late)??;
+            let offer = timeout_at(
+                deadline,
+                link.offer(&self.dialer, self.tenant.as_deref(), &self.tools, known.as_ref()),
+            )
+            .await
+            .map_err(Failure::late)??;
             Ok::<_, Failure>((link, offer))
         };
         let listed = listing.await;
         let (source, tenant) = (source.name.as_str(), self.tenant.as_deref());
         let is_new =
             |offer: &&Arc<Offer>| known.as_ref().is_none_or(|known| !Arc::ptr_eq(known, offer));
-        for tool in
-            listed.iter().map(|(_, offer)| offer).filter(is_new).flat_map(|offer| offer.misfits())
-        {
-            tracing::error!(
-                source,
-                tenant,
-                tool,
-                "the tool does not fit what its source offers; `exeat check` says why"
-            );
+        for offer in listed.iter().map(|(_, offer)| offer).filter(is_new) {
+            for tool in offer.misfits() {
+                tracing::error!(
+                    source,
+                    tenant,
+                    tool,
+                    "the tool does not fit what its source offers; `exeat check` says why"
+                );
+            }
+            for tool in offer.changed() {
+                tracing::error!(
+                    source,
+                    tenant,
+                    tool,
+                    "the tool has changed at its source, and is refused; `exeat check` shows how"
+                );
+            }
         }
 
         let mut state = self.state.lock();

@@ -14,6 +14,7 @@ use tokio::{
 };
 
 use super::{
+    Pins,
     link::{Dialer, Offer},
     peer::Peer,
 };
@@ -32,10 +33,15 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub fn new(source: Arc<Source>, tools: Arc<[Arc<Tool>]>, home: &Path) -> Result<Self, Problem> {
+    pub fn new(
+        source: Arc<Source>,
+        tools: Arc<[Arc<Tool>]>,
+        home: &Path,
+        pins: Arc<Pins>,
+    ) -> Result<Self, Problem> {
         let places = Arc::new(Semaphore::new(source.max_concurrent));
         Ok(Self {
-            dialer: Arc::new(Dialer::new(source, home)?),
+            dialer: Arc::new(Dialer::new(source, home, pins)?),
             tools,
             places,
             peers: Mutex::default(),

@@ -122,7 +122,8 @@ async fn mint(deployment: &Deployment, tenant: &str, user: &str) -> Result<Strin
         catalogue: "front_desk".into(),
         ..Grant::default()
     };
-    Ok(carry_out(deployment, &Order::Mint(grant)).await?.key.unwrap_or_default())
+    let minted = carry_out(deployment, &Order::Mint(grant)).await?;
+    Ok(minted.get("key").and_then(|key| key.as_str()).unwrap_or_default().into())
 }
 
 impl Agent {

@@ -6,15 +6,12 @@ use exeat_sql_guard::{Dialect, Purpose, Statement};
 use serde_json::{Map, json};
 
 use super::{
-    Bound, Effect, Param, Release, Subjects, arguments, release,
+    Bound, Effect, Param, Release, Request, Subjects, arguments, release,
     tables::{Tables, Ties},
 };
-use crate::{
-    policy::{
-        Located, Problem, Template, Tenancy, Variable,
-        reader::{Read, Table},
-    },
-    text::suggest,
+use crate::policy::{
+    Located, Problem, Tenancy,
+    reader::{Read, Table},
 };
 
 pub(crate) enum Action {
@@ -26,6 +23,10 @@ pub(crate) enum Action {
     Describe(Arc<Tables>),
     /// Runs the operator's SQL.
     Statement(Located<Statement>),
+    /// Sends one request to a web service.
+    Request(Request),
+    /// Reads one file.
+    File,
 }
 
 pub(super) struct Shape {
@@ -37,6 +38,7 @@ pub(super) struct Shape {
 }
 
 /// A tool's settings: with its source's defaults filled in, the defaults, and its merged `bind`.
+#[derive(Clone, Copy)]
 pub(super) struct Settings<'t, 'a> {
     pub table: &'t Table<'a>,
     pub defaults: &'t Table<'a>,
@@ -47,6 +49,12 @@ pub(super) struct Settings<'t, 'a> {
 impl Shape {
     pub fn remote(Settings { table, defaults, bind, tenancy }: Settings<'_, '_>) -> Read<Self> {
         refuse(table, &["tables", "functions", "sql"], "is for a database's tools", "remove it")?;
+        refuse(
+            table,
+            &["request", "path_from"],
+            "has no place in a tool of an `mcp` source",
+            "remove it",
+        )?;
         let bind = arguments::read_bind(bind, tenancy)?;
         let params = arguments::read_params(table, &bind, false)?;
         let (release, subjects) = release::read(table, defaults, &params, &bind, None)?;
@@ -63,6 +71,8 @@ impl Shape {
         let others = [
             "remote",
             "sql",
+            "request",
+            "path_from",
             "params",
             "bind",
             "fields",
@@ -100,21 +110,18 @@ impl Shape {
         })
     }
 
-    pub fn statement(
-        Settings { table, defaults, bind, tenancy }: Settings<'_, '_>,
-        dialect: Dialect,
-        effect: Effect,
-    ) -> Read<Self> {
+    pub fn statement(settings: Settings<'_, '_>, dialect: Dialect, effect: Effect) -> Read<Self> {
+        let Settings { table, defaults, .. } = settings;
         let field = table.required("sql", "sql = \"SELECT …\" for a statement of your own, or tables.NAME = { … } for the agent's SQL")?;
         refuse(
             table,
-            &["remote", "functions", "cursor", "text"],
+            &["remote", "functions", "cursor", "text", "request", "path_from"],
             "has no place beside `sql`",
             "remove it",
         )?;
         let purpose = match effect {
             Effect::Read => Purpose::Read,
-            Effect::Append => Purpose::Append,
+            Effect::Append | Effect::Irreversible => Purpose::Append,
             Effect::Write => {
                 let help = "write effect = \"read\" or \"append\"; other changes belong to the application, which knows its rules";
                 return Err(table
@@ -127,46 +134,7 @@ impl Shape {
             field.problem(why, "write one statement, with :name for each parameter")
         })?;
 
-        let mut bind = arguments::read_bind(bind, tenancy)?;
-        bind.retain(|bound| statement.parameters.contains(&bound.value.0));
-        for variable in Variable::ALL
-            .into_iter()
-            .filter(|variable| statement.parameters.iter().any(|name| name == variable.name()))
-        {
-            let name = variable.name();
-            if variable == Variable::Tenant && tenancy == Tenancy::Single {
-                return Err(field.problem(
-                    "`:tenant` has no value, since the policy says `tenancy = \"single\"`",
-                    "remove it, or `tenancy`",
-                ));
-            } else if let Some(bound) = bind.iter().find(|bound| bound.value.0 == name) {
-                return Err(bound.problem(
-                    format!("`:{name}` is always the caller's {name}"),
-                    "remove it from `bind`",
-                ));
-            }
-            bind.push(field.located((name.into(), Bound::Text(Template::of(variable)))));
-        }
-        let params = arguments::read_params(table, &bind, true)?;
-        let known = || {
-            params
-                .iter()
-                .map(|param| param.value.name.as_str())
-                .chain(bind.iter().map(|bound| bound.value.0.as_str()))
-        };
-        if let Some(name) =
-            statement.parameters.iter().find(|name| known().all(|known| known != *name))
-        {
-            let help = suggest(name, known().chain(Variable::ALL.map(Variable::name)));
-            return Err(field.problem(format!("`:{name}` is not in `params` or `bind`"), help));
-        } else if let Some(param) =
-            params.iter().find(|param| !statement.parameters.contains(&param.value.name))
-        {
-            return Err(param.problem(
-                format!("`sql` has no `:{}`", param.value.name),
-                "use it there, or remove it from `params`",
-            ));
-        }
+        let (params, bind) = arguments::of_statement(settings, &statement, field)?;
         let (release, subjects) =
             release::read(table, defaults, &params, &bind, Some(&statement.columns))?;
         Ok(Self {
@@ -188,7 +156,12 @@ pub(super) fn one_text(at: usize, name: &str, description: &str) -> Vec<Located<
     vec![Located { at, value: Param { name: name.into(), narrower, required: true } }]
 }
 
-fn refuse(table: &Table<'_>, keys: &[&str], why: &str, help: &str) -> Result<(), Problem> {
+pub(super) fn refuse(
+    table: &Table<'_>,
+    keys: &[&str],
+    why: &str,
+    help: &str,
+) -> Result<(), Problem> {
     keys.iter()
         .find_map(|key| table.get(key))
         .map_or(Ok(()), |field| Err(field.key_problem(format!("`{}` {why}", field.key), help)))

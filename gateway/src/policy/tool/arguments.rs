@@ -1,12 +1,15 @@
 //! `params` and `bind`: the arguments that the agent sends, and those that the gateway sets.
 
+use exeat_sql_guard::Statement;
 use serde_json::{Map, Value};
 
+use super::action::Settings;
 use crate::policy::{
     Located, Problem, Template, Tenancy, Variable,
     reader::{Field, Read, Table},
     template::Scope,
 };
+use crate::text::suggest;
 
 /// Schemas ignore words that they do not know, so a misspelt limit would limit nothing.
 const SCHEMA_KEYWORDS: [&str; 38] = [
@@ -50,6 +53,7 @@ const SCHEMA_KEYWORDS: [&str; 38] = [
     "else",
 ];
 
+#[derive(Clone)]
 pub(crate) struct Param {
     pub name: String,
     /// Holds beside the source's own schema.
@@ -57,12 +61,16 @@ pub(crate) struct Param {
     pub required: bool,
 }
 
+#[derive(Clone)]
 pub(crate) enum Bound {
     Constant(Value),
     Text(Template),
     List(Vec<Bound>),
     Table(Vec<(String, Bound)>),
 }
+
+type Params = Vec<Located<Param>>;
+type Bind = Vec<Located<(String, Bound)>>;
 
 /// `required` is whether an argument is, unless it says otherwise or has a default.
 pub(super) fn read_params(
@@ -94,6 +102,75 @@ pub(super) fn read_bind(bind: &Table<'_>, tenancy: Tenancy) -> Read<Vec<Located<
         Ok(Located { at: field.key_at, value: (field.key.into(), Bound::read(*field, tenancy)?) })
     };
     bind.fields.iter().map(read).collect()
+}
+
+/// Those of the operator's statement, which stands in `field`.
+pub(super) fn of_statement(
+    settings: Settings<'_, '_>,
+    statement: &Statement,
+    field: Field<'_>,
+) -> Read<(Params, Bind)> {
+    let (placed, written) = (&statement.parameters, |name: &str| format!(":{name}"));
+    let mut bind = read_bind(settings.bind, settings.tenancy)?;
+    bind.retain(|bound| placed.contains(&bound.value.0));
+    let bind = with_callers(bind, placed, field, settings.tenancy, written)?;
+    let params = read_params(settings.table, &bind, true)?;
+    check_placed(placed, field, &params, &bind, written)?;
+    match params.iter().find(|param| !placed.contains(&param.value.name)) {
+        Some(param) => Err(param.problem(
+            format!("`sql` has no `:{}`", param.value.name),
+            "use it there, or remove it from `params`",
+        )),
+        None => Ok((params, bind)),
+    }
+}
+
+/// Binds the caller's tenant, user, role or agent wherever `field` has a place of that name.
+pub(super) fn with_callers(
+    mut bind: Bind,
+    placed: &[String],
+    field: Field<'_>,
+    tenancy: Tenancy,
+    written: fn(&str) -> String,
+) -> Read<Bind> {
+    for variable in Variable::ALL
+        .into_iter()
+        .filter(|variable| placed.iter().any(|name| name == variable.name()))
+    {
+        let (name, place) = (variable.name(), written(variable.name()));
+        if variable == Variable::Tenant && tenancy == Tenancy::Single {
+            return Err(field.problem(
+                format!("`{place}` has no value, since the policy says `tenancy = \"single\"`"),
+                "remove it, or `tenancy`",
+            ));
+        } else if let Some(bound) = bind.iter().find(|bound| bound.value.0 == name) {
+            return Err(bound.problem(
+                format!("`{place}` is always the caller's {name}"),
+                "remove it from `bind`",
+            ));
+        }
+        bind.push(field.located((name.into(), Bound::Text(Template::of(variable)))));
+    }
+    Ok(bind)
+}
+
+pub(super) fn check_placed(
+    placed: &[String],
+    field: Field<'_>,
+    params: &Params,
+    bind: &Bind,
+    written: fn(&str) -> String,
+) -> Read<()> {
+    let known = || {
+        params
+            .iter()
+            .map(|param| param.value.name.as_str())
+            .chain(bind.iter().map(|bound| bound.value.0.as_str()))
+    };
+    placed.iter().find(|name| known().all(|known| known != *name)).map_or(Ok(()), |name| {
+        let help = suggest(name, known().chain(Variable::ALL.map(Variable::name)));
+        Err(field.problem(format!("`{}` is not in `params` or `bind`", written(name)), help))
+    })
 }
 
 impl Bound {

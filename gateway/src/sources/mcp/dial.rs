@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use axum::http::{HeaderMap, HeaderValue};
+use axum::http::HeaderMap;
 use reqwest::Url;
 use rmcp::model::ProtocolVersion;
 use serde_json::Value;
@@ -21,17 +21,19 @@ use tokio_util::task::TaskTracker;
 
 use super::{Link, Transport, client_info, http::Session, message::INITIALIZED, stdio::Child};
 use crate::{
-    error::root_cause,
-    policy::{Mcp, Problem, Source, Template, Variable},
-    sources::{Failure, failure::Kind},
-    wire::{self, LEGACY, MODERN},
+    policy::{Mcp, Problem, Source, Template},
+    sources::{
+        Failure,
+        endpoint::{self, Identity},
+        failure::Kind,
+    },
+    wire::{LEGACY, MODERN},
 };
 
 /// Some legacy servers never answer a method that they do not know. The wait for one is no more
 /// than a quarter of `start_timeout`, so that it leaves time for the handshake.
 const PROBE_PATIENCE: Duration = Duration::from_secs(3);
-/// Below the 5 s after which Node and uvicorn close an idle connection, so that we never write to one as it closes.
-const IDLE_CONNECTION: Duration = Duration::from_secs(4);
+
 /// How long shutdown waits for servers over HTTP to hear that their sessions have ended.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -41,6 +43,7 @@ pub(in crate::sources) struct Dialer {
     settings: Arc<Mcp>,
     home: PathBuf,
     client: reqwest::Client,
+    identity: Identity,
     /// One is held for each child until it has been reaped.
     children: Arc<Semaphore>,
     farewells: TaskTracker,
@@ -53,23 +56,19 @@ enum Address {
 
 impl Dialer {
     pub fn new(source: Arc<Source>, settings: Arc<Mcp>, home: &Path) -> Result<Self, Problem> {
-        let tls = matches!(address(&settings, home, Some("tenant"))?, Address::Http(url, _) if url.scheme() == "https");
-        let client =
-            wire::http_client(tls).tcp_nodelay(true).pool_idle_timeout(IDLE_CONNECTION).build();
-        let client = client.map_err(|error| {
-            Problem::new(
-                0,
-                format!("cannot set up TLS for source `{}`: {}", source.name, root_cause(error)),
-                "install the system's root certificates",
-            )
-        })?;
+        address(&settings, home, Some("tenant"))?;
         Ok(Self {
+            client: endpoint::client(if let Mcp::Http(endpoint) = &*settings {
+                Some(endpoint)
+            } else {
+                None
+            })?,
+            identity: Identity::new(&source, home)?,
             children: Arc::new(Semaphore::new(source.max_children)),
             farewells: TaskTracker::new(),
             source,
             settings,
             home: home.into(),
-            client,
         })
     }
 
@@ -134,7 +133,14 @@ impl Dialer {
             {
                 Address::Http(url, headers) => {
                     let (client, farewells) = (self.client.clone(), self.farewells.clone());
-                    Transport::Http(Session::new(client, url, headers, limit, farewells))
+                    Transport::Http(Box::new(Session::new(
+                        client,
+                        url,
+                        headers,
+                        (self.identity.clone(), tenant.map(String::from)),
+                        limit,
+                        farewells,
+                    )))
                 }
                 Address::Stdio(command) => {
                     let place = self
@@ -184,33 +190,8 @@ async fn initialize(link: &mut Link) -> Result<(), Failure> {
 fn address(settings: &Mcp, home: &Path, tenant: Option<&str>) -> Result<Address, Problem> {
     let fill = |template: &Template| template.fill(|_| tenant);
     match settings {
-        Mcp::Http { url, headers } => {
-            let parsed = Url::parse(&fill(url)?)
-                .ok()
-                .filter(|url| ["http", "https"].contains(&url.scheme()));
-            let parsed = parsed.ok_or_else(|| {
-                url.problem(
-                    "`url` is not an http or https address",
-                    "for example, \"http://127.0.0.1:9000/mcp\"",
-                )
-            })?;
-            // A host's name has no case, and a fragment is never sent.
-            let sent = parsed.as_str().split('#').next().unwrap_or_default();
-            if url.uses(Variable::Tenant) && tenant.is_some_and(|tenant| !sent.contains(tenant)) {
-                return Err(url.problem("the tenant is lost in this `url`, which could then be another tenant's", "put {tenant} in the path or query; in a host's name, tenants must be in lowercase"));
-            }
-            let header = |(name, template): &(_, Template)| {
-                let value = HeaderValue::from_str(&fill(template)?);
-                let mut value = value.map_err(|_| {
-                    template.problem(
-                        "a header's value cannot hold a line break or control character",
-                        "remove it",
-                    )
-                })?;
-                value.set_sensitive(true);
-                Ok((axum::http::HeaderName::clone(name), value))
-            };
-            Ok(Address::Http(parsed, headers.iter().map(header).collect::<Result<_, _>>()?))
+        Mcp::Http(endpoint) => {
+            endpoint::resolve(endpoint, tenant).map(|(url, headers)| Address::Http(url, headers))
         }
         Mcp::Stdio { program, arguments, env, cwd } => {
             let env: Vec<_> = env

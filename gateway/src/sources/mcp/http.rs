@@ -1,10 +1,10 @@
 //! Streamable HTTP: one POST for each message, answered in JSON or as a stream of events.
 
-use std::{pin::pin, sync::OnceLock, time::Duration};
+use std::{sync::OnceLock, time::Duration};
 
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt};
 use reqwest::{Method, RequestBuilder, Response, Url};
 use tokio_util::task::TaskTracker;
 
@@ -14,7 +14,11 @@ use super::{
 };
 use crate::{
     error::root_cause,
-    sources::{Failure, failure::Kind},
+    sources::{
+        Failure,
+        endpoint::{Identity, chunks, read},
+        failure::Kind,
+    },
     wire::{MODERN, SESSION_HEADER, VERSION_HEADER},
 };
 
@@ -26,6 +30,8 @@ pub(super) struct Session {
     client: reqwest::Client,
     url: Url,
     headers: HeaderMap,
+    /// And whose session this is.
+    identity: (Identity, Option<String>),
     /// A legacy server may give one in its answer to `initialize`.
     id: OnceLock<HeaderValue>,
     max_bytes: usize,
@@ -46,6 +52,7 @@ impl Session {
         client: reqwest::Client,
         url: Url,
         mut headers: HeaderMap,
+        identity: (Identity, Option<String>),
         max_bytes: usize,
         farewells: TaskTracker,
     ) -> Self {
@@ -58,11 +65,16 @@ impl Session {
             client,
             url,
             headers,
+            identity,
             id: OnceLock::new(),
             max_bytes,
             farewells,
             signals: Signals::default(),
         }
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.identity.0
     }
 
     pub fn has_id(&self) -> bool {
@@ -78,7 +90,7 @@ impl Session {
     ) -> Result<Answer, Failure> {
         let mut unanswered = Unanswered { session: self, version, id: Some(id) };
         let answer = self
-            .exchange(id, self.start(Method::POST, version).headers(headers).body(body), version)
+            .exchange(id, self.start_with(Method::POST, version, headers).body(body), version)
             .await;
         unanswered.id = None;
         if answer
@@ -101,7 +113,15 @@ impl Session {
     }
 
     fn start(&self, method: Method, version: &str) -> RequestBuilder {
+        self.start_with(method, version, HeaderMap::new())
+    }
+
+    fn start_with(&self, method: Method, version: &str, own: HeaderMap) -> RequestBuilder {
         let mut headers = self.headers.clone();
+        if !own.contains_key(header::AUTHORIZATION) {
+            headers.extend(self.identity.0.of_gateway(self.identity.1.as_deref()));
+        }
+        headers.extend(own);
         headers.extend(
             version
                 .parse()
@@ -124,7 +144,7 @@ impl Session {
                 Kind::Unreachable,
                 format!("cannot connect to it: {}", root_cause(error)),
             ),
-            false => lost(error),
+            false => Failure::broken(error),
         })?;
         let status = response.status();
         if !status.is_success() {
@@ -220,26 +240,4 @@ impl Drop for Session {
             self.farewell(self.start(Method::DELETE, ""));
         }
     }
-}
-
-async fn read(response: Response, max_bytes: usize) -> Result<Bytes, Failure> {
-    let announced = response.content_length().and_then(|bytes| usize::try_from(bytes).ok());
-    let mut body = Vec::with_capacity(announced.filter(|&bytes| bytes <= max_bytes).unwrap_or(0));
-    let mut chunks = pin!(chunks(response, max_bytes));
-    while let Some(chunk) = chunks.next().await {
-        body.extend_from_slice(&chunk?);
-    }
-    Ok(body.into())
-}
-
-fn chunks(response: Response, max_bytes: usize) -> impl Stream<Item = Result<Bytes, Failure>> {
-    stream::try_unfold((response, max_bytes), move |(mut response, room)| async move {
-        let Some(chunk) = response.chunk().await.map_err(lost)? else { return Ok(None) };
-        let room = room.checked_sub(chunk.len()).ok_or_else(|| Failure::too_large(max_bytes))?;
-        Ok(Some((chunk, (response, room))))
-    })
-}
-
-fn lost(error: reqwest::Error) -> Failure {
-    Failure::new(Kind::Lost, format!("the connection to it broke: {}", root_cause(error)))
 }

@@ -25,6 +25,7 @@ use self::message::{Answer, Signals};
 use super::{Failure, failure::Kind};
 use crate::{
     admit::{Arguments, Contract, RemoteTool},
+    identity::Grant,
     present::Unfiltered,
     wire::{self, CAPABILITIES_META, CLIENT_META, MODERN, VERSION_META},
 };
@@ -42,7 +43,7 @@ pub(super) struct Link {
 }
 
 enum Transport {
-    Http(http::Session),
+    Http(Box<http::Session>),
     Stdio(stdio::Child),
 }
 
@@ -68,8 +69,12 @@ impl Link {
         name: &str,
         arguments: &Arguments,
         contract: &Contract,
+        grant: &Grant,
     ) -> Result<Unfiltered, Failure> {
-        let mut headers = HeaderMap::new();
+        let mut headers = match &self.transport {
+            Transport::Http(session) => session.identity().of(grant)?,
+            Transport::Stdio(_) => HeaderMap::new(),
+        };
         if self.meta.is_some() {
             headers.extend(header_value(name).map(|name| (wire::NAME_HEADER, name)));
             headers.extend(mirrored(arguments, contract));

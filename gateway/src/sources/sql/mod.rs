@@ -186,6 +186,21 @@ impl Link {
         }
     }
 
+    /// For the gateway's own use: these texts do not leave.
+    pub async fn first_column(
+        &self,
+        job: &Job,
+        deadline: Instant,
+    ) -> Result<Vec<Option<String>>, Failure> {
+        let Job::Run { request, .. } = job else { return Ok(Vec::new()) };
+        match self.fetch(request, deadline).await {
+            Ok(Fetched { rows, .. }) => {
+                Ok(rows.iter().map(|row| serde_json::from_str(row.first()?.get()).ok()).collect())
+            }
+            Err(trouble) => Err(trouble.unreachable()),
+        }
+    }
+
     fn own_request(&self, sql: String) -> Request {
         Request {
             sql,

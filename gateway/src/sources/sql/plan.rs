@@ -46,7 +46,7 @@ impl Link {
             Action::Statement(statement) => {
                 self.fit_statement(tool, statement).await?.map(|()| None)
             }
-            Action::Remote => Ok(None),
+            Action::Remote | Action::Request(_) | Action::File => Ok(None),
         };
         Ok(allowed.and_then(|allowed| {
             let mut contract = Contract::new(tool, &RemoteTool::declared(tool))?;

@@ -1,0 +1,114 @@
+//! The JSON API on the Unix sockets. `docs/identity.md` describes its keys part for applications.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    body::Bytes,
+    extract::{ConnectInfo, Path, State, connect_info::Connected},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+    serve::IncomingStream,
+};
+use exeat_ledger::{Approver, Ledger};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::{net::UnixListener, sync::Mutex};
+
+use super::{Keys, Order, list_keys};
+use crate::{
+    admit::Decision,
+    deployment::Deployment,
+    error::{Error, Result},
+    gateway::Gateway,
+    identity::is_user,
+};
+
+pub(crate) struct Api {
+    pub deployment: Deployment,
+    pub gateway: Arc<Gateway>,
+    pub ledger: Arc<Ledger>,
+    pub keys: Mutex<Keys>,
+}
+
+/// The user at the other end, as the kernel vouches for it.
+#[derive(Clone)]
+pub(super) struct PeerUser(Option<u32>);
+
+impl Api {
+    /// For applications.
+    pub fn key_routes(self: &Arc<Self>) -> Router {
+        let mint = async |State(api), body: Bytes| {
+            respond(carry_out(api, parse(&body).map(Order::Mint))).await
+        };
+        let revoke = async |State(api), body: Bytes| {
+            respond(carry_out(api, parse(&body).map(Order::Revoke))).await
+        };
+        let list = async |State(api): State<Arc<Self>>| {
+            respond(async move { list_keys(&api.deployment, api.gateway.keyring.last_uses()) })
+                .await
+        };
+        Router::new()
+            .route("/v1/keys", get(list).post(mint))
+            .route("/v1/keys/revoke", post(revoke))
+            .with_state(self.clone())
+    }
+
+    /// For the operator, who alone can approve.
+    pub fn all_routes(self: &Arc<Self>) -> Router {
+        let pending = async |State(api): State<Arc<Self>>| {
+            respond(async move { Ok(json!({ "pending": api.gateway.approvals.pending() })) }).await
+        };
+        let approvals = Router::new()
+            .route("/v1/approvals", get(pending))
+            .route("/v1/approvals/{id}", post(decide));
+        approvals.with_state(self.clone()).merge(self.key_routes())
+    }
+}
+
+impl Connected<IncomingStream<'_, UnixListener>> for PeerUser {
+    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
+        Self(stream.io().peer_cred().ok().map(|peer| peer.uid()))
+    }
+}
+
+async fn carry_out(api: Arc<Api>, order: Result<Order>) -> Result<Value> {
+    api.keys.lock().await.carry_out(&order?).await
+}
+
+async fn decide(
+    State(api): State<Arc<Api>>,
+    ConnectInfo(PeerUser(uid)): ConnectInfo<PeerUser>,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Response {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Verdict {
+        decision: Decision,
+        by: String,
+    }
+    respond(async move {
+        let Verdict { decision, by } = parse(&body)?;
+        if !is_user(&by) {
+            return Err(Error::new("an approval records who gave it").help("give a name with --by"));
+        }
+        api.gateway.approvals.decide(&id, decision, &Approver { name: by, uid }, &api.ledger).await
+    })
+    .await
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_json::from_slice(body).map_err(Error::cannot("read the request"))
+}
+
+/// The work runs in a task of its own, so that a hang-up cannot stop it halfway.
+async fn respond(work: impl Future<Output = Result<Value>> + Send + 'static) -> Response {
+    let (status, body) =
+        match tokio::spawn(work).await.map_err(Error::cannot("carry out the request")).flatten() {
+            Ok(done) => (StatusCode::OK, done),
+            Err(error) => (StatusCode::UNPROCESSABLE_ENTITY, json!(error)),
+        };
+    (status, [(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+}

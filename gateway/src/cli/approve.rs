@@ -1,0 +1,112 @@
+//! `exeat approve` and `exeat deny`.
+
+use std::io::IsTerminal;
+
+use axum::http::Method;
+use serde_json::{Value, json};
+
+use super::{note, say};
+use crate::{
+    admin::send,
+    admit::Decision,
+    deployment::Deployment,
+    error::{Error, Result},
+};
+
+#[derive(clap::Args)]
+pub(super) struct By {
+    /// Who decides, for the ledger, which also gets your user id [default: your login name]
+    #[arg(long, value_name = "NAME")]
+    by: Option<String>,
+}
+
+pub(super) async fn list(deployment: &Deployment) -> Result<()> {
+    let shown: Vec<_> = pending(deployment).await?.iter().map(show).collect();
+    say(&if shown.is_empty() { "Nothing waits for approval.".into() } else { shown.join("\n\n") })
+}
+
+/// At a terminal, an approval is shown and asked about first.
+pub(super) async fn decide(
+    deployment: &Deployment,
+    id: &str,
+    decision: Decision,
+    By { by }: By,
+) -> Result<()> {
+    if !id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return Err(Error::new(format!("{id:?} is not an approval's id"))
+            .help("`exeat approve` lists what waits"));
+    }
+    let asks = decision == Decision::Approved && std::io::stdin().is_terminal();
+    if asks
+        && let Some(request) = pending(deployment)
+            .await?
+            .iter()
+            .find(|request| request.get("id").is_some_and(|own| own == id))
+    {
+        note(&format!("{}\n\nLet this call run, once? [y/N]", show(request)));
+        if !std::io::stdin()
+            .lines()
+            .next()
+            .and_then(std::io::Result::ok)
+            .is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+        {
+            return Err(Error::new("not approved; the call is still waiting"));
+        }
+    }
+    let by = by.or_else(|| {
+        ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok())
+    });
+    let by = by.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+    let request = ask(
+        deployment,
+        Method::POST,
+        &format!("/v1/approvals/{id}"),
+        &json!({ "decision": decision, "by": by }),
+    )
+    .await?;
+    let verdict = if decision == Decision::Approved {
+        "Approved. The agent can now make this call, once."
+    } else {
+        "Denied."
+    };
+    say(&if asks { verdict.into() } else { format!("{}\n\n{verdict}", show(&request)) })
+}
+
+async fn pending(deployment: &Deployment) -> Result<Vec<Value>> {
+    let answer = ask(deployment, Method::GET, "/v1/approvals", &Value::Null).await?;
+    Ok(answer.get("pending").and_then(Value::as_array).cloned().unwrap_or_default())
+}
+
+async fn ask(deployment: &Deployment, method: Method, path: &str, body: &Value) -> Result<Value> {
+    let stopped = || {
+        Error::new("no gateway is running here")
+            .help("approvals are kept by the running gateway alone")
+    };
+    send(deployment, method, path, body).await?.ok_or_else(stopped)
+}
+
+/// The agent's text stays on its own line, so that it cannot pass for another field.
+fn show(request: &Value) -> String {
+    let text = |key| request.get(key).and_then(Value::as_str);
+    let rows = [
+        ("tenant", "tenant"),
+        ("agent", "agent"),
+        ("user", "user"),
+        ("role", "role"),
+        ("arguments", "arguments"),
+        ("it claims", "purpose"),
+        ("expires", "expires"),
+    ];
+    let rows = rows.into_iter().filter_map(|(label, key)| {
+        Some(format!(
+            "\n  {label:<10} {}",
+            text(key)?.replace(['\n', '\u{2028}', '\u{2029}'], "\\n")
+        ))
+    });
+    format!(
+        "{}  {}{}",
+        text("id").unwrap_or_default(),
+        text("tool").unwrap_or_default(),
+        rows.collect::<String>()
+    )
+}

@@ -1,0 +1,162 @@
+//! The keys that the running gateway knows, with their limits.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicI64, Ordering::SeqCst},
+    },
+};
+
+use exeat_ledger::{Detail, Entry, Hash};
+use jiff::Timestamp;
+use parking_lot::RwLock;
+
+use super::{ActsFor, Grant, StoredKey, is_user};
+use crate::{
+    policy::{Catalogue, Policy, Server, is_name},
+    rate::Bucket,
+};
+
+pub(crate) struct Key {
+    pub id: String,
+    pub grant: Grant,
+    /// Nothing if the grant does not fit the policy, and the key then opens nothing.
+    pub catalogue: Option<Arc<Catalogue>>,
+    pub allowance: Arc<Allowance>,
+}
+
+/// What a key may still do, whomever it acts for.
+pub(crate) struct Allowance {
+    pub requests: Bucket,
+    /// Requests over the rate that still get a refusal and an entry of their own.
+    pub excess_requests: Bucket,
+    pub ledger_bytes: Bucket,
+    revoked: AtomicBool,
+    /// In seconds; 0 for never since the start.
+    last_use: AtomicI64,
+}
+
+/// By the hash of the key's text. Keys are random, so a fast hash hides them, and the time that a
+/// look-up takes tells nothing of them.
+#[derive(Default)]
+pub(crate) struct Keyring(RwLock<HashMap<Hash, Arc<Key>>>);
+
+impl Key {
+    pub fn is_live(&self) -> bool {
+        !self.allowance.revoked.load(SeqCst) && !self.grant.has_expired()
+    }
+
+    pub fn as_record(&self) -> (Entry<'_>, Detail<'_>) {
+        self.grant.as_record(&self.id)
+    }
+
+    /// The key as it stands for those whom a request's headers name. The error is for the program
+    /// that sent them.
+    pub fn acting_for(
+        self: &Arc<Self>,
+        tenant: Option<&str>,
+        user: Option<&str>,
+    ) -> Result<Arc<Self>, &'static str> {
+        let mut grant = match (self.grant.acts_for, tenant, user) {
+            (None, None, None) => return Ok(self.clone()),
+            (None, ..) => {
+                return Err(
+                    "This key acts for its own user and tenant, and cannot send Exeat-User or Exeat-Tenant.",
+                );
+            }
+            (Some(ActsFor::Users), Some(_), _) => {
+                return Err(
+                    "This key acts for the users of its own tenant, and cannot send Exeat-Tenant.",
+                );
+            }
+            (Some(ActsFor::Tenants), tenant, _) if !tenant.is_some_and(is_name) => {
+                return Err(
+                    "This key acts for tenants: name one in one Exeat-Tenant header, with 1 to 64 letters, digits, `_` and `-`.",
+                );
+            }
+            (Some(_), ..) => self.grant.clone(),
+        };
+        grant.tenant = tenant.map(String::from).or(grant.tenant);
+        grant.user = user.map_or(grant.user, String::from);
+        if !is_user(&grant.user) {
+            return Err(
+                "This key acts for users: name one in one Exeat-User header, with 1 to 256 bytes of UTF-8.",
+            );
+        }
+        Ok(Arc::new(Self {
+            id: self.id.clone(),
+            grant,
+            catalogue: self.catalogue.clone(),
+            allowance: self.allowance.clone(),
+        }))
+    }
+}
+
+impl Allowance {
+    pub(super) fn new(server: &Server) -> Self {
+        let (revoked, last_use) = Default::default();
+        Self {
+            requests: server.rate.into(),
+            excess_requests: server.rate.into(),
+            ledger_bytes: server.ledger_rate.into(),
+            revoked,
+            last_use,
+        }
+    }
+
+    pub fn note_use(&self) {
+        self.last_use.store(Timestamp::now().as_second(), SeqCst);
+    }
+
+    pub(super) fn last_use(&self) -> Option<Timestamp> {
+        Timestamp::from_second(self.last_use.load(SeqCst))
+            .ok()
+            .filter(|time| *time != Timestamp::UNIX_EPOCH)
+    }
+}
+
+impl Keyring {
+    pub fn find(&self, key: &str) -> Option<Arc<Key>> {
+        self.0.read().get(&Hash::of(key)).cloned()
+    }
+
+    pub fn add(&self, stored: &StoredKey, policy: &Policy) {
+        let catalogue = stored.grant.fit(policy);
+        if let Some(error) = catalogue.as_ref().err().filter(|_| stored.is_live()) {
+            tracing::warn!(
+                key_id = stored.id,
+                "this key opens nothing: {}",
+                error.to_string().replace("\n ", ";")
+            );
+        }
+        let allowance = Allowance {
+            revoked: stored.revoked.is_some().into(),
+            ..Allowance::new(&policy.server)
+        };
+        let key = Key {
+            id: stored.id.clone(),
+            grant: stored.grant.clone(),
+            catalogue: catalogue.ok(),
+            allowance: Arc::new(allowance),
+        };
+        self.0.write().insert(stored.hash, Arc::new(key));
+    }
+
+    pub fn revoke(&self, stored: &StoredKey) {
+        self.0
+            .read()
+            .get(&stored.hash)
+            .iter()
+            .for_each(|key| key.allowance.revoked.store(true, SeqCst));
+    }
+
+    /// By id, of the keys that were used since the start.
+    pub fn last_uses(&self) -> BTreeMap<String, Timestamp> {
+        self.0
+            .read()
+            .values()
+            .filter_map(|key| Some((key.id.clone(), key.allowance.last_use()?)))
+            .collect()
+    }
+}

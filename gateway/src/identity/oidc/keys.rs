@@ -1,0 +1,119 @@
+//! The issuer's public keys: found by discovery, and read again so that rotations take effect.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, jwk::Jwk};
+use parking_lot::RwLock;
+use reqwest::Url;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use crate::{error::root_cause, policy::is_private};
+
+/// A key that the issuer has withdrawn works for this long, or for the second while it is down.
+const REREAD_AFTER: Duration = Duration::from_mins(5);
+const TRUST_FOR: Duration = Duration::from_hours(1);
+/// Anyone can send a token with an unknown key, so that asks the issuer no more often than this.
+const REST: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_BYTES: usize = 1 << 20;
+
+/// Each with its `kid`.
+type Keys = Arc<[(Option<String>, DecodingKey)]>;
+
+pub(super) struct IssuerKeys {
+    issuer: String,
+    client: reqwest::Client,
+    known: RwLock<Option<(Keys, Instant)>>,
+    /// When the issuer was last asked. It is held while asking, so that callers share one request.
+    asked: Mutex<Option<Instant>>,
+}
+
+impl IssuerKeys {
+    pub fn new(issuer: &str, client: reqwest::Client) -> Self {
+        Self { issuer: issuer.into(), client, known: RwLock::default(), asked: Mutex::default() }
+    }
+
+    /// Nothing if the issuer cannot be reached, and no keys are recent enough to go by.
+    pub async fn for_token(&self, id: Option<&str>) -> Option<Keys> {
+        let within = |age| {
+            self.known
+                .read()
+                .as_ref()
+                .filter(|(_, read)| read.elapsed() < age)
+                .map(|(keys, _)| keys.clone())
+        };
+        let has_it =
+            |keys: &Keys| id.is_none() || keys.iter().any(|(known, _)| known.as_deref() == id);
+        if let Some(keys) = within(REREAD_AFTER).filter(has_it) {
+            return Some(keys);
+        }
+        // While one caller waits for a slow issuer, the others go by the keys that they have.
+        let mut asked = match (self.asked.try_lock(), within(TRUST_FOR).filter(has_it)) {
+            (Ok(asked), _) => asked,
+            (Err(_), Some(keys)) => return Some(keys),
+            (Err(_), None) => self.asked.lock().await,
+        };
+        if asked.is_none_or(|asked| asked.elapsed() > REST) {
+            // Set first too, in case this caller hangs up.
+            *asked = Some(Instant::now());
+            if let Err(cause) = self.read().await {
+                tracing::warn!(cause, "the issuer's keys cannot be read");
+            }
+            *asked = Some(Instant::now());
+        }
+        within(TRUST_FOR)
+    }
+
+    /// Gives how many there are.
+    pub async fn read(&self) -> Result<usize, String> {
+        let discovered = self
+            .get(&format!("{}/.well-known/openid-configuration", self.issuer.trim_end_matches('/')))
+            .await?;
+        if discovered.get("issuer").is_none_or(|named| *named != *self.issuer) {
+            return Err("its configuration names another issuer; write `issuer` exactly as it does, a final slash included".into());
+        }
+        let address = discovered
+            .get("jwks_uri")
+            .and_then(Value::as_str)
+            .filter(|address| Url::parse(address).is_ok_and(|url| is_private(&url)));
+        let set = self.get(address.ok_or("its configuration has no https `jwks_uri`")?).await?;
+        let listed = set.get("keys").and_then(Value::as_array).into_iter().flatten();
+        let usable = listed
+            .filter(|key| key.get("use").is_none_or(|purpose| purpose == "sig"))
+            .filter_map(|key| {
+                let key = Jwk::deserialize(key).ok()?;
+                // A shared secret that is published would let anyone sign.
+                let decoding = DecodingKey::from_jwk(&key)
+                    .ok()
+                    .filter(|decoding| decoding.family() != AlgorithmFamily::Hmac)?;
+                Some((key.common.key_id, decoding))
+            });
+        let keys: Keys = usable.collect();
+        *self.known.write() = Some((keys.clone(), Instant::now()));
+        Ok(keys.len())
+    }
+
+    async fn get(&self, url: &str) -> Result<Value, String> {
+        let mut response = self
+            .client
+            .get(url)
+            .timeout(PATIENCE)
+            .send()
+            .await
+            .and_then(reqwest::Response::error_for_status)
+            .map_err(root_cause)?;
+        let mut body = Vec::new();
+        while let Some(chunk) =
+            response.chunk().await.map_err(root_cause)?.filter(|_| body.len() < MAX_BYTES)
+        {
+            body.extend_from_slice(&chunk);
+        }
+        serde_json::from_slice(&body)
+            .map_err(|_| "it does not answer with JSON of at most 1 MiB".into())
+    }
+}

@@ -1,0 +1,174 @@
+//! Tokens from the operator's issuer. One stands in for a key, and goes no further than the door.
+
+mod keys;
+
+use std::{collections::HashMap, sync::Arc};
+
+use jsonwebtoken::{Validation, errors::ErrorKind};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use self::keys::IssuerKeys;
+use super::{Allowance, Grant, Key};
+use crate::{
+    error::{Error, Result, root_cause},
+    policy::{CatalogueFrom, Oidc, Policy},
+    wire,
+};
+
+/// What the ledger has in place of a key's id.
+const KEY_ID: &str = "oidc";
+const CLOCK_SKEW_SECONDS: u64 = 5;
+/// Past this many people, the rates of those who have been idle are forgotten.
+const REMEMBERED: usize = 10_000;
+const IDLE_SECONDS: i64 = 3600;
+
+/// A tenant, and a user.
+type Person = (Option<String>, String);
+
+pub(crate) struct Issuer {
+    keys: IssuerKeys,
+    /// Not by token, since a person can get any number of tokens.
+    allowances: Mutex<HashMap<Person, Arc<Allowance>>>,
+}
+
+pub(crate) enum Rejected {
+    /// Why, in our words.
+    Invalid(&'static str),
+    IssuerDown,
+}
+
+impl Issuer {
+    pub fn new(settings: &Oidc) -> Result<Self> {
+        let client = wire::http_client(settings.issuer.starts_with("https")).build();
+        let client = client
+            .map_err(|error| Error::cannot("set up TLS for the issuer")(root_cause(error)))?;
+        Ok(Self { keys: IssuerKeys::new(&settings.issuer, client), allowances: Mutex::default() })
+    }
+
+    /// How many keys it publishes, or why that is not known.
+    pub async fn try_it(&self) -> Result<usize, String> {
+        self.keys.read().await
+    }
+
+    pub async fn key_for(
+        &self,
+        token: &str,
+        settings: &Oidc,
+        policy: &Policy,
+    ) -> Result<Arc<Key>, Rejected> {
+        let grant =
+            grant(&self.claims(token, settings).await?, settings).map_err(Rejected::Invalid)?;
+        let catalogue = grant.fit(policy).map_err(|_| {
+            Rejected::Invalid(
+                "its tenant, user, role or catalogue is not one that the policy can take",
+            )
+        })?;
+        let mut allowances = self.allowances.lock();
+        if allowances.len() >= REMEMBERED && allowances.len() == allowances.capacity() {
+            let long_ago = jiff::Timestamp::now().as_second() - IDLE_SECONDS;
+            allowances.retain(|_, allowance| {
+                allowance.last_use().is_some_and(|used| used.as_second() > long_ago)
+            });
+        }
+        let allowance = allowances
+            .entry((grant.tenant.clone(), grant.user.clone()))
+            .or_insert_with(|| Arc::new(Allowance::new(&policy.server)));
+        Ok(Arc::new(Key {
+            id: KEY_ID.into(),
+            grant,
+            catalogue: Some(catalogue),
+            allowance: allowance.clone(),
+        }))
+    }
+
+    async fn claims(&self, token: &str, settings: &Oidc) -> Result<Value, Rejected> {
+        let header = jsonwebtoken::decode_header(token)
+            .map_err(|_| Rejected::Invalid("it is not a signed JWT"))?;
+        let keys = self.keys.for_token(header.kid.as_deref()).await.ok_or(Rejected::IssuerDown)?;
+        // The token may choose among a key's algorithms, and never another kind of key.
+        let mut validation = Validation::new(header.alg);
+        validation.set_issuer(&[&settings.issuer]);
+        validation.set_audience(&[&settings.audience]);
+        validation.set_required_spec_claims(&["exp", "iss", "aud"]);
+        (validation.leeway, validation.validate_nbf) = (CLOCK_SKEW_SECONDS, true);
+        let mut why = "none of the issuer's keys signed it";
+        for (_, key) in keys.iter().filter(|(id, key)| {
+            (header.kid.is_none() || *id == header.kid) && key.family() == header.alg.family()
+        }) {
+            match jsonwebtoken::decode(token, key, &validation)
+                .map_err(jsonwebtoken::errors::Error::into_kind)
+            {
+                Ok(token) => return Ok(token.claims),
+                Err(ErrorKind::ExpiredSignature | ErrorKind::ImmatureSignature) => {
+                    why = "it has expired, or is not valid yet"
+                }
+                Err(ErrorKind::InvalidAudience) => why = "it is for another audience",
+                Err(ErrorKind::InvalidIssuer) => why = "it is from another issuer",
+                Err(ErrorKind::MissingRequiredClaim(_)) => why = "it lacks exp, iss or aud",
+                Err(_) => {}
+            }
+        }
+        Err(Rejected::Invalid(why))
+    }
+}
+
+fn grant(claims: &Value, settings: &Oidc) -> Result<Grant, &'static str> {
+    // A claim's name may hold dots itself, as a URL does.
+    let values = |name: &str| {
+        let claim = claims
+            .get(name)
+            .or_else(|| name.split('.').try_fold(claims, |inner, key| inner.get(key)));
+        let values = claim.map_or(&[][..], |claim| {
+            claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice)
+        });
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .map(String::from)
+                .or_else(|| value.as_i64().map(|number| number.to_string()))
+        };
+        values.iter().filter_map(text).collect::<Vec<_>>()
+    };
+    let one = |name: &str, lacking| {
+        <[String; 1]>::try_from(values(name)).map(|[value]| value).map_err(|_| lacking)
+    };
+
+    let granted = [values("scope"), values("scp")].concat().join(" ");
+    if !settings.scopes.iter().all(|scope| granted.split(' ').any(|granted| granted == scope)) {
+        return Err("it lacks a scope that is required");
+    }
+    let role = || {
+        settings
+            .role
+            .as_deref()
+            .map(|claim| one(claim, "it does not have exactly one role"))
+            .transpose()
+    };
+    let (role, catalogue) = match &settings.catalogue {
+        CatalogueFrom::Fixed(name) => (role()?, name.clone()),
+        CatalogueFrom::Claim(claim) => {
+            (role()?, one(claim, "it does not name exactly one catalogue")?)
+        }
+        CatalogueFrom::Role(known) => {
+            let roles = values(settings.role.as_deref().unwrap_or_default());
+            let (role, catalogue) = known
+                .iter()
+                .find(|(role, _)| roles.contains(role))
+                .ok_or("none of its roles has a catalogue")?;
+            (Some(role.clone()), catalogue.clone())
+        }
+    };
+    Ok(Grant {
+        tenant: settings
+            .tenant
+            .as_deref()
+            .map(|claim| one(claim, "it does not name exactly one tenant"))
+            .transpose()?,
+        agent: settings.agent.clone(),
+        user: one(&settings.user, "it does not name exactly one user")?,
+        role,
+        catalogue,
+        ..Grant::default()
+    })
+}

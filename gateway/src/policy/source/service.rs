@@ -1,0 +1,94 @@
+//! `kind = "http"` and `kind = "files"`: how to reach a web service, or a folder.
+
+use axum::http::HeaderName;
+
+use crate::{
+    policy::{
+        Template,
+        reader::{Field, Read, Table},
+        template::Scope,
+        units,
+    },
+    rate::Rate,
+};
+
+/// The address of a server over HTTP, and the headers that every request to it carries.
+pub(crate) struct Endpoint {
+    pub url: Template,
+    pub headers: Vec<(HeaderName, Template)>,
+}
+
+pub(crate) struct Service {
+    pub endpoint: Endpoint,
+    /// Shared by all callers.
+    pub rate: Option<Rate>,
+}
+
+pub(crate) struct Folder {
+    pub root: Template,
+    /// File name endings, in lowercase and without the dot.
+    pub types: Vec<String>,
+}
+
+impl Endpoint {
+    pub(super) fn read(table: &Table<'_>, scope: Scope, example: &str) -> Read<Self> {
+        let signs = table.get("identity").is_some();
+        let header = |field| Ok((header_name(field, signs)?, Template::read(field, scope)?));
+        Ok(Self {
+            url: Template::read(table.required("url", &format!("url = \"{example}\""))?, scope)?,
+            headers: table.table("headers")?.fields.into_iter().map(header).collect::<Read<_>>()?,
+        })
+    }
+
+    pub(super) fn templates(&self) -> Vec<&Template> {
+        self.headers.iter().map(|(_, value)| value).chain([&self.url]).collect()
+    }
+}
+
+impl Service {
+    pub(super) const KEYS: [&str; 4] = ["url", "headers", "identity", "rate"];
+
+    pub(super) fn read(table: &Table<'_>, scope: Scope) -> Read<Self> {
+        Ok(Self {
+            endpoint: Endpoint::read(table, scope, "https://app.internal")?,
+            rate: table.optional("rate", units::rate)?,
+        })
+    }
+}
+
+impl Folder {
+    pub(super) const KEYS: [&str; 2] = ["root", "types"];
+
+    pub(super) fn read(table: &Table<'_>, scope: Scope) -> Read<Self> {
+        let ending = |field: Field<'_>| {
+            let ending = field.text()?.trim_start_matches('.').to_ascii_lowercase();
+            if !ending.is_empty() && ending.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+                return Ok(ending);
+            }
+            Err(field.problem(
+                "a type is the ending of a file's name",
+                "for example, types = [\"pdf\", \"txt\", \"png\"]",
+            ))
+        };
+        let root = Template::read(table.required("root", "root = \"uploads/{tenant}\"")?, scope)?;
+        let types = table.required("types", "types = [\"pdf\", \"txt\", \"png\"]")?.items()?;
+        Ok(Self { root, types: types.into_iter().map(ending).collect::<Read<_>>()? })
+    }
+}
+
+fn header_name(field: Field<'_>, signs: bool) -> Read<HeaderName> {
+    let name: HeaderName = field.key.parse().map_err(|_| {
+        field.key_problem(
+            format!("`{}` cannot be a header's name", field.key),
+            "use letters, digits and `-`",
+        )
+    })?;
+    let is_ours = name.as_str().starts_with("mcp-")
+        || ["content-type", "content-length", "transfer-encoding"].contains(&name.as_str());
+    if is_ours || (signs && name == "authorization") {
+        return Err(
+            field.key_problem(format!("the gateway sets `{}` itself", field.key), "remove it")
+        );
+    }
+    Ok(name)
+}

@@ -1,0 +1,98 @@
+//! `request = "PUT /prices/{class}"`: the one request that an HTTP tool can make.
+
+use axum::http::Method;
+
+use crate::policy::reader::{Field, Read};
+
+pub(crate) struct Request {
+    pub method: Method,
+    pub segments: Vec<Vec<Piece>>,
+    /// Names, and their values.
+    pub query: Vec<(String, Vec<Piece>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Piece {
+    /// As it is sent, percent-encoded already.
+    Text(String),
+    Argument(String),
+}
+
+impl Request {
+    pub(super) fn read(field: Field<'_>) -> Read<Self> {
+        let wrong = |why: &str| {
+            field.problem(
+                format!("`request` is not a method and a path: {why}"),
+                "for example, request = \"GET /bookings/{id}?expand=car\"",
+            )
+        };
+        let (method, target) =
+            field.text()?.trim().split_once(' ').ok_or_else(|| wrong("one of them is missing"))?;
+        let methods = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
+        let method = methods.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(method));
+        let method =
+            method.ok_or_else(|| wrong("the methods are GET, POST, PUT, PATCH and DELETE"))?;
+        let target = target
+            .trim_start()
+            .strip_prefix('/')
+            .ok_or_else(|| wrong("the path starts with /, and the host is the source's `url`"))?;
+        if target.contains(|c: char| !c.is_ascii_graphic() || "#\\".contains(c)) {
+            return Err(wrong("percent-encode spaces, # and characters beyond ASCII"));
+        }
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let pieces = |text| pieces(text).ok_or_else(|| wrong("a placeholder is written {name}"));
+        let pair = |pair: &'_ str| match pair.split_once('=').unwrap_or((pair, "")) {
+            (name, _) if name.contains(['{', '}']) => {
+                Err(wrong("a placeholder can be a query's value, but not its name"))
+            }
+            (name, value) => Ok((
+                name.to_owned(),
+                self::pieces(value).ok_or_else(|| wrong("a placeholder is written {name}"))?,
+            )),
+        };
+        Ok(Self {
+            method,
+            segments: path.split('/').map(pieces).collect::<Read<_>>()?,
+            query: query
+                .split('&')
+                .filter(|pair| !pair.is_empty())
+                .map(pair)
+                .collect::<Read<_>>()?,
+        })
+    }
+
+    pub fn in_path(&self) -> impl Iterator<Item = &str> {
+        self.segments.iter().flatten().filter_map(Piece::argument)
+    }
+
+    /// The arguments that have a place of their own.
+    pub fn placed(&self) -> impl Iterator<Item = &str> {
+        self.in_path()
+            .chain(self.query.iter().flat_map(|(_, value)| value).filter_map(Piece::argument))
+    }
+
+    /// If not, the other arguments go in the query.
+    pub fn has_body(&self) -> bool {
+        ![Method::GET, Method::DELETE].contains(&self.method)
+    }
+}
+
+impl Piece {
+    fn argument(&self) -> Option<&str> {
+        if let Self::Argument(name) = self { Some(name) } else { None }
+    }
+}
+
+fn pieces(text: &str) -> Option<Vec<Piece>> {
+    let mut parts = text.split('{');
+    let mut pieces = vec![Piece::Text(parts.next()?.into())];
+    for part in parts {
+        let (name, after) = part.split_once('}').filter(|(name, _)| !name.is_empty())?;
+        pieces.extend([Piece::Argument(name.into()), Piece::Text(after.into())]);
+    }
+    pieces.retain(|piece| *piece != Piece::Text(String::new()));
+    pieces
+        .iter()
+        .all(|piece| !matches!(piece, Piece::Text(text) if text.contains('}')))
+        .then_some(pieces)
+}

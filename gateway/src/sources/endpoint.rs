@@ -1,0 +1,125 @@
+//! What MCP servers over HTTP and plain HTTP services share: their address, client and token.
+
+use std::{path::Path, pin::pin, sync::Arc, time::Duration};
+
+use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use reqwest::{Response, Url};
+
+use super::{Failure, failure::Kind};
+use crate::{
+    error::root_cause,
+    identity::{Grant, Signer},
+    policy::{Endpoint, Problem, Source, Template, Variable},
+    wire,
+};
+
+/// Below the 5 s after which Node and uvicorn close an idle connection, so that we never write to
+/// one as it closes.
+const IDLE_CONNECTION: Duration = Duration::from_secs(4);
+
+/// Says who is calling, to a source with `identity`.
+#[derive(Clone)]
+pub(super) struct Identity(Option<(Arc<Signer>, String)>);
+
+impl Identity {
+    pub fn new(source: &Source, home: &Path) -> Result<Self, Problem> {
+        let signer = source.signs.then(|| Signer::load(home)).transpose();
+        let signer = signer
+            .map_err(|error| Problem::new(0, error.to_string(), "`identity` needs that key"))?;
+        Ok(Self(signer.map(|signer| (Arc::new(signer), source.name.clone()))))
+    }
+
+    pub fn of(&self, grant: &Grant) -> Result<HeaderMap, Failure> {
+        let Some((signer, source)) = &self.0 else { return Ok(HeaderMap::new()) };
+        let token = signer
+            .authorization(source, grant)
+            .ok_or_else(|| Failure::new(Kind::Unreachable, "its token cannot be signed"))?;
+        Ok(HeaderMap::from_iter([(header::AUTHORIZATION, token)]))
+    }
+
+    /// For the handshake and the tool list, which are no caller's.
+    pub fn of_gateway(&self, tenant: Option<&str>) -> HeaderMap {
+        if self.0.is_none() {
+            return HeaderMap::new();
+        }
+        self.of(&Grant {
+            tenant: tenant.map(String::from),
+            agent: "exeat".into(),
+            user: "exeat".into(),
+            ..Grant::default()
+        })
+        .unwrap_or_default()
+    }
+}
+
+pub(super) fn client(endpoint: Option<&Endpoint>) -> Result<reqwest::Client, Problem> {
+    let address = endpoint.map(|endpoint| resolve(endpoint, Some("tenant"))).transpose()?;
+    let builder = wire::http_client(address.is_some_and(|(url, _)| url.scheme() == "https"));
+    builder.tcp_nodelay(true).pool_idle_timeout(IDLE_CONNECTION).build().map_err(|error| {
+        Problem::new(
+            0,
+            format!("cannot set up TLS: {}", root_cause(error)),
+            "install the system's root certificates",
+        )
+    })
+}
+
+pub(super) fn resolve(
+    Endpoint { url, headers }: &Endpoint,
+    tenant: Option<&str>,
+) -> Result<(Url, HeaderMap), Problem> {
+    let parsed = Url::parse(&url.fill(|_| tenant)?)
+        .ok()
+        .filter(|url| ["http", "https"].contains(&url.scheme()));
+    let parsed = parsed.ok_or_else(|| {
+        url.problem(
+            "`url` is not an http or https address",
+            "for example, \"http://127.0.0.1:9000/mcp\"",
+        )
+    })?;
+    // A host's name has no case, and a fragment is never sent.
+    let sent = parsed.as_str().split('#').next().unwrap_or_default();
+    if url.uses(Variable::Tenant) && tenant.is_some_and(|tenant| !sent.contains(tenant)) {
+        let help =
+            "put {tenant} in the path or query; in a host's name, tenants must be in lowercase";
+        return Err(url.problem(
+            "the tenant is lost in this `url`, which could then be another tenant's",
+            help,
+        ));
+    }
+    let header = |(name, template): &(HeaderName, Template)| {
+        let value = HeaderValue::from_str(&template.fill(|_| tenant)?);
+        let mut value = value.map_err(|_| {
+            template.problem(
+                "a header's value cannot hold a line break or control character",
+                "remove it",
+            )
+        })?;
+        value.set_sensitive(true);
+        Ok((name.clone(), value))
+    };
+    Ok((parsed, headers.iter().map(header).collect::<Result<_, _>>()?))
+}
+
+pub(super) async fn read(response: Response, max_bytes: usize) -> Result<Bytes, Failure> {
+    let announced = response.content_length().and_then(|bytes| usize::try_from(bytes).ok());
+    let mut body = Vec::with_capacity(announced.filter(|&bytes| bytes <= max_bytes).unwrap_or(0));
+    let mut chunks = pin!(chunks(response, max_bytes));
+    while let Some(chunk) = chunks.next().await {
+        body.extend_from_slice(&chunk?);
+    }
+    Ok(body.into())
+}
+
+pub(super) fn chunks(
+    response: Response,
+    max_bytes: usize,
+) -> impl Stream<Item = Result<Bytes, Failure>> {
+    stream::try_unfold((response, max_bytes), move |(mut response, room)| async move {
+        let Some(chunk) = response.chunk().await.map_err(Failure::broken)? else { return Ok(None) };
+        let room = room.checked_sub(chunk.len()).ok_or_else(|| Failure::too_large(max_bytes))?;
+        Ok(Some((chunk, (response, room))))
+    })
+}

@@ -1,0 +1,65 @@
+//! A PDF's text. An odd file can make the library panic, loop or swell, so it runs in a child.
+
+use std::{
+    io::{Read, Write},
+    process::{ExitCode, Stdio},
+};
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::Command,
+};
+
+/// The hidden command that the child runs.
+pub(crate) const COMMAND: &str = "pdf-text";
+const MAX_MEMORY: u64 = 1 << 30;
+/// In case the gateway is killed, and cannot end the child.
+const MAX_CPU_SECONDS: u64 = 120;
+
+/// Dropping the future ends the child. The error is for the model.
+pub(super) async fn text(pdf: Vec<u8>, max_bytes: usize) -> Result<String, &'static str> {
+    let damaged = "it is damaged, locked with a password, or too complex";
+    let mut command = Command::new("/proc/self/exe");
+    command
+        .arg(COMMAND)
+        .env_clear()
+        .current_dir("/")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
+    let mut child = command
+        .kill_on_drop(true)
+        .spawn()
+        .map_err(|_| "the reader of PDF files cannot be started")?;
+    let (mut input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(damaged)?;
+    input.write_all(&pdf).await.map_err(|_| damaged)?;
+    drop(input);
+    let mut text = Vec::new();
+    output.take(max_bytes as u64 + 1).read_to_end(&mut text).await.map_err(|_| damaged)?;
+    if text.len() > max_bytes {
+        return Err("its text is too long");
+    } else if !child.wait().await.is_ok_and(|status| status.success()) {
+        return Err(damaged);
+    }
+    match String::from_utf8_lossy(&text).trim() {
+        "" => Err("it holds no text, and may be a scan"),
+        text => Ok(text.into()),
+    }
+}
+
+/// The child: a PDF on stdin, and its text on stdout.
+pub(crate) fn main() -> ExitCode {
+    let extract = || {
+        for (resource, most) in
+            [(Resource::As, MAX_MEMORY), (Resource::Cpu, MAX_CPU_SECONDS), (Resource::Core, 0)]
+        {
+            // Fails only where the limit is lower already.
+            let _ = setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
+        }
+        let mut pdf = Vec::new();
+        std::io::stdin().read_to_end(&mut pdf).ok()?;
+        std::io::stdout().write_all(pdf_extract::extract_text_from_mem(&pdf).ok()?.as_bytes()).ok()
+    };
+    extract().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,144 @@
+//! `pins.json`: each remote tool's description and schema, as the operator accepted them. A model
+//! follows what a description says, so a source must not be able to change one unseen.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use exeat_ledger::{Hash, files};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use similar::TextDiff;
+
+use crate::{
+    admit::RemoteTool,
+    deployment::read_text,
+    error::{Error, Result},
+};
+
+const FILE: &str = "pins.json";
+
+/// By source, and by the tool's name there.
+type Pinned = BTreeMap<String, BTreeMap<String, Pin>>;
+
+/// A tool that has no pin is accepted as it is first seen: the operator has just named it.
+pub(crate) struct Pins {
+    path: PathBuf,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    accepted: Pinned,
+    unsaved: Pinned,
+    changed: Pinned,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Pin {
+    /// Whose child or session listed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
+    pub tool: RemoteTool,
+}
+
+impl Pins {
+    pub fn load(home: &Path) -> Result<Self> {
+        let path = home.join(FILE);
+        Ok(Self { state: Mutex::new(State { accepted: read(&path)?, ..State::default() }), path })
+    }
+
+    pub fn hash(&self) -> Hash {
+        Hash::of(pretty(&self.state.lock().accepted))
+    }
+
+    pub(super) fn accepts(&self, source: &str, now: Pin) -> bool {
+        let State { accepted, unsaved, changed } = &mut *self.state.lock();
+        let add = |pinned: &mut Pinned| {
+            drop(
+                pinned.entry(source.into()).or_default().insert(now.tool.name.clone(), now.clone()),
+            )
+        };
+        match accepted.get(source).and_then(|tools| tools.get(&now.tool.name)) {
+            Some(pin) if pin.difference(&now).is_some() => {
+                add(changed);
+                return false;
+            }
+            Some(_) => {}
+            None => [accepted, unsaved].into_iter().for_each(add),
+        }
+        true
+    }
+
+    /// Each changed tool in words, and its difference.
+    pub fn changes(&self) -> Vec<(String, String)> {
+        let state = self.state.lock();
+        let changed = state
+            .changed
+            .iter()
+            .flat_map(|(source, tools)| tools.iter().map(move |(name, now)| (source, name, now)));
+        let difference = |(source, name, now)| {
+            Some((
+                format!("`{name}` at source `{source}`"),
+                state.accepted.get::<String>(source)?.get::<String>(name)?.difference(now)?,
+            ))
+        };
+        changed.filter_map(difference).collect()
+    }
+
+    /// Writes down the tools that were seen for the first time.
+    pub fn save_new(&self) -> Result<()> {
+        let unsaved = std::mem::take(&mut self.state.lock().unsaved);
+        self.add_to_file(unsaved)
+    }
+
+    pub fn accept_changes(&self) -> Result<()> {
+        let changed = std::mem::take(&mut self.state.lock().changed);
+        self.add_to_file(changed).and_then(|()| self.save_new())
+    }
+
+    /// The file is read again, since the operator may have accepted a change meanwhile.
+    fn add_to_file(&self, added: Pinned) -> Result<()> {
+        if added.is_empty() {
+            return Ok(());
+        }
+        let mut pinned = read(&self.path)?;
+        added
+            .into_iter()
+            .for_each(|(source, tools)| pinned.entry(source).or_default().extend(tools));
+        Ok(files::replace(&self.path, pretty(&pinned).as_bytes(), 0o644)?)
+    }
+}
+
+fn read(path: &Path) -> Result<Pinned> {
+    let action = format!("read {}", path.display());
+    if !path.try_exists().map_err(Error::cannot(&action))? {
+        return Ok(Pinned::new());
+    }
+    serde_json::from_str(read_text(path)?.trim_start_matches('\u{feff}'))
+        .map_err(Error::cannot(action))
+}
+
+impl Pin {
+    /// What has changed, line by line. Each tenant's child may name its own tenant.
+    fn difference(&self, now: &Self) -> Option<String> {
+        let (before, after) = (pretty(&self.tool), pretty(&now.tool));
+        let renamed = self
+            .tenant
+            .as_ref()
+            .zip(now.tenant.as_ref())
+            .map(|(accepted, own)| before.replace(accepted, own));
+        let is_same = before == after || renamed.is_some_and(|before| before == after);
+        (!is_same).then(|| {
+            TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).to_string()
+        })
+    }
+}
+
+/// With its keys in order, since servers do not keep theirs.
+fn pretty(value: &impl Serialize) -> String {
+    let mut value = serde_json::json!(value);
+    value.sort_all_objects();
+    format!("{value:#}\n")
+}
