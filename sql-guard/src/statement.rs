@@ -16,12 +16,14 @@ pub enum Purpose {
     Append,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Statement {
     /// The text before each parameter, and after the last.
     pieces: Vec<String>,
     /// The name at each place where one stands, in order.
     pub parameters: Vec<String>,
+    /// For each of them, whether `IS NULL` or the like follows.
+    tested_for_null: Vec<bool>,
     /// The names of the columns that a read gives.
     pub columns: Vec<String>,
 }
@@ -32,7 +34,7 @@ impl Statement {
         parse::with_stack_for(sql, || {
             let mut tokens = parse::tokens(dialect, sql).map_err(|refusal| refusal.message)?;
             tokens.pop_if(|last| last.token == Token::SemiColon);
-            let (mut statement, tokens) = Self::split(sql, tokens)?;
+            let (mut statement, tokens) = Self::split(dialect, sql, tokens)?;
             let mut parser = parse::parser(dialect, tokens);
             let parsed = parser
                 .parse_statement()
@@ -54,21 +56,28 @@ impl Statement {
     }
 
     /// The SQL, with the engine's own placeholder at each parameter's place. `placeholder` gets
-    /// the place, counted from 1, and the text that follows it.
-    pub fn sql(&self, placeholder: impl Fn(usize, &str) -> String) -> String {
-        let piece = |(place, piece): (usize, &String)| {
-            if place == 0 { piece.clone() } else { placeholder(place, piece) + piece }
+    /// the place, counted from 1, and whether it is only tested for being NULL.
+    pub fn sql(&self, placeholder: impl Fn(usize, bool) -> String) -> String {
+        let piece = |(place, piece): (usize, &String)| match place
+            .checked_sub(1)
+            .and_then(|before| self.tested_for_null.get(before))
+        {
+            Some(&tested) => placeholder(place, tested) + piece,
+            None => piece.clone(),
         };
         self.pieces.iter().enumerate().map(piece).collect()
     }
 
     /// Takes out each `:name`, and gives the tokens with a placeholder there.
-    fn split(sql: &str, tokens: Vec<TokenWithSpan>) -> Result<(Self, Vec<TokenWithSpan>), String> {
+    fn split(
+        dialect: Dialect,
+        sql: &str,
+        tokens: Vec<TokenWithSpan>,
+    ) -> Result<(Self, Vec<TokenWithSpan>), String> {
         let between = |from: Location, to: Location| {
             sql.get(offset(sql, from)..offset(sql, to)).unwrap_or_default().to_owned()
         };
-        let (mut statement, mut kept) =
-            (Self { pieces: Vec::new(), parameters: Vec::new(), columns: Vec::new() }, Vec::new());
+        let (mut statement, mut kept) = (Self::default(), Vec::new());
         let (Some(first), Some(last)) = (tokens.first(), tokens.last()) else {
             return Err("the SQL is empty".into());
         };
@@ -88,6 +97,13 @@ impl Statement {
                 (Token::Placeholder(_) | Token::LBrace, _) => {
                     return Err("a parameter is written :name".into());
                 }
+                // SQLite's other kinds of parameter would take the numbers that ours are bound by.
+                (other, _)
+                    if dialect == Dialect::Sqlite
+                        && other.to_string().starts_with([':', '@', '$', '#']) =>
+                {
+                    return Err("a parameter is written :name".into());
+                }
                 _ => None,
             };
             if let Some((name, name_end)) = name {
@@ -100,6 +116,12 @@ impl Statement {
             kept.push(token);
         }
         statement.pieces.push(between(done, end));
+        let places = kept
+            .iter()
+            .enumerate()
+            .filter(|(_, token)| matches!(token.token, Token::Placeholder(_)));
+        statement.tested_for_null =
+            places.map(|(place, _)| tests_for_null(kept.iter().skip(place + 1))).collect();
         let writes_inside = kept.windows(2).any(|pair| match pair {
             [before, TokenWithSpan { token: Token::Word(word), .. }] => {
                 before.token == Token::LParen
@@ -118,6 +140,12 @@ impl Statement {
     }
 }
 
+fn tests_for_null<'t>(after: impl Iterator<Item = &'t TokenWithSpan>) -> bool {
+    let words = after.take(3).map(|token| token.token.to_string().to_ascii_lowercase());
+    let words: Vec<_> = words.filter(|word| word != "not").collect();
+    matches!(words.as_slice(), [is, null, ..] if is == "is" && null == "null")
+}
+
 /// Lines and columns count characters from 1.
 fn offset(sql: &str, at: Location) -> usize {
     let line: usize =
@@ -131,13 +159,23 @@ fn offset(sql: &str, at: Location) -> usize {
 }
 
 fn only_reads(query: &Query) -> bool {
-    let body_reads = match &*query.body {
+    let mut ctes = query.with.iter().flat_map(|with| &with.cte_tables);
+    ctes.all(|cte| only_reads(&cte.query))
+        && body_only_reads(&query.body)
+        && query.locks.is_empty()
+        && query.format_clause.is_none()
+}
+
+fn body_only_reads(body: &SetExpr) -> bool {
+    match body {
         SetExpr::Select(select) => select.into.is_none(),
         SetExpr::Query(inner) => only_reads(inner),
-        SetExpr::SetOperation { .. } | SetExpr::Values(_) => true,
+        SetExpr::SetOperation { left, right, .. } => {
+            body_only_reads(left) && body_only_reads(right)
+        }
+        SetExpr::Values(_) => true,
         _ => false,
-    };
-    body_reads && query.locks.is_empty() && query.format_clause.is_none()
+    }
 }
 
 fn is_plain(insert: &Insert) -> bool {

@@ -5,6 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use exeat_ledger::Reason;
 use exeat_sql_guard::Guarded;
 use indexmap::{IndexMap, IndexSet};
+use serde::Deserialize;
 use serde_json::{Map, json, value::RawValue};
 
 use super::{Block, Presented, Pseudonyms, Trace, filter, result::string, subject};
@@ -96,13 +97,9 @@ pub(super) fn present(
 fn guarded(caps: Caps, rows: &Rows, cells: &[Box<RawValue>]) -> Row {
     let (mut row, mut values) = (Row::default(), Vec::new());
     for (name, cell) in rows.columns.iter().zip(cells) {
-        let text = (cell.get().len() > caps.chars)
-            .then(|| string(cell))
-            .flatten()
-            .filter(|_| cell.get().starts_with('"'));
-        match text.filter(|text| text.chars().nth(caps.chars).is_some()) {
-            Some(text) => {
-                values.push(json!(clip_chars(&text, caps.chars)).to_string());
+        match clipped(cell.get(), caps.chars) {
+            Some(json) => {
+                values.push(json);
                 row.cuts.insert(name.clone(), json!({ "shown": caps.chars, "unit": "chars" }));
                 row.trace.capped = vec!["max_chars"];
             }
@@ -115,6 +112,27 @@ fn guarded(caps: Caps, rows: &Rows, cells: &[Box<RawValue>]) -> Row {
         .filter_map(|(kind, id)| subject(kind, id))
         .collect();
     Row { json: format!("[{}]", values.join(",")), ..row }
+}
+
+/// The JSON with each string in it cut to `chars`, at any depth. Nothing if none is longer.
+fn clipped(json: &str, chars: usize) -> Option<String> {
+    if json.len() <= chars {
+        return None;
+    }
+    let (mut shown, mut rest, mut was_cut) = (String::new(), json, false);
+    while let Some((before, from)) = rest.find('"').and_then(|at| rest.split_at_checked(at)) {
+        let raw = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(from)).ok()?;
+        shown.push_str(before);
+        match string(raw).filter(|text| text.chars().nth(chars).is_some()) {
+            Some(text) => {
+                shown.push_str(&json!(clip_chars(&text, chars)).to_string());
+                was_cut = true;
+            }
+            None => shown.push_str(raw.get()),
+        }
+        rest = from.get(raw.get().len()..)?;
+    }
+    was_cut.then(|| shown + rest)
 }
 
 /// A row of the operator's statement, filtered as an object of its columns.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use exeat_ledger::Reason;
 use reqwest::{Certificate, Response, Url};
 use rustls::pki_types::CertificateDer;
 use serde_json::Value;
@@ -32,6 +33,14 @@ const SETTINGS: [(&str, &str); 13] = [
     ("cancel_http_readonly_queries_on_client_close", "1"),
 ];
 const MAX_ERROR_BYTES: usize = 64 << 10;
+/// Parameters travel in the URL, and the HTTP client sends none much longer.
+const MAX_URL_BYTES: usize = 63 << 10;
+/// The errors of a statement's text, rights or values. An INSERT is no transaction, so after any
+/// other, such as a limit's or a replica's, it may have added rows.
+const REFUSALS: [u32; 33] = [
+    6, 8, 10, 16, 20, 26, 27, 36, 38, 41, 42, 43, 44, 46, 47, 48, 53, 60, 62, 69, 70, 72, 81, 115,
+    164, 202, 349, 376, 386, 407, 457, 469, 497,
+];
 
 pub(super) struct Clickhouse {
     client: reqwest::Client,
@@ -147,6 +156,19 @@ impl Clickhouse {
                     .map(|(place, param)| (format!("param_p{place}"), escaped(param))),
             )
             .extend_pairs([if appends { ("async_insert", "0") } else { ("readonly", "1") }]);
+        if appends {
+            // Else a row that equals an earlier one is taken for a retry, and dropped as added.
+            let mut token = [0; 16];
+            getrandom::fill(&mut token).map_err(Trouble::failed)?;
+            url.query_pairs_mut().append_pair("insert_deduplication_token", &hex(&token));
+        }
+        if url.as_str().len() > MAX_URL_BYTES {
+            let advice = "The arguments are too long for this database. Send shorter ones.";
+            return Err(Trouble::Connection(Failure::new(
+                Kind::Rejected(Reason::TooLarge),
+                advice,
+            )));
+        }
         let mut response =
             self.client.post(url).body(sql).send().await.map_err(|error| {
                 match error.is_connect() {
@@ -172,15 +194,27 @@ impl Clickhouse {
     }
 }
 
-pub(super) fn type_of(param: &Param) -> &'static str {
-    match param {
-        Param::Null => "Nullable(String)",
+pub(super) fn type_of(param: &Param, appends: bool) -> String {
+    let name = match param {
+        // Only this NULL can stand for a value of any type.
+        Param::Null => "Nullable(Nothing)",
         Param::Bool(_) => "Bool",
         Param::Number(digits) if digits.parse::<i64>().is_ok() => "Int64",
         Param::Number(digits) if digits.parse::<i128>().is_ok() => "Int128",
+        Param::Number(digits) if digits.len() <= 76 && !digits.contains(['e', 'E']) => {
+            match digits.split_once('.') {
+                None => "Int256",
+                // As a float, 1.15 would be stored in a decimal column as 1.14.
+                Some((_, fraction)) if appends => {
+                    return format!("Decimal(76, {})", fraction.len());
+                }
+                Some(_) => "Float64",
+            }
+        }
         Param::Number(_) => "Float64",
         Param::Text(_) | Param::Bytes(_) => "String",
-    }
+    };
+    name.into()
 }
 
 /// A parameter is read as one field of tab-separated text.
@@ -210,8 +244,7 @@ fn trouble(status: u16, said: String, appends: bool) -> Trouble {
                 "it refused the user or password",
             ));
         }
-        // An INSERT is no transaction: one that fails halfway may have added rows.
-        None | Some(159 | 241 | 319 | 394) if appends => {
+        _ if appends && code.is_none_or(|code| !REFUSALS.contains(&code)) => {
             return Trouble::Connection(
                 Failure::new(Kind::Lost, "it stopped the statement").quoting(&said),
             );
@@ -246,6 +279,7 @@ fn trouble(status: u16, said: String, appends: bool) -> Trouble {
         Some(6 | 27 | 38 | 41 | 72 | 376) => Some(
             "a value cannot be read as the type that it is converted to; use an OrNull function",
         ),
+        Some(349) => Some("NULL is converted to a type that has none; cast to Nullable(…)"),
         Some(153) => Some("it divides by zero"),
         Some(125) => Some("a subquery that stands for one value gave more than one row"),
         Some(36 | 69 | 407 | 427) => Some("a function was given a value that it does not take"),

@@ -1,6 +1,7 @@
 //! Databases. The guard is the first wall; what each engine is told here is the second.
 
 mod clickhouse;
+mod params;
 mod plan;
 mod postgres;
 mod request;
@@ -161,6 +162,12 @@ impl Link {
             }
             Ok(Fetched { added, .. }) if matches!(request.access, Access::Append) => {
                 return Ok(Unfiltered::added(added));
+            }
+            // The table was changed under the statement, and its values would be misnamed.
+            Ok(Fetched { rows, .. })
+                if guarded.is_none() && rows.iter().any(|row| row.len() != columns.len()) =>
+            {
+                Trouble::failed("the statement gives more columns than it names")
             }
             Ok(Fetched { rows, too_long, .. }) => {
                 return Ok(Unfiltered::rows(Rows { columns, rows, too_long, guarded }));

@@ -4,11 +4,12 @@ use std::{collections::HashMap, sync::Arc};
 
 use exeat_ledger::Reason;
 use exeat_sql_guard::{Catalog, Code, Dialect, Guarded, Schema, Statement};
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
 use super::{
-    Link, clickhouse,
-    request::{Access, Allowed, Param, Probed, Request, Trouble, Used},
+    Link,
+    params::{bound, key_params, samples},
+    request::{Access, Allowed, Probed, Request, Trouble, Used},
 };
 use crate::{
     admit::{Arguments, Contract, RemoteTool},
@@ -81,18 +82,34 @@ impl Link {
                 Err(problem) => problems.extend(problem),
             }
         }
-        Ok(if problems.is_empty() { Ok(Allowed { schema, used }) } else { Err(problems) })
+        Ok(if problems.is_empty() {
+            Ok(Allowed { schema, used: used.into() })
+        } else {
+            Err(problems)
+        })
     }
 
     async fn fit_statement(&self, tool: &Tool, statement: &Located<Statement>) -> Fit<()> {
-        let request = request(tool, self.dialect(), &statement.value, |_| Param::Null);
-        let probed = self
-            .checked(
-                &request,
-                statement.at,
-                "correct the statement, or what the database's user may do",
-            )
-            .await?;
+        let help = "correct the statement, or what the database's user may do";
+        let mut probed = Err(Vec::new());
+        for request in samples(tool, self.dialect(), &statement.value).collect::<Vec<_>>() {
+            match self.checked(&request, statement.at, help).await? {
+                Err(_) if probed.as_ref().is_err_and(|first| !first.is_empty()) => {}
+                checked => probed = checked,
+            }
+            if probed.is_ok() {
+                break;
+            }
+        }
+        // A value must never leave under another column's name.
+        if tool.effect == Effect::Read
+            && probed
+                .as_ref()
+                .is_ok_and(|probed| probed.has_keys.len() != statement.value.columns.len())
+        {
+            let message = "the statement gives more columns than it names";
+            return Ok(Err(statement.problem(message, "name each column by itself").into()));
+        }
         let Release::Fields(selection) = &tool.release else { return Ok(probed.map(drop)) };
         let is_whole = |name: &str| {
             selection
@@ -182,31 +199,11 @@ impl Plan {
                     guarded: Some(Arc::new(guarded)),
                 })
             }
-            (Action::Statement(statement), _) => {
-                let default = |name: &str| {
-                    tool.params
-                        .iter()
-                        .find(|param| param.value.name == name)?
-                        .value
-                        .narrower
-                        .get("default")
-                        .map(Value::to_string)
-                };
-                let value = |name: &str| {
-                    param(
-                        &values
-                            .get(name)
-                            .map(|value| value.get().into())
-                            .or_else(|| default(name))
-                            .unwrap_or("null".into()),
-                    )
-                };
-                Ok(Job::Run {
-                    request: request(tool, self.dialect, &statement.value, value),
-                    columns: statement.value.columns.clone(),
-                    guarded: None,
-                })
-            }
+            (Action::Statement(statement), _) => Ok(Job::Run {
+                request: bound(tool, self.dialect, &statement.value, &values),
+                columns: statement.value.columns.clone(),
+                guarded: None,
+            }),
             _ => Err(Refusal::of(Reason::Internal)),
         }
     }
@@ -219,62 +216,6 @@ impl Job {
 
     pub fn guarded(&self) -> Option<&Guarded> {
         if let Self::Run { guarded, .. } = self { guarded.as_deref() } else { None }
-    }
-}
-
-fn request(
-    tool: &Tool,
-    dialect: Dialect,
-    statement: &Statement,
-    value: impl Fn(&str) -> Param,
-) -> Request {
-    let params: Vec<_> = statement.parameters.iter().map(|name| value(name)).collect();
-    let sql = statement.sql(|place, after| match dialect {
-        Dialect::Sqlite => format!("?{place}"),
-        // PostgreSQL takes a parameter's type from where it stands, and `IS NULL` gives none.
-        Dialect::Postgres
-            if after
-                .split_whitespace()
-                .next()
-                .is_some_and(|word| word.eq_ignore_ascii_case("is"))
-                && !after.to_ascii_lowercase().contains("distinct from") =>
-        {
-            format!("${place}::text")
-        }
-        Dialect::Postgres => format!("${place}"),
-        Dialect::Clickhouse => {
-            format!("{{p{place}:{}}}", params.get(place - 1).map_or("", clickhouse::type_of))
-        }
-    });
-    let access = if tool.effect == Effect::Read { Access::Read } else { Access::Append };
-    Request {
-        sql,
-        params,
-        access,
-        max_rows: tool.caps.items + 1,
-        max_bytes: tool.source.max_response_bytes,
-    }
-}
-
-/// A list or an object is bound as its JSON.
-fn param(json: &str) -> Param {
-    match json.as_bytes().first() {
-        Some(b'"') => serde_json::from_str(json).map_or(Param::Null, Param::Text),
-        Some(b'[' | b'{') => Param::Text(json.into()),
-        Some(b't' | b'f') => Param::Bool(json == "true"),
-        Some(b'n') | None => Param::Null,
-        Some(_) => Param::Number(json.into()),
-    }
-}
-
-/// SQLite calls back into us. The others compute HMAC themselves, from its two padded keys.
-fn key_params(dialect: Dialect, key: &[u8; 32]) -> Vec<Param> {
-    let padded =
-        |pad: u8| Param::Bytes(key.iter().chain(&[0; 32]).map(|byte| byte ^ pad).collect());
-    if dialect == Dialect::Sqlite {
-        vec![Param::Bytes(key.into())]
-    } else {
-        vec![padded(0x36), padded(0x5c)]
     }
 }
 

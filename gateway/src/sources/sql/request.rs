@@ -4,6 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use exeat_ledger::Reason;
 use exeat_sql_guard::{Schema, without_serials};
+use parking_lot::RwLock;
 use serde_json::value::RawValue;
 
 use crate::{
@@ -33,7 +34,7 @@ pub(super) enum Access {
 pub(super) struct Allowed {
     pub schema: Schema,
     /// What the schema's own SQL was seen to use.
-    pub used: Used,
+    pub used: RwLock<Used>,
 }
 
 #[derive(Default)]
@@ -112,8 +113,11 @@ impl Trouble {
     pub fn unreachable(self) -> Failure {
         match self {
             Self::Connection(failure) => failure,
-            Self::Timeout | Self::TooCostly => {
+            Self::Timeout => {
                 Failure::new(Kind::Unreachable, "it did not answer within start_timeout")
+            }
+            Self::TooCostly => {
+                Failure::new(Kind::Unreachable, "its catalog cannot be read within max_memory")
             }
             Self::Invalid { said, .. } | Self::Failed { said, .. } => {
                 Failure::new(Kind::Unreachable, "its catalog cannot be read").quoting(&said)

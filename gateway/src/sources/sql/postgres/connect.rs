@@ -128,6 +128,12 @@ impl Borrowed<'_> {
         self.connection.may_limit_files
     }
 
+    pub async fn roll_back(self) {
+        if self.client().batch_execute("ROLLBACK").await.is_ok() {
+            self.give_back();
+        }
+    }
+
     /// Only outside a transaction.
     pub fn give_back(mut self) {
         self.pool.idle.lock().push(self.connection.clone());

@@ -1,5 +1,7 @@
 //! PostgreSQL's errors quote values, so only those about a query's own text are shown.
 
+use tokio_postgres::error::ErrorPosition;
+
 use crate::sources::{Failure, failure::Kind, sql::request::Trouble};
 
 pub(super) fn trouble(error: tokio_postgres::Error) -> Trouble {
@@ -13,8 +15,11 @@ pub(super) fn trouble(error: tokio_postgres::Error) -> Trouble {
         (_, "53200" | "53400") | ("54", _) => return Trouble::TooCostly,
         // The guard resolved every name, so one that is missing or forbidden is the operator's.
         (_, "42703" | "42P01" | "42501") => None,
-        // Only analysis points at a place in the text, and it reads no row.
-        _ if refusal.position().is_some() => return Trouble::Invalid { shown: said.clone(), said },
+        // Only analysis points at a place in our text, and it reads no row. A place in a
+        // function's text is another matter.
+        _ if matches!(refusal.position(), Some(ErrorPosition::Original(_))) => {
+            return Trouble::Invalid { shown: said.clone(), said };
+        }
         (_, "22012") => Some("it divides by zero; guard the divisor with NULLIF"),
         (_, "22P02" | "22007" | "22008" | "22018") => {
             Some("a value cannot be read as the type that it is converted to")

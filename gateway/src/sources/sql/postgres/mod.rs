@@ -26,10 +26,18 @@ use crate::{
     sources::{Failure, failure::Kind},
 };
 
+/// Whatever the database's defaults, floats keep their digits, bytes and intervals have one form,
+/// and a literal ends where our parser saw it end.
+const SPELLING: &str = "SET LOCAL extra_float_digits = 1; SET LOCAL bytea_output = hex; \
+    SET LOCAL intervalstyle = postgres; SET LOCAL standard_conforming_strings = on";
+
 pub(super) struct Postgres {
     connections: Connections,
     settings: Arc<Database>,
 }
+
+/// The transaction did not begin, so the statement did not run, and may be tried again.
+struct NotBegun(Trouble);
 
 impl Postgres {
     pub fn new(
@@ -49,11 +57,11 @@ impl Postgres {
                 Access::Append => self.append(connection, request, time).await,
                 _ => self.read(connection, request, time).await,
             };
-            // The server closed it while it was idle, as at a restart, and nothing was committed.
-            if !(was_idle
-                && matches!(&done, Err(Trouble::Connection(failure)) if failure.kind == Kind::Closed))
-            {
-                return done;
+            match done {
+                // The server closed it while it was idle, as at a restart.
+                Err(NotBegun(Trouble::Connection(_))) if was_idle => {}
+                Ok(done) => return done,
+                Err(NotBegun(trouble)) => return Err(trouble),
             }
         }
     }
@@ -86,18 +94,22 @@ impl Postgres {
         connection: Borrowed<'_>,
         request: &Request,
         time: Duration,
-    ) -> Result<Fetched, Trouble> {
+    ) -> Result<Result<Fetched, Trouble>, NotBegun> {
         let (client, begin) = (connection.client(), self.begin(&connection, "READ ONLY", time));
         // Both are sent before either is answered. If the first fails, so does the second.
         let (begun, fetched) = join(client.batch_execute(&begin), self.rows(client, request)).await;
-        let fetched = begun.map_err(trouble).and(fetched);
+        begun.map_err(|error| NotBegun(trouble(error)))?;
         // What is left of a result that was too long is cancelled, not read.
-        if !fetched.as_ref().is_ok_and(|fetched| fetched.too_long)
-            && client.batch_execute("ROLLBACK").await.is_ok()
-        {
-            connection.give_back();
+        if !fetched.as_ref().is_ok_and(|fetched| fetched.too_long) {
+            connection.roll_back().await;
         }
-        fetched
+        // A query that was ended by hand, or that brought the server down, is not run again.
+        Ok(fetched.map_err(|trouble| match trouble {
+            Trouble::Connection(failure) => {
+                Trouble::Connection(Failure::new(Kind::Lost, failure.cause))
+            }
+            trouble => trouble,
+        }))
     }
 
     async fn append(
@@ -105,22 +117,25 @@ impl Postgres {
         connection: Borrowed<'_>,
         request: &Request,
         time: Duration,
-    ) -> Result<Fetched, Trouble> {
-        let client = connection.client();
-        client
-            .batch_execute(&self.begin(&connection, "READ WRITE", time))
-            .await
-            .map_err(trouble)?;
-        let added = client.execute_typed(&request.sql, &params(request)).await.map_err(trouble)?;
-        client.batch_execute("COMMIT").await.map_err(|error| match trouble(error) {
-            Trouble::Connection(_) | Trouble::Timeout => Trouble::Connection(Failure::new(
-                Kind::Lost,
-                "the connection to it broke as it committed",
-            )),
-            refused => refused,
-        })?;
-        connection.give_back();
-        Ok(Fetched::added(Some(added)))
+    ) -> Result<Result<Fetched, Trouble>, NotBegun> {
+        let (client, begin) = (connection.client(), self.begin(&connection, "READ WRITE", time));
+        client.batch_execute(&begin).await.map_err(|error| NotBegun(trouble(error)))?;
+        let added = client.execute_typed(&request.sql, &params(request)).await.map_err(trouble);
+        // The agent is told that nothing was added, so nothing that a trigger did may stay.
+        if matches!(added, Ok(0) | Err(_)) {
+            connection.roll_back().await;
+        } else if let Err(error) = client.batch_execute("COMMIT").await {
+            return Ok(Err(match trouble(error) {
+                Trouble::Connection(_) | Trouble::Timeout => Trouble::Connection(Failure::new(
+                    Kind::Lost,
+                    "the connection to it broke as it committed",
+                )),
+                refused => refused,
+            }));
+        } else {
+            connection.give_back();
+        }
+        Ok(added.map(|added| Fetched::added(Some(added))))
     }
 
     /// Settings are the transaction's, so they hold behind a connection pooler too.
@@ -134,7 +149,7 @@ impl Postgres {
         };
         // A query has a work_mem for each sort and hash. Compiling one cannot be interrupted.
         format!(
-            "BEGIN {mode}; SET LOCAL statement_timeout = {milliseconds}; SET LOCAL work_mem = {}; SET LOCAL jit = off{spill}",
+            "BEGIN {mode}; SET LOCAL statement_timeout = {milliseconds}; SET LOCAL work_mem = {}; SET LOCAL jit = off{spill}; {SPELLING}",
             (kib / 32).max(64)
         )
     }

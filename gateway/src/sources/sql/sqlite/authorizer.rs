@@ -11,6 +11,9 @@ use rusqlite::{
 
 use crate::sources::sql::request::{Access, Allowed, Used};
 
+/// How the tables end that a full-text index deletes from as it merges its parts.
+const INDEX_TABLES: [&str; 4] = ["_data", "_idx", "_segments", "_segdir"];
+
 pub(super) fn enforce(connection: &mut Connection, access: Access) -> rusqlite::Result<()> {
     connection.authorizer(Some(move |context: AuthContext<'_>| {
         if allows(&access, &context) { Authorization::Allow } else { Authorization::Deny }
@@ -39,9 +42,23 @@ pub(super) fn observe(connection: &mut Connection) -> rusqlite::Result<Arc<Mutex
     connection.authorizer(Some(note)).map(|()| used)
 }
 
+/// Looks again at what the schema's own SQL uses, and says whether that has changed.
+pub(super) fn relearn(connection: &mut Connection, allowed: &Allowed) -> bool {
+    let Ok(seen) = observe(connection) else { return false };
+    if allowed.schema.probes().any(|sql| connection.prepare(&sql).is_err()) {
+        return false;
+    }
+    let (seen, mut used) = (std::mem::take(&mut *seen.lock()), allowed.used.write());
+    let changed = seen.columns != used.columns || seen.functions != used.functions;
+    *used = seen;
+    changed
+}
+
 fn allows(access: &Access, context: &AuthContext<'_>) -> bool {
     match (access, &context.action) {
         (_, AuthAction::Select | AuthAction::Recursive) => true,
+        // A full-text index asks whether it has changed.
+        (_, AuthAction::Pragma { pragma_name: "data_version", .. }) => true,
         (Access::Guarded(allowed), action) => allows_agent(allowed, action),
         (_, AuthAction::Function { function_name }) => *function_name != "load_extension",
         (_, AuthAction::Read { .. }) => true,
@@ -49,15 +66,17 @@ fn allows(access: &Access, context: &AuthContext<'_>) -> bool {
             ["table_info", "table_xinfo", "index_list", "index_info"].contains(pragma_name)
         }
         (Access::Append, AuthAction::Insert { .. }) => true,
-        // What the database's own triggers do is its owner's affair.
-        (Access::Append, AuthAction::Update { .. } | AuthAction::Delete { .. }) => {
-            context.accessor.is_some()
-        }
+        // What the database's own triggers and full-text indexes do is its owner's affair.
+        (
+            Access::Append,
+            AuthAction::Update { table_name, .. } | AuthAction::Delete { table_name },
+        ) => context.accessor.is_some() || INDEX_TABLES.iter().any(|end| table_name.ends_with(end)),
         _ => false,
     }
 }
 
 fn allows_agent(Allowed { schema, used }: &Allowed, action: &AuthAction<'_>) -> bool {
+    let used = used.read();
     match *action {
         AuthAction::Read { table_name, column_name } => {
             let is_cte = column_name.is_empty() && table_name.contains('#');
@@ -87,8 +106,8 @@ mod tests {
         let used = observe(&mut connection).unwrap();
         connection.prepare("SELECT id FROM cars").unwrap();
         let schema = Schema::new(Dialect::Sqlite, &[], &[], &Catalog::default()).unwrap();
-        let agent =
-            Access::Guarded(Arc::new(Allowed { schema, used: std::mem::take(&mut used.lock()) }));
+        let used = std::mem::take(&mut *used.lock()).into();
+        let agent = Access::Guarded(Arc::new(Allowed { schema, used }));
         for (access, sql, allowed) in [
             (&agent, "SELECT count(*), max(id) FROM cars", true),
             (&agent, "SELECT id FROM cars WHERE vin = 1", false),

@@ -48,29 +48,16 @@ impl Sqlite {
 
     pub async fn fetch(&self, request: &Request, time: Duration) -> Result<Fetched, Trouble> {
         self.on_a_thread(request, time, |connection, request| {
-            authorizer::enforce(connection, request.access.clone()).map_err(while_running)?;
-            let mut statement = prepare(connection, request)?;
-            if matches!(request.access, Access::Append) {
-                return statement
-                    .raw_execute()
-                    .map(|rows| Fetched::added(Some(rows as u64)))
-                    .map_err(while_running);
-            }
-            let (width, mut fetched, mut rows) =
-                (statement.column_count(), Fetched::default(), statement.raw_query());
-            while let Some(row) = rows.next().map_err(while_running)? {
-                let (mut cells, mut bytes) = (Vec::with_capacity(width), 0);
-                // A row can be far larger than any one value.
-                while cells.len() < width && bytes <= request.max_bytes {
-                    let cell = json(row.get_ref(cells.len()).map_err(while_running)?)?;
-                    bytes += cell.get().len();
-                    cells.push(cell);
+            let fetched = run(connection, request);
+            match (&fetched, &request.access) {
+                // A view may have been redefined, and read other columns than it did.
+                (Err(Trouble::Failed { advice: None, .. }), Access::Guarded(allowed))
+                    if authorizer::relearn(connection, allowed) =>
+                {
+                    run(connection, request)
                 }
-                if !fetched.push(cells, request) {
-                    break;
-                }
+                _ => fetched,
             }
-            Ok(fetched)
         })
         .await
     }
@@ -168,6 +155,31 @@ impl Shared {
         ))?;
         functions::add_to(&mut connection).map(|()| connection)
     }
+}
+
+fn run(connection: &mut Connection, request: &Request) -> Result<Fetched, Trouble> {
+    authorizer::enforce(connection, request.access.clone()).map_err(while_running)?;
+    let mut statement = prepare(connection, request)?;
+    if matches!(request.access, Access::Append) {
+        let rows = statement.raw_execute().map_err(while_running)? as u64;
+        // What a view's trigger adds is counted only in the total. The connection is a new one.
+        return Ok(Fetched::added((rows > 0 || connection.total_changes() == 0).then_some(rows)));
+    }
+    let (width, mut fetched, mut rows) =
+        (statement.column_count(), Fetched::default(), statement.raw_query());
+    while let Some(row) = rows.next().map_err(while_running)? {
+        let (mut cells, mut bytes) = (Vec::with_capacity(width), 0);
+        // A row can be far larger than any one value.
+        while cells.len() < width && bytes <= request.max_bytes {
+            let cell = json(row.get_ref(cells.len()).map_err(while_running)?)?;
+            bytes += cell.get().len();
+            cells.push(cell);
+        }
+        if !fetched.push(cells, request) {
+            break;
+        }
+    }
+    Ok(fetched)
 }
 
 fn prepare<'c>(connection: &'c Connection, request: &Request) -> Result<Statement<'c>, Trouble> {
