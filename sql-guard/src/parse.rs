@@ -1,5 +1,10 @@
 //! Text to a syntax tree, within limits that keep time and stack bounded.
 
+mod clickhouse;
+mod items;
+mod marker;
+mod respell;
+
 use sqlparser::{
     ast::Query,
     keywords::Keyword,
@@ -7,6 +12,10 @@ use sqlparser::{
     tokenizer::{Token, TokenWithSpan, Tokenizer, Word},
 };
 
+pub(crate) use self::{
+    items::ItemTexts,
+    marker::{Marked, marked_operator},
+};
 use crate::{
     Code, Dialect, Refusal,
     refusal::{Result, not_read_only, refuse},
@@ -27,8 +36,13 @@ pub(crate) fn with_stack_for<T>(sql: &str, work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(needed, needed, work)
 }
 
-pub(crate) fn query(dialect: Dialect, sql: &str) -> Result<Box<Query>> {
-    let tokens = tokens(dialect, sql)?;
+pub(crate) struct Parsed {
+    pub query: Query,
+    pub item_texts: ItemTexts,
+}
+
+pub(crate) fn query(dialect: Dialect, sql: &str) -> Result<Box<Parsed>> {
+    let mut tokens = tokens(dialect, sql)?;
     let mut statements =
         tokens.split(|token| token.token == Token::SemiColon).filter(|tokens| !tokens.is_empty());
     // The rest of the parser's grammar is never reached.
@@ -40,12 +54,15 @@ pub(crate) fn query(dialect: Dialect, sql: &str) -> Result<Box<Query>> {
     } else if statements.nth(1).is_some() {
         return refuse(Code::Unsupported, "Send one statement at a time.");
     }
-    let mut parser = parser(
-        dialect,
-        tokens.into_iter().filter(|token| token.token != Token::SemiColon).collect(),
-    );
-    let query = parser.parse_query().map_err(syntax)?;
-    expect_end(&parser).map(|()| query)
+    tokens.retain(|token| token.token != Token::SemiColon);
+    let item_texts = if dialect == Dialect::Sqlite {
+        ItemTexts::new(sql, &tokens)
+    } else {
+        ItemTexts::default()
+    };
+    let mut parser = parser(dialect, respell::respell(dialect, tokens)?);
+    let query = *parser.parse_query().map_err(syntax)?;
+    expect_end(&parser).map(|()| Box::new(Parsed { query, item_texts }))
 }
 
 /// Checks that the operator's `sql` is one expression, which can stand in parentheses.

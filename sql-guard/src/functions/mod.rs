@@ -38,7 +38,8 @@ impl Schema {
     }
 }
 
-/// The columns of a function that may stand in FROM. A single one with no name takes its table's.
+/// The columns of a function that may stand in FROM. A single one with no name takes its table's,
+/// and where there are none the query lists them.
 pub(crate) fn table_function(dialect: Dialect, name: &str) -> Option<&'static [&'static str]> {
     match (dialect, name) {
         (Dialect::Sqlite, "json_each" | "json_tree") => {
@@ -58,6 +59,7 @@ pub(crate) fn table_function(dialect: Dialect, name: &str) -> Option<&'static [&
         {
             "array_elements" | "array_elements_text" => Some(&["value"]),
             "each" | "each_text" => Some(&["key", "value"]),
+            "to_record" | "to_recordset" => Some(&[]),
             "object_keys" | "path_query" => Some(&[""]),
             _ => None,
         },

@@ -9,6 +9,7 @@ use super::{Rewriter, clause, from::idents, names::dotted};
 use crate::{
     Code, Dialect, SQLITE_MAX_NEEDLE_BYTES, SQLITE_NEEDLE_FUNCTION,
     functions::Kind,
+    parse::Marked,
     refusal::{Result, refuse, shown, unsupported},
 };
 
@@ -24,6 +25,10 @@ const TAKE_A_UNIT: [&str; 9] = [
     "timestampsub",
     "timestampdiff",
 ];
+/// ClickHouse's functions whose second argument names a type.
+const TAKE_A_TYPE: [&str; 3] = ["cast", "accuratecast", "accuratecastornull"];
+/// PostgreSQL's functions that make JSON of a row.
+const TAKE_A_ROW: [&str; 5] = ["row_to_json", "to_json", "to_jsonb", "json_agg", "jsonb_agg"];
 const UNITS: [&str; 8] = ["second", "minute", "hour", "day", "week", "month", "quarter", "year"];
 
 impl Rewriter<'_> {
@@ -146,8 +151,10 @@ impl Rewriter<'_> {
 
     pub(super) fn window(&mut self, spec: &WindowSpec) -> Result<String> {
         let WindowSpec { window_name, partition_by, order_by, window_frame } = spec;
+        let excluded = window_name.as_ref().and_then(Marked::marker);
         let mut sql = window_name
             .as_ref()
+            .filter(|_| excluded.is_none())
             .map(|name| self.window_name(name))
             .transpose()?
             .unwrap_or_default();
@@ -160,7 +167,7 @@ impl Rewriter<'_> {
                 None => format!(" {} {start}", frame.units),
             };
         }
-        Ok(format!("({})", sql.trim_start()))
+        Ok(format!("({}{})", sql.trim_start(), clause(" ", excluded.map(Into::into))))
     }
 
     /// Windows have names of their own, which nothing else can be taken for.
@@ -194,37 +201,52 @@ impl Rewriter<'_> {
             ["date", "time", "datetime", "julianday", "unixepoch"].contains(&function);
         let mut sql =
             list.duplicate_treatment.map(|distinct| format!("{distinct} ")).unwrap_or_default();
-        sql +=
-            &self.list(list.args.iter().enumerate(), |this, (place, argument)| match argument {
-                FunctionArg::Unnamed(FunctionArgExpr::Wildcard)
-                    if function == "count" && list.args.len() == 1 =>
+        let filter = list.args.last().and_then(marked_filter);
+        let args =
+            list.args.get(..list.args.len() - usize::from(filter.is_some())).unwrap_or_default();
+        sql += &self.list(args.iter().enumerate(), |this, (place, argument)| match argument {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(value @ Expr::Identifier(name)))
+                if this.dialect == Dialect::Postgres
+                    && place == 0
+                    && TAKE_A_ROW.contains(&function) =>
+            {
+                this.whole_row(name)?.map_or_else(|| this.expression(value), Ok)
+            }
+            FunctionArg::Unnamed(FunctionArgExpr::Wildcard)
+                if function == "count" && args.len() == 1 =>
+            {
+                Ok("*".into())
+            }
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Identifier(word))) if place == 0 => {
+                let is = |words: &[&str]| {
+                    words.iter().any(|known| known.eq_ignore_ascii_case(&word.value))
+                };
+                if this.dialect == Dialect::Clickhouse
+                    && TAKE_A_UNIT.contains(&function)
+                    && list.args.len() > 2
+                    && is(&UNITS)
                 {
-                    Ok("*".into())
+                    Ok(word.value.clone())
+                } else {
+                    this.argument(argument, !(takes_text_first && is(&["now"])))
                 }
-                FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Identifier(word)))
-                    if place == 0 =>
-                {
-                    let is = |words: &[&str]| {
-                        words.iter().any(|known| known.eq_ignore_ascii_case(&word.value))
-                    };
-                    if this.dialect == Dialect::Clickhouse
-                        && TAKE_A_UNIT.contains(&function)
-                        && list.args.len() > 2
-                        && is(&UNITS)
-                    {
-                        Ok(word.value.clone())
-                    } else {
-                        this.argument(argument, !(takes_text_first && is(&["now"])))
-                    }
-                }
-                FunctionArg::Unnamed(FunctionArgExpr::Expr(needle))
-                    if place == 1
-                        && ["instr", "replace", "ltrim", "rtrim", "unhex"].contains(&function) =>
-                {
-                    this.needle(needle)
-                }
-                _ => this.argument(argument, place == 0),
-            })?;
+            }
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(name))
+                if place == 1 && TAKE_A_TYPE.contains(&function) =>
+            {
+                let Some(name) = super::literal::text(name) else {
+                    return unsupported("A computed type");
+                };
+                this.string(&this.known_type(name.into())?)
+            }
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(needle))
+                if place == 1
+                    && ["instr", "replace", "ltrim", "rtrim", "unhex"].contains(&function) =>
+            {
+                this.needle(needle)
+            }
+            _ => this.argument(argument, place == 0),
+        })?;
         for clause in &list.clauses {
             sql += &match clause {
                 FunctionArgumentClause::OrderBy(keys) => {
@@ -234,7 +256,10 @@ impl Rewriter<'_> {
                 _ => return unsupported("This clause among a function's arguments"),
             };
         }
-        Ok(format!("({sql})"))
+        Ok(match filter {
+            Some(filter) => format!("({sql}) FILTER (WHERE {})", self.argument(filter, true)?),
+            None => format!("({sql})"),
+        })
     }
 
     /// What a function searches for.
@@ -259,6 +284,18 @@ impl Rewriter<'_> {
             }
             fixed => Ok(fixed.to_string()),
         }
+    }
+}
+
+/// The parser was given ClickHouse's FILTER as a last argument.
+fn marked_filter(argument: &FunctionArg) -> Option<&FunctionArg> {
+    match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Function(Function {
+            name,
+            args: FunctionArguments::List(list),
+            ..
+        }))) if name.marker() == Some("FILTER") && list.args.len() == 1 => list.args.first(),
+        _ => None,
     }
 }
 

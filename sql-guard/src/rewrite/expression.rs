@@ -2,17 +2,17 @@
 
 use sqlparser::ast::{
     AccessExpr, BinaryOperator, CaseWhen, CastKind, CeilFloorKind, DateTimeField, Expr, Ident,
-    InTarget, ObjectName, Query, Subscript, UnaryOperator,
+    ObjectName, Query, Subscript, UnaryOperator,
 };
 
 use super::{
     Rewriter, clause,
     from::idents,
-    literal::{text, time_field, whole_number},
-    order::bare,
+    literal::{time_field, whole_number},
 };
 use crate::{
     Code, Dialect,
+    parse::marked_operator,
     refusal::{Result, refuse, unsupported},
 };
 
@@ -38,6 +38,7 @@ impl Rewriter<'_> {
                     None => self.string(&name.value),
                 }
             }
+            Expr::Nested(inner) => Ok(format!("({})", self.nested(|this| this.value(inner))?)),
             _ => self.expression(expr),
         }
     }
@@ -122,6 +123,11 @@ impl Rewriter<'_> {
     }
 
     fn write(&mut self, expr: &Expr) -> Result<String> {
+        if let Some((left, words, right)) = marked_operator(expr) {
+            self.risks += 1;
+            let left = left.map(|left| self.expression(left)).transpose()?.unwrap_or_default();
+            return Ok(format!("{left} {words} {}", self.value(right)?));
+        }
         let not = |negated: &bool| if *negated { "NOT " } else { "" };
         let mut after = |inner: &Expr, words: &str| Ok(self.expression(inner)? + words);
         Ok(match expr {
@@ -165,14 +171,15 @@ impl Rewriter<'_> {
                     op @ (UnaryOperator::Not
                     | UnaryOperator::Plus
                     | UnaryOperator::Minus
-                    | UnaryOperator::BitwiseNot),
+                    | UnaryOperator::BitwiseNot
+                    | UnaryOperator::PGAbs
+                    | UnaryOperator::PGSquareRoot
+                    | UnaryOperator::PGCubeRoot),
                 expr,
             } => {
                 format!("{op} {}", self.expression(expr)?)
             }
-            Expr::BinaryOp { left, op, right } => {
-                self.binary(left, &operator(op)?, right, compares(op))?
-            }
+            Expr::BinaryOp { left, op, right } => self.operation(left, op, right)?,
             Expr::IsDistinctFrom(left, right) => {
                 self.binary(left, "IS DISTINCT FROM", right, true)?
             }
@@ -295,94 +302,8 @@ impl Rewriter<'_> {
         })
     }
 
-    fn part(&mut self, words: &str, expr: Option<&Expr>) -> Result<String> {
+    pub(super) fn part(&mut self, words: &str, expr: Option<&Expr>) -> Result<String> {
         Ok(clause(words, expr.map(|expr| self.value(expr)).transpose()?))
-    }
-
-    /// In a comparison, either side can be a value, so long as the other is not a mere literal.
-    fn binary(
-        &mut self,
-        left: &Expr,
-        operator: &str,
-        right: &Expr,
-        compares: bool,
-    ) -> Result<String> {
-        let touched = self.touched.len();
-        let right_is_value = compares && !matches!(left, Expr::Value(_));
-        let right = if right_is_value { self.value(right)? } else { self.expression(right)? };
-        let left = if compares && self.touched.len() > touched {
-            self.value(left)?
-        } else {
-            self.expression(left)?
-        };
-        Ok(format!("{left} {operator} {right}"))
-    }
-
-    fn quantified(
-        &mut self,
-        left: &Expr,
-        op: &BinaryOperator,
-        word: &str,
-        right: &Expr,
-    ) -> Result<String> {
-        let left = self.expression(left)?;
-        let right = match right {
-            Expr::Subquery(query) => self.subquery(query)?.sql,
-            array => format!("({})", self.expression(array)?),
-        };
-        Ok(format!("{left} {} {word} {right}", operator(op)?))
-    }
-
-    fn members(&mut self, target: &InTarget) -> Result<String> {
-        match target {
-            // ClickHouse's `IN [1, 2]` comes as a list of one array, and means the same so.
-            InTarget::List(items) => Ok(format!("({})", self.list(items, Self::value)?)),
-            InTarget::Subquery(query) => Ok(self.subquery(query)?.sql),
-            // SQLite would read a table here.
-            _ => refuse(Code::Unsupported, "IN takes a list or a SELECT, in parentheses."),
-        }
-    }
-
-    fn like(
-        &mut self,
-        expr: &Expr,
-        words: &str,
-        any: bool,
-        pattern: &Expr,
-        escape: Option<&Expr>,
-    ) -> Result<String> {
-        // A pattern that ends in its escape fails, but only on a value that matches up to there.
-        let is_safe = |pattern: &Expr| {
-            text(pattern).is_some_and(|text| text.len() < 1000 && !text.contains('\\'))
-        };
-        let (left, mixing) = (self.expression(expr)?, self.aggregates + self.windows);
-        let mut written = self.value(pattern)?;
-        let is_text = matches!(pattern, Expr::Identifier(name) if written.starts_with('\'') && name.value.len() < 1000);
-        if any {
-            if !patterns(pattern).is_some_and(|patterns| patterns.into_iter().all(is_safe))
-                || escape.is_some()
-            {
-                return refuse(
-                    Code::Unsupported,
-                    "LIKE ANY takes an ARRAY of literal patterns without backslashes.",
-                );
-            }
-        } else if escape.is_some() || !(is_safe(pattern) || is_text) {
-            self.risks += 1;
-            if self.dialect == Dialect::Postgres {
-                if self.aggregates + self.windows > mixing {
-                    return unsupported("An aggregate in a LIKE pattern");
-                }
-                // PostgreSQL's planner tries a constant pattern on the column's most common
-                // values, which are every tenant's. A subquery is not constant to it.
-                written = format!("(SELECT {written})");
-            }
-        }
-        Ok(format!(
-            "{left} {words} {}{written}{}",
-            if any { "ANY " } else { "" },
-            self.part(" ESCAPE ", escape)?
-        ))
     }
 
     fn case(
@@ -455,64 +376,5 @@ impl Rewriter<'_> {
             };
         }
         Ok(sql)
-    }
-}
-
-fn compares(op: &BinaryOperator) -> bool {
-    use BinaryOperator as Op;
-    matches!(
-        op,
-        Op::Eq | Op::NotEq | Op::Lt | Op::LtEq | Op::Gt | Op::GtEq | Op::Is | Op::IsNot | Op::Glob
-    )
-}
-
-fn operator(op: &BinaryOperator) -> Result<String> {
-    use BinaryOperator as Op;
-    match op {
-        Op::And
-        | Op::Or
-        | Op::Plus
-        | Op::Minus
-        | Op::Multiply
-        | Op::Divide
-        | Op::Modulo
-        | Op::StringConcat
-        | Op::PGExp => {}
-        Op::BitwiseAnd
-        | Op::BitwiseOr
-        | Op::PGBitwiseXor
-        | Op::PGBitwiseShiftLeft
-        | Op::PGBitwiseShiftRight
-        | Op::Spaceship => {}
-        Op::PGRegexMatch
-        | Op::PGRegexIMatch
-        | Op::PGRegexNotMatch
-        | Op::PGRegexNotIMatch
-        | Op::PGStartsWith
-        | Op::Regexp => {}
-        Op::Arrow
-        | Op::LongArrow
-        | Op::HashArrow
-        | Op::HashLongArrow
-        | Op::HashMinus
-        | Op::AtArrow
-        | Op::ArrowAt
-        | Op::AtAt => {}
-        Op::Question | Op::QuestionAnd | Op::QuestionPipe | Op::PGOverlap | Op::Overlaps => {}
-        op if compares(op) => {}
-        other => {
-            return unsupported(&format!(
-                "The operator {}",
-                crate::refusal::shown(&other.to_string())
-            ));
-        }
-    }
-    Ok(op.to_string())
-}
-
-fn patterns(array: &Expr) -> Option<Vec<&Expr>> {
-    match bare(array) {
-        Expr::Array(array) => Some(array.elem.iter().collect()),
-        _ => None,
     }
 }

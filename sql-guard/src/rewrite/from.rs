@@ -1,5 +1,6 @@
 //! FROM: tables, CTEs, subqueries, functions and their joins.
 
+mod array_join;
 mod join;
 
 use sqlparser::ast::{FunctionArg, Ident, ObjectName, TableAlias, TableFactor, TableWithJoins};
@@ -147,6 +148,7 @@ impl<'s> Rewriter<'s> {
                 namespace: Some(&table.namespace),
                 name: Some(table.name.clone()),
                 columns: columns.collect(),
+                is_value: false,
             },
             alias,
         )?;
@@ -191,7 +193,8 @@ impl<'s> Rewriter<'s> {
         self.scope().carried.extend(
             relation.carried.iter().map(|(kind, id)| (kind.clone(), format!("{ours}.{id}"))),
         );
-        self.add_source(Source { namespace: None, name, columns }, alias).map(|()| ours)
+        self.add_source(Source { namespace: None, name, columns, is_value: false }, alias)
+            .map(|()| ours)
     }
 
     fn function_source(
@@ -218,13 +221,33 @@ impl<'s> Rewriter<'s> {
         let source_name =
             alias.map_or(lowercase.clone(), |alias| self.dialect.fold(&alias.name).into());
         let mut names = own_columns.repeat(if lowercase == "unnest" { args.len() } else { 1 });
+        // The agent says what columns a JSON record has. They are its keys, so they keep their names.
+        let (mut untyped, mut types) = (alias.cloned(), Vec::new());
+        for column in untyped
+            .iter_mut()
+            .flat_map(|alias| &mut alias.columns)
+            .filter(|_| own_columns.is_empty())
+        {
+            let Some(data_type) = column.data_type.take() else {
+                return unsupported("A record's column without a type");
+            };
+            let key = self.dialect.fold(&column.name);
+            self.string(&key)?;
+            types.push((self.dialect.quote(&key), self.type_name(&data_type)?));
+            names.push("");
+        }
         names.extend(with_ordinality.then_some("ordinality"));
         let ours = self.fresh(&source_name);
         // PostgreSQL takes our names for them, and the others keep the function's own.
         let renames = self.dialect == Dialect::Postgres;
         let exposed: Vec<_> = names
             .iter()
-            .map(|name| if renames { self.fresh(name) } else { self.dialect.quote(name) })
+            .enumerate()
+            .map(|(place, name)| match types.get(place) {
+                Some((key, _)) => key.clone(),
+                None if renames => self.fresh(name),
+                None => self.dialect.quote(name),
+            })
             .collect();
         let column = |(name, exposed): (&&str, &String)| Column {
             name: Name::Given(if name.is_empty() {
@@ -236,12 +259,20 @@ impl<'s> Rewriter<'s> {
         };
         let columns = names.iter().zip(&exposed).map(column).collect();
         self.add_source(
-            Source { namespace: None, name: Some(source_name.clone()), columns },
-            alias,
+            Source {
+                namespace: None,
+                name: Some(source_name.clone()),
+                columns,
+                is_value: renames && names.len() == 1 && types.is_empty(),
+            },
+            untyped.as_ref(),
         )?;
+        let declared: Vec<_> =
+            types.iter().map(|(key, type_name)| format!("{key} {type_name}")).collect();
+        let declared = if declared.is_empty() { exposed } else { declared };
         let (ordinality, list) = (
             if with_ordinality { " WITH ORDINALITY" } else { "" },
-            if renames { format!(" ({})", exposed.join(", ")) } else { String::new() },
+            if renames { format!(" ({})", declared.join(", ")) } else { String::new() },
         );
         Ok(format!("{lowercase}({arguments}){ordinality} AS {ours}{list}"))
     }

@@ -28,6 +28,11 @@ impl Rewriter<'_> {
             Value::HexStringLiteral(hex) if hex.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
                 Ok(format!("X'{hex}'"))
             }
+            Value::SingleQuotedByteStringLiteral(bits)
+                if bits.bytes().all(|bit| b"01".contains(&bit)) =>
+            {
+                Ok(format!("B'{bits}'"))
+            }
             Value::Placeholder(_) => refuse(
                 Code::Unsupported,
                 "There are no parameters here. Write the value into the SQL.",
@@ -46,7 +51,10 @@ impl Rewriter<'_> {
     }
 
     pub(super) fn type_name(&self, data_type: &DataType) -> Result<String> {
-        let written = data_type.to_string();
+        self.known_type(data_type.to_string())
+    }
+
+    pub(super) fn known_type(&self, written: String) -> Result<String> {
         // What is left once ClickHouse's one string, a time zone, is taken out.
         let (bare, zone) = match written.split('\'').collect::<Vec<_>>().as_slice() {
             [before, zone, after] if self.dialect == Dialect::Clickhouse => {

@@ -18,21 +18,23 @@ mod expression;
 mod from;
 mod literal;
 mod names;
+mod naming;
+mod operator;
 mod order;
 mod query;
 mod select;
+mod shorthand;
 mod stand_in;
-
-use sqlparser::ast::Query;
 
 use self::{
     names::{Scope, Touch},
     query::{Cte, Place},
+    shorthand::NamedValue,
     stand_in::StandIn,
 };
 use crate::{
     Code, Dialect, Schema,
-    parse::too_deep,
+    parse::{ItemTexts, Parsed, too_deep},
     refusal::{Result, refuse},
 };
 
@@ -68,6 +70,8 @@ struct Rewriter<'s> {
     /// The innermost last.
     scopes: Vec<Scope<'s>>,
     ctes: Vec<Cte>,
+    named_values: Vec<NamedValue>,
+    item_texts: &'s ItemTexts,
     /// Every column reference so far, and below, running counts. What a part of the query holds
     /// is what it adds to them.
     touched: Vec<Touch>,
@@ -84,7 +88,7 @@ struct Rewriter<'s> {
 
 pub(crate) fn rewrite(
     schema: &Schema,
-    query: &Query,
+    Parsed { query, item_texts }: &Parsed,
     tenant: Option<&str>,
     limit: u64,
 ) -> Result<Guarded> {
@@ -94,6 +98,8 @@ pub(crate) fn rewrite(
         stand_ins: Vec::new(),
         scopes: Vec::new(),
         ctes: Vec::new(),
+        named_values: Vec::new(),
+        item_texts,
         touched: Vec::new(),
         risks: 0,
         aggregates: 0,

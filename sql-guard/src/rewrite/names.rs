@@ -28,6 +28,11 @@ pub(super) struct Scope<'s> {
     /// Types of subject, and SQL for their ids, that come up from subqueries.
     pub carried: Vec<(String, String)>,
     pub stand_ins: Vec<usize>,
+    /// The names of the columns that USING or NATURAL merged.
+    pub merged: Vec<String>,
+    /// How many of the sources stand before the last RIGHT or FULL JOIN.
+    pub before_right_join: usize,
+    pub has_outer_join: bool,
     pub after_grouping: bool,
     /// Its rows are not, or may not be, each one row of its sources.
     pub mixes_rows: bool,
@@ -38,6 +43,8 @@ pub(super) struct Source<'s> {
     pub namespace: Option<&'s str>,
     pub name: Option<String>,
     pub columns: Vec<Column<'s>>,
+    /// Its name alone means its one column.
+    pub is_value: bool,
 }
 
 #[derive(Clone)]
@@ -52,7 +59,7 @@ pub(super) enum Name<'s> {
     Given(Rc<str>),
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) enum Value {
     /// Places among the stand-ins, and in that one's table.
     Stored(usize, usize),
@@ -82,7 +89,7 @@ impl std::ops::Deref for Name<'_> {
 }
 
 impl<'s> Scope<'s> {
-    fn sources(&self) -> &[Source<'s>] {
+    pub fn sources(&self) -> &[Source<'s>] {
         self.visible
             .as_ref()
             .map_or(Some(&*self.sources), |(sources, _)| self.sources.get(sources.clone()))
@@ -114,6 +121,22 @@ impl<'s> Scope<'s> {
         });
         named.flat_map(|source| &source.columns)
     }
+
+    /// What `table.*` gives. In SQLite, left of a RIGHT or FULL JOIN, that is the merged columns.
+    pub fn starred(&self, dialect: Dialect, qualifier: &[Ident]) -> Vec<Column<'s>> {
+        let left =
+            self.sources.get(..self.before_right_join).filter(|_| dialect == Dialect::Sqlite);
+        let merged = |own: &Column<'s>| {
+            let is_named = |name: &str| dialect.same(name, &own.name);
+            let is_merged = self.merged.iter().any(|name| is_named(name))
+                && left?
+                    .iter()
+                    .flat_map(|source| &source.columns)
+                    .any(|column| column.value == own.value);
+            self.columns.iter().find(|column| is_merged && is_named(&column.name))
+        };
+        self.qualified(dialect, qualifier).map(|own| merged(own).unwrap_or(own).clone()).collect()
+    }
 }
 
 impl<'s> Rewriter<'s> {
@@ -127,7 +150,20 @@ impl<'s> Rewriter<'s> {
     }
 
     pub(super) fn column(&mut self, parts: &[Ident]) -> Result<String> {
-        self.resolve(parts)?.map_or_else(|| self.no_column(parts), Ok)
+        if let [name] = parts
+            && let Some(value) = self.named_value(name)?
+        {
+            return Ok(value);
+        }
+        let found = match (self.resolve(parts)?, parts) {
+            (None, [name]) => self.other_value(name),
+            // ClickHouse calls a subquery's column `t.id` if it has two of that name.
+            (None, [_, _]) if self.dialect == Dialect::Clickhouse => {
+                self.resolve(&[Ident::new(dotted(parts))])?
+            }
+            (found, _) => found,
+        };
+        found.map_or_else(|| self.no_column(parts), Ok)
     }
 
     pub(super) fn resolve(&mut self, parts: &[Ident]) -> Result<Option<String>> {

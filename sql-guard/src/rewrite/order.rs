@@ -1,13 +1,20 @@
 //! ORDER BY and GROUP BY, whose keys may be outputs, by name or by number.
 
 use sqlparser::ast::{
-    Expr, GroupByExpr, GroupByWithModifier, Ident, OrderBy, OrderByExpr, OrderByKind, OrderBySort,
-    UnaryOperator, Value,
+    Expr, GroupByExpr, GroupByWithModifier, Ident, OrderBy, OrderByExpr, OrderByKind,
+    OrderByOptions, OrderBySort, UnaryOperator, Value,
 };
 
-use super::{Rewriter, clause, literal::whole_number, names::Stored, query::Output, stand_in::Use};
+use super::{
+    Rewriter, clause,
+    literal::whole_number,
+    names::{Stored, dotted},
+    query::Output,
+    stand_in::Use,
+};
 use crate::{
     Code, Dialect,
+    parse::Marked,
     refusal::{Result, refuse, unsupported},
 };
 
@@ -15,6 +22,8 @@ use crate::{
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tail<'q> {
     order: &'q [OrderByExpr],
+    /// ClickHouse's ORDER BY ALL.
+    order_all: Option<&'q OrderByOptions>,
     /// Written already.
     limit: &'q str,
     limit_by: &'q [Expr],
@@ -28,6 +37,14 @@ pub(super) struct Outputs {
     pub details: Vec<(String, bool, Option<Stored>)>,
 }
 
+/// The stored columns that are keys of a GROUP BY.
+#[derive(Default)]
+pub(super) struct Grouped {
+    always: Vec<Stored>,
+    /// In a grouping set, where they may be NULL.
+    in_sets: Vec<Stored>,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Keyed {
     Order,
@@ -37,26 +54,49 @@ pub(super) enum Keyed {
 impl<'q> Tail<'q> {
     pub fn new(order: Option<&'q OrderBy>, limit: &'q str, limit_by: &'q [Expr]) -> Result<Self> {
         match order {
-            None => Ok(Self { order: &[], limit, limit_by }),
-            Some(OrderBy { kind: OrderByKind::Expressions(order), interpolate: None }) => {
-                Ok(Self { order, limit, limit_by })
+            None => Ok(Self { limit, limit_by, ..Self::default() }),
+            Some(OrderBy { kind: OrderByKind::All(options), interpolate: None }) => {
+                Ok(Self { order: &[], order_all: Some(options), limit, limit_by })
             }
-            Some(_) => unsupported("ORDER BY ALL or INTERPOLATE"),
+            Some(OrderBy { kind: OrderByKind::Expressions(order), interpolate: None }) => {
+                Ok(Self { order, order_all: None, limit, limit_by })
+            }
+            Some(_) => unsupported("INTERPOLATE"),
         }
     }
 }
 
 impl Rewriter<'_> {
     pub(super) fn select_tail(&mut self, tail: Tail<'_>, outputs: &Outputs) -> Result<String> {
-        let order = self.sort_keys(tail.order, |this, key| this.key(key, outputs, Keyed::Order))?;
-        let by = self.list(tail.limit_by, |this, key| this.key(key, outputs, Keyed::Order))?;
-        Ok(clause(" ORDER BY ", Some(order)) + tail.limit + &clause(" BY ", Some(by)))
+        let places = (1..=outputs.columns.len()).map_while(|place| {
+            Some(OrderByExpr {
+                options: tail.order_all?.clone(),
+                expr: Expr::value(Value::Number(place.to_string(), false)),
+                with_fill: None,
+            })
+        });
+        let all: Vec<_> = places.collect();
+        let order = if all.is_empty() { tail.order } else { &all };
+        let order = self.sort_keys(order, |this, key| this.key(key, outputs, Keyed::Order))?;
+        let keys = tail.limit_by.iter().filter(|key| key.marker().is_none());
+        let by = self.list(keys, |this, key| this.key(key, outputs, Keyed::Order))?;
+        // The offset within each group, and the limit on all of them.
+        let [before, after] = [tail.limit_by.first(), tail.limit_by.last()]
+            .map(|key| clause(" ", key.and_then(Marked::marker).map(Into::into)));
+        Ok([
+            &clause(" ORDER BY ", Some(order)),
+            tail.limit,
+            &before,
+            &clause(" BY ", Some(by)),
+            &after,
+        ]
+        .concat())
     }
 
     /// Only outputs can order a compound.
     pub(super) fn compound_tail(&mut self, tail: Tail<'_>, columns: &[Output]) -> Result<String> {
-        if !tail.limit_by.is_empty() {
-            return unsupported("LIMIT BY after parentheses");
+        if !tail.limit_by.is_empty() || tail.order_all.is_some() {
+            return unsupported("LIMIT BY or ORDER BY ALL after parentheses");
         }
         let order = self.sort_keys(tail.order, |this, key| {
             let (key, collation) = this.uncollated(key)?;
@@ -67,7 +107,14 @@ impl Rewriter<'_> {
             };
             let is = |known: &String| this.dialect.same(known, &name);
             let named = || columns.iter().position(|column| is(&column.name)).or_else(|| columns.iter().position(|column| column.also.iter().any(is)));
-            match ordinal(key, columns.len())?.or_else(named) {
+            let spelt = match key {
+                Expr::CompoundIdentifier(parts) => {
+                    let spelling = dotted(parts);
+                    columns.iter().position(|column| column.also.iter().any(|also| this.dialect.same(also, &spelling)))
+                }
+                _ => None,
+            };
+            match ordinal(key, columns.len())?.or(spelt).or_else(named) {
                 Some(place) => Ok(format!("{}{collation}", place + 1)),
                 None => refuse(Code::Column, "After UNION, INTERSECT or EXCEPT, ORDER BY takes only the result's columns, by name or number."),
             }
@@ -110,30 +157,17 @@ impl Rewriter<'_> {
         &mut self,
         group: &GroupByExpr,
         outputs: &Outputs,
-    ) -> Result<(String, String, Vec<Stored>)> {
-        let mut stored = Vec::new();
+    ) -> Result<(String, String, Grouped)> {
+        let mut grouped = Grouped::default();
         let (keys, modifiers) = match group {
             GroupByExpr::All(modifiers) if self.dialect == Dialect::Clickhouse => {
                 ("ALL".into(), modifiers)
             }
             GroupByExpr::All(_) => return unsupported("GROUP BY ALL"),
-            GroupByExpr::Expressions(keys, modifiers) => {
-                let keys = self.list(keys, |this, key| {
-                    let before = this.touched.len();
-                    let sql = this.group_key(key, outputs)?;
-                    stored.extend(match (this.output(key, outputs, Keyed::Group)?, bare(key)) {
-                        (Some(place), _) => {
-                            outputs.details.get(place).and_then(|(.., stored)| *stored)
-                        }
-                        (None, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) => {
-                            this.touched.get(before).and_then(|touch| touch.stored)
-                        }
-                        _ => None,
-                    });
-                    Ok(sql)
-                })?;
-                (keys, modifiers)
-            }
+            GroupByExpr::Expressions(keys, modifiers) => (
+                self.list(keys, |this, key| this.group_key(key, outputs, &mut grouped))?,
+                modifiers,
+            ),
         };
         let mut after = String::new();
         for modifier in modifiers {
@@ -142,17 +176,17 @@ impl Rewriter<'_> {
                     after += &format!(" {modifier}")
                 }
                 GroupByWithModifier::GroupingSets(sets) => {
-                    after += &format!(" {}", self.group_key(sets, outputs)?)
+                    after += &format!(" {}", self.group_key(sets, outputs, &mut grouped)?)
                 }
                 GroupByWithModifier::Totals => return unsupported("WITH TOTALS"),
             }
         }
-        Ok((keys, after, stored))
+        Ok((keys, after, grouped))
     }
 
     /// PostgreSQL lets a table's other columns stand beside its grouped primary key, but a stand-in
     /// has no key. Grouping by them too means the same.
-    pub(super) fn implied_keys(&mut self, grouped: &[Stored]) -> String {
+    pub(super) fn implied_keys(&mut self, grouped: &Grouped) -> String {
         let own = if self.dialect == Dialect::Postgres {
             self.scope().stand_ins.clone()
         } else {
@@ -162,12 +196,17 @@ impl Rewriter<'_> {
             own.into_iter().filter_map(|place| Some((place, self.stand_ins.get(place)?)));
         let keyed = stand_ins.filter(|(place, stand_in)| {
             let key = &stand_in.table.key;
-            !key.is_empty() && key.iter().all(|&column| grouped.contains(&(*place, column)))
+            !key.is_empty() && key.iter().all(|&column| grouped.always.contains(&(*place, column)))
         });
         keyed
-            .flat_map(|(_, stand_in)| {
+            .flat_map(|(place, stand_in)| {
+                let in_sets = grouped.in_sets.iter().filter(move |(table, _)| *table == place);
+                let in_sets = in_sets.filter_map(|(_, column)| stand_in.table.columns.get(*column));
                 stand_in
                     .used(Use::Ungrouped)
+                    .filter(move |column| {
+                        in_sets.clone().all(|other| other.exposed != column.exposed)
+                    })
                     .map(|column| format!(", {}.{}", stand_in.alias, column.exposed))
             })
             .collect()
@@ -182,27 +221,55 @@ impl Rewriter<'_> {
         };
         match self.output(inner, outputs, keyed)? {
             Some(place) => Ok(format!("{}{collation}", place + 1)),
-            None => self.expression(key),
+            None => {
+                let sql = self.expression(key)?;
+                // A number that WITH names would be read as a column's place.
+                let is_constant = !self.named_values.is_empty() && !sql.contains('`');
+                Ok(if is_constant { format!("materialize({sql})") } else { sql })
+            }
         }
     }
 
-    fn group_key(&mut self, key: &Expr, outputs: &Outputs) -> Result<String> {
-        let keys = |this: &mut Self, keys: &Vec<Expr>| {
-            this.nested(|this| this.list(keys, |this, key| this.group_key(key, outputs)))
+    fn group_key(
+        &mut self,
+        key: &Expr,
+        outputs: &Outputs,
+        grouped: &mut Grouped,
+    ) -> Result<String> {
+        let set = |this: &mut Self, keys: &Vec<Expr>, grouped: &mut Grouped| {
+            let keys = this.nested(|this| {
+                this.list(keys, |this, key| this.group_key(key, outputs, grouped))
+            })?;
+            Ok(format!("({keys})"))
         };
         let (word, sets) = match key {
             Expr::Rollup(sets) => ("ROLLUP", sets),
             Expr::Cube(sets) => ("CUBE", sets),
             Expr::GroupingSets(sets) => ("GROUPING SETS", sets),
-            Expr::Tuple(set) if self.dialect == Dialect::Postgres => {
-                return Ok(format!("({})", keys(self, set)?));
+            Expr::Tuple(keys) if self.dialect == Dialect::Postgres => {
+                return set(self, keys, grouped);
             }
-            _ => return self.key(key, outputs, Keyed::Group),
+            _ => {
+                let before = self.touched.len();
+                let sql = self.key(key, outputs, Keyed::Group)?;
+                grouped.always.extend(
+                    match (self.output(key, outputs, Keyed::Group)?, bare(key)) {
+                        (Some(place), _) => {
+                            outputs.details.get(place).and_then(|(.., stored)| *stored)
+                        }
+                        (None, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) => {
+                            self.touched.get(before).and_then(|touch| touch.stored)
+                        }
+                        _ => None,
+                    },
+                );
+                return Ok(sql);
+            }
         };
-        Ok(format!(
-            "{word} ({})",
-            self.list(sets, |this, set| Ok(format!("({})", keys(this, set)?)))?
-        ))
+        let mut inner = Grouped::default();
+        let sets = self.list(sets, |this, keys| set(this, keys, &mut inner))?;
+        grouped.in_sets.extend(inner.always.into_iter().chain(inner.in_sets));
+        Ok(format!("{word} ({sets})"))
     }
 
     /// The output that a key stands for, if it is one.

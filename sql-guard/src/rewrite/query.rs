@@ -4,7 +4,9 @@ use sqlparser::ast::{
     self, Expr, LimitClause, Query, SetExpr, SetOperator, SetQuantifier, TableAlias, Values, With,
 };
 
-use super::{Rewriter, clause, literal::whole_number, names::Scope, order::Tail};
+use super::{
+    Rewriter, clause, literal::whole_number, names::Scope, order::Tail, shorthand::NamedValue,
+};
 use crate::{
     Code, Dialect,
     refusal::{Result, not_read_only, refuse, shown, unsupported},
@@ -74,8 +76,10 @@ impl Rewriter<'_> {
         {
             return unsupported("A FOR, SETTINGS or FORMAT clause");
         }
-        let outer_ctes = self.ctes.len();
+        let (outer_ctes, outer_values) = (self.ctes.len(), self.named_values.len());
         let with = with.as_ref().map(|with| self.with(with)).transpose()?;
+        let level = Some(self.scopes.len());
+        self.named_values.iter_mut().skip(outer_values).for_each(|named| named.level = level);
 
         // In ClickHouse, what follows a UNION belongs to its last SELECT.
         let takes_limit = match **body {
@@ -100,6 +104,7 @@ impl Rewriter<'_> {
                 format!("SELECT * FROM ({}) AS {} LIMIT {cap}", relation.sql, self.fresh("all"));
         }
         self.ctes.truncate(outer_ctes);
+        self.named_values.truncate(outer_values);
         Ok(relation)
     }
 
@@ -125,10 +130,16 @@ impl Rewriter<'_> {
         // SQLite needs no keyword for a CTE to see itself and those after it.
         let sees_all = with.recursive || self.dialect == Dialect::Sqlite;
         let first = self.ctes.len();
-        if sees_all {
-            with.cte_tables.iter().try_for_each(|cte| self.declare(cte))?;
+        let (values, tables): (Vec<_>, Vec<_>) =
+            with.cte_tables.iter().partition(|cte| NamedValue::is(cte));
+        for value in values {
+            self.count_columns(1)?;
+            self.named_values.push(NamedValue::new(value)?);
         }
-        let definitions = self.list((first..).zip(&with.cte_tables), |this, (at, cte)| {
+        if sees_all {
+            tables.iter().try_for_each(|cte| self.declare(cte))?;
+        }
+        let definitions = self.list((first..).zip(tables), |this, (at, cte)| {
             this.ctes.get_mut(at).into_iter().for_each(|cte| cte.ahead = false);
             let risks = this.risks;
             let place = Place { carries: true, cap: None, defines: sees_all.then_some(at) };
@@ -144,7 +155,8 @@ impl Rewriter<'_> {
                 .unwrap_or_default();
             Ok(format!("{alias} AS {materialized}({})", relation.sql))
         })?;
-        Ok(format!("WITH {}{definitions} ", if with.recursive { "RECURSIVE " } else { "" }))
+        let words = if with.recursive { "WITH RECURSIVE" } else { "WITH" };
+        Ok(if definitions.is_empty() { definitions } else { format!("{words} {definitions} ") })
     }
 
     fn declare(&mut self, cte: &ast::Cte) -> Result<()> {
@@ -290,6 +302,9 @@ impl Rewriter<'_> {
             }
             None => (None, None, false),
         };
+        if per_group && offset.is_some() {
+            return unsupported("OFFSET alone after LIMIT BY");
+        }
         if let Some(fetch) = fetch {
             if fetch.percent || count.is_some() {
                 return unsupported("FETCH with PERCENT or LIMIT");

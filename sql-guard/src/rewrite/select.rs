@@ -8,7 +8,7 @@ use sqlparser::ast::{
 use super::{
     Rewriter, clause,
     from::idents,
-    names::{Column, Scope},
+    names::{Column, Scope, dotted},
     order::{Keyed, Outputs, Tail, bare},
     query::{Output, Relation},
     stand_in::StandIn,
@@ -27,8 +27,19 @@ impl Rewriter<'_> {
     ) -> Result<Relation> {
         check_clauses(select)?;
         self.scopes.push(Scope::default());
+        let aliases: Vec<_> = select
+            .projection
+            .iter()
+            .map(|item| match item {
+                SelectItem::ExprWithAlias { alias, .. } => {
+                    Some((self.dialect.fold(alias).into_owned(), self.fresh(&alias.value)))
+                }
+                _ => None,
+            })
+            .collect();
+        self.scope().aliases = aliases.iter().flatten().cloned().collect();
         let (from, mut facts) = self.from(&select.from)?;
-        let outputs = self.outputs(&select.projection)?;
+        let outputs = self.outputs(select, &aliases)?;
 
         // PREWHERE is only an order of work, which a stand-in leaves to the engine.
         let mut conditions = Vec::new();
@@ -125,28 +136,29 @@ impl Rewriter<'_> {
         subjects.into_iter().map(|(kind, sql)| (kind, sql, self.fresh("subject"))).collect()
     }
 
-    fn outputs(&mut self, items: &[SelectItem]) -> Result<Outputs> {
-        let aliases: Vec<_> = items
-            .iter()
-            .map(|item| match item {
-                SelectItem::ExprWithAlias { alias, .. } => {
-                    Some((self.dialect.fold(alias).into_owned(), self.fresh(&alias.value)))
-                }
-                _ => None,
-            })
-            .collect();
+    fn outputs(
+        &mut self,
+        select: &Select,
+        aliases: &[Option<(String, String)>],
+    ) -> Result<Outputs> {
         // Only in ClickHouse can one output use another.
-        let declare =
-            |this: &mut Self| this.scope().aliases = aliases.iter().flatten().cloned().collect();
-        if self.dialect == Dialect::Clickhouse {
-            declare(self);
-        }
+        let hidden = if self.dialect == Dialect::Clickhouse {
+            Vec::new()
+        } else {
+            std::mem::take(&mut self.scope().aliases)
+        };
         self.scope().after_grouping = true;
         let mut outputs = Outputs::default();
-        for (item, alias) in items.iter().zip(&aliases) {
+        for (place, (item, alias)) in select.projection.iter().zip(aliases).enumerate() {
             match item {
                 SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
-                    self.output_expression(expr, alias.clone(), &mut outputs)?
+                    let written = self.item_texts.get(select.select_token.0.span.start, place);
+                    self.output_expression(
+                        expr,
+                        alias.clone(),
+                        written.filter(|_| alias.is_none()),
+                        &mut outputs,
+                    )?
                 }
                 SelectItem::Wildcard(options) => {
                     let columns = self.scope().columns.clone();
@@ -157,7 +169,7 @@ impl Rewriter<'_> {
                     options,
                 ) => {
                     let (dialect, qualifier) = (self.dialect, idents(name)?);
-                    match self.scope().qualified(dialect, &qualifier).cloned().collect::<Vec<_>>() {
+                    match self.scope().starred(dialect, &qualifier) {
                         columns if columns.is_empty() => return self.no_source(&qualifier),
                         columns => self.wildcard(columns, options, &mut outputs)?,
                     }
@@ -171,7 +183,7 @@ impl Rewriter<'_> {
                 "The SELECT gives no column. Name some, from a table in FROM.",
             );
         }
-        declare(self);
+        self.scope().aliases.extend(hidden);
         (self.scope().after_grouping, self.scope().defining) = (false, None);
         Ok(outputs)
     }
@@ -180,6 +192,7 @@ impl Rewriter<'_> {
         &mut self,
         expr: &Expr,
         alias: Option<(String, String)>,
+        written: Option<&str>,
         outputs: &mut Outputs,
     ) -> Result<()> {
         self.count_columns(1)?;
@@ -188,14 +201,18 @@ impl Rewriter<'_> {
         let sql = self.expression(expr)?;
         let is_column = matches!(bare(expr), Expr::Identifier(_) | Expr::CompoundIdentifier(_));
         let stored = self.touched.get(touched).filter(|_| is_column).and_then(|touch| touch.stored);
-        let own_name = self.default_name(expr, stored);
+        let own_name = self.default_name(expr, stored, written);
+        let spelling = match bare(expr) {
+            Expr::CompoundIdentifier(parts) => Some(dotted(parts)),
+            other => written.filter(|_| !is_column).map(|_| other.to_string()),
+        };
         let given = alias.is_some();
         let (name, alias) = alias.unwrap_or_else(|| (own_name.clone(), self.fresh(&own_name)));
         outputs.columns.push(Output {
             name,
             alias,
             plain: self.risks == risks,
-            also: vec![own_name],
+            also: [own_name].into_iter().chain(spelling).collect(),
         });
         outputs.details.push((sql, given, stored));
         Ok(())
@@ -229,7 +246,7 @@ impl Rewriter<'_> {
         for column in columns {
             let risks = self.risks;
             let sql = self.reference(self.scopes.len() - 1, &column.value);
-            let (name, alias) = (column.name.to_string(), self.fresh(&column.name));
+            let (name, alias) = (self.starred_name(&column), self.fresh(&column.name));
             outputs.columns.push(Output {
                 name,
                 alias,
@@ -244,81 +261,6 @@ impl Rewriter<'_> {
             ));
         }
         Ok(())
-    }
-
-    /// What the engine would call a column that has no alias.
-    fn default_name(&self, expr: &Expr, stored: Option<(usize, usize)>) -> String {
-        let stored =
-            stored.and_then(|(place, column)| self.stand_ins.get(place)?.table.columns.get(column));
-        let last = |parts: &[sqlparser::ast::Ident]| {
-            parts.last().map(|name| self.dialect.fold(name).into_owned()).unwrap_or_default()
-        };
-        let mut expr = bare(expr);
-        loop {
-            let name = match expr {
-                Expr::Identifier(name) => {
-                    return stored.map_or_else(
-                        || self.dialect.fold(name).into(),
-                        |column| column.name.clone(),
-                    );
-                }
-                Expr::CompoundIdentifier(parts) => {
-                    return stored.map_or_else(|| last(parts), |column| column.name.clone());
-                }
-                _ if self.dialect != Dialect::Postgres => return expr.to_string(),
-                Expr::Function(function) => {
-                    return last(&idents(&function.name).unwrap_or_default());
-                }
-                Expr::Cast { expr: inner, data_type, .. }
-                    if matches!(bare(inner), Expr::Value(_) | Expr::BinaryOp { .. }) =>
-                {
-                    return data_type
-                        .to_string()
-                        .split(['(', ' ', '['])
-                        .next()
-                        .unwrap_or_default()
-                        .to_ascii_lowercase();
-                }
-                Expr::Nested(inner)
-                | Expr::Cast { expr: inner, .. }
-                | Expr::Collate { expr: inner, .. }
-                | Expr::CompoundFieldAccess { root: inner, .. } => {
-                    expr = inner;
-                    continue;
-                }
-                Expr::Subquery(query) => {
-                    match query.body.as_select().and_then(|select| select.projection.first()) {
-                        Some(SelectItem::ExprWithAlias { alias, .. }) => {
-                            return self.dialect.fold(alias).into();
-                        }
-                        Some(SelectItem::UnnamedExpr(inner)) => {
-                            expr = inner;
-                            continue;
-                        }
-                        _ => "?column?",
-                    }
-                }
-                Expr::Case { .. } => "case",
-                Expr::Exists { negated: false, .. } => "exists",
-                Expr::Array(_) => "array",
-                Expr::Extract { .. } => "extract",
-                Expr::Substring { shorthand, .. } => {
-                    if *shorthand {
-                        "substr"
-                    } else {
-                        "substring"
-                    }
-                }
-                Expr::Trim { .. } => "btrim",
-                Expr::Ceil { .. } => "ceil",
-                Expr::Floor { .. } => "floor",
-                Expr::Position { .. } => "position",
-                Expr::AtTimeZone { .. } => "timezone",
-                Expr::Interval(_) => "interval",
-                _ => "?column?",
-            };
-            return name.into();
-        }
     }
 }
 

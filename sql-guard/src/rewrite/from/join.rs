@@ -2,20 +2,21 @@
 
 use std::ops::Range;
 
-use sqlparser::ast::{
-    Expr, Ident, JoinConstraint, JoinOperator, TableAlias, TableFactor, TableWithJoins,
-};
+use sqlparser::ast::{JoinConstraint, JoinOperator, TableFactor, TableWithJoins};
 
 use super::idents;
 use crate::{
     Code, Dialect,
+    parse::Marked,
     refusal::{Result, refuse, shown, unsupported},
-    rewrite::{Rewriter, condition::Facts, names::Value},
+    rewrite::{Rewriter, clause, condition::Facts, names::Value},
 };
 
 /// One FROM item, and how it is joined to those before it.
 pub(super) struct Link<'q> {
     factor: &'q TableFactor,
+    /// ClickHouse's ANY, ASOF, SEMI or ANTI.
+    strictness: Option<&'q str>,
     words: &'static str,
     kept: Kept,
     constraint: &'q JoinConstraint,
@@ -46,26 +47,41 @@ impl<'q> Link<'q> {
             let words = if links.is_empty() { "" } else { ", " };
             links.push(Self {
                 factor: &tree.relation,
+                strictness: None,
                 words,
                 kept: Kept::Neither,
                 constraint: &JoinConstraint::None,
             });
+            let mut strictness = None;
             for join in &tree.joins {
+                if let TableFactor::Table { name, .. } = &join.relation
+                    && name.marker().is_some()
+                {
+                    strictness = name.marker();
+                    continue;
+                }
                 let (words, kept, constraint) = match &join.join_operator {
                     Op::Join(on) | Op::Inner(on) => (" JOIN ", Kept::Neither, on),
                     Op::CrossJoin(on) => (" CROSS JOIN ", Kept::Neither, on),
                     Op::Left(on) | Op::LeftOuter(on) => (" LEFT JOIN ", Kept::Left, on),
                     Op::Right(on) | Op::RightOuter(on) => (" RIGHT JOIN ", Kept::Right, on),
                     Op::FullOuter(on) => (" FULL JOIN ", Kept::Both, on),
-                    Op::Semi(on) | Op::LeftSemi(on) => (" LEFT SEMI JOIN ", Kept::Left, on),
-                    Op::Anti(on) | Op::LeftAnti(on) => (" LEFT ANTI JOIN ", Kept::Left, on),
                     Op::ArrayJoin | Op::InnerArrayJoin => {
                         (" ARRAY JOIN ", Kept::Neither, &JoinConstraint::None)
                     }
                     Op::LeftArrayJoin => (" LEFT ARRAY JOIN ", Kept::Left, &JoinConstraint::None),
                     _ => return unsupported("This kind of join"),
                 };
-                links.push(Self { factor: &join.relation, words, kept, constraint });
+                if strictness == Some("ASOF") && !matches!(constraint, JoinConstraint::On(_)) {
+                    return unsupported("ASOF JOIN with USING");
+                }
+                links.push(Self {
+                    factor: &join.relation,
+                    strictness: strictness.take(),
+                    words,
+                    kept,
+                    constraint,
+                });
             }
         }
         Ok(links)
@@ -87,7 +103,7 @@ impl Rewriter<'_> {
             items.push((sql, before, self.extent()));
         }
 
-        let (mut sql, mut merged) = (String::new(), 0);
+        let (mut joins, mut merged) = (Vec::new(), 0);
         for (link, (item, before, after)) in links.iter().zip(items) {
             let (left, right) = (
                 start.columns..before.columns - merged,
@@ -100,6 +116,16 @@ impl Rewriter<'_> {
             );
             let (left_tables, right_tables) =
                 (left_tables.unwrap_or_default(), right_tables.unwrap_or_default());
+            // Which row such a join picks depends on all the others, so no condition may remove one.
+            let kept = if matches!(link.strictness, Some("ANY" | "ASOF")) {
+                Kept::Both
+            } else {
+                link.kept
+            };
+            self.scope().has_outer_join |= kept != Kept::Neither;
+            if matches!(kept, Kept::Right | Kept::Both) {
+                self.scope().before_right_join = before.sources;
+            }
             // An ON limits the rows of the sides that are not kept, where no earlier join made them up.
             let limited = [
                 (left_tables, [Kept::Neither, Kept::Right]),
@@ -107,7 +133,7 @@ impl Rewriter<'_> {
             ];
             let limited = limited
                 .into_iter()
-                .filter(|(_, kinds)| kinds.contains(&link.kept))
+                .filter(|(_, kinds)| kinds.contains(&kept))
                 .flat_map(|(tables, _)| tables);
             let limited: Vec<_> = limited
                 .copied()
@@ -118,7 +144,13 @@ impl Rewriter<'_> {
                 .then_some((start.sources..after.sources, left.start..right.end));
             let names = self.shared_names(link.constraint, &left, &right)?;
             merged += names.len();
+            let mut put_off = None;
             let on = match link.constraint {
+                // There an ON also sees the columns that a later USING merges as one.
+                JoinConstraint::On(on) if self.dialect == Dialect::Sqlite => {
+                    put_off = Some((on, limited));
+                    String::new()
+                }
                 JoinConstraint::On(on) => {
                     format!(" ON {}", self.condition(on, facts, Some(&limited))?)
                 }
@@ -128,12 +160,21 @@ impl Rewriter<'_> {
             let made_up = [(left_tables, Kept::Right), (right_tables, Kept::Left)];
             for &place in made_up
                 .into_iter()
-                .filter(|(_, kept)| [*kept, Kept::Both].contains(&link.kept))
+                .filter(|(_, other)| [*other, Kept::Both].contains(&kept))
                 .flat_map(|(tables, _)| tables)
             {
                 self.stand_ins.get_mut(place).into_iter().for_each(|table| table.nullable = true);
             }
-            sql.extend([link.words, &item, &on]);
+            joins.push((
+                [&clause(" ", link.strictness.map(Into::into)), link.words, &item, &on].concat(),
+                put_off,
+            ));
+            self.scope().merged.extend(names);
+        }
+        let mut sql = String::new();
+        for (join, put_off) in joins {
+            let on = put_off.map(|(on, limited)| self.condition(on, facts, Some(&limited)));
+            sql.extend([join, clause(" ON ", on.transpose()?)]);
         }
         Ok(sql)
     }
@@ -222,34 +263,12 @@ impl Rewriter<'_> {
                     }
                 }
             }
-            // PostgreSQL puts the merged columns first.
+            // Only SQLite does not put the merged columns first.
             self.scope().columns.insert(
-                if dialect == Dialect::Postgres { left.start + done } else { left_at },
+                if dialect == Dialect::Sqlite { left_at } else { left.start + done },
                 column,
             );
         }
         Ok(if conditions.is_empty() { "1 = 1".into() } else { conditions.join(" AND ") })
-    }
-
-    /// ClickHouse's `ARRAY JOIN tags AS tag`, which the parser reads as a table and its alias.
-    fn array_join(&mut self, factor: &TableFactor) -> Result<String> {
-        let TableFactor::Table {
-            name,
-            args: None,
-            alias: Some(TableAlias { name: alias, .. }),
-            ..
-        } = factor
-        else {
-            return refuse(
-                Code::Unsupported,
-                "Write ARRAY JOIN column AS name, or use arrayJoin().",
-            );
-        };
-        let array: Vec<Ident> = idents(name)?;
-        self.scope().visible = None;
-        let (array, ours) =
-            (self.expression(&Expr::CompoundIdentifier(array))?, self.fresh(&alias.value));
-        self.scope().parameters.push((alias.value.clone(), ours.clone()));
-        Ok(format!("{array} AS {ours}"))
     }
 }

@@ -1,0 +1,264 @@
+//! Spells what an engine accepts and the parser does not in a way that the parser does.
+
+use sqlparser::{
+    keywords::Keyword as K,
+    tokenizer::{Span, Token, TokenWithSpan},
+};
+
+use super::{clickhouse, marker::marker};
+use crate::{
+    Dialect,
+    refusal::{Result, unsupported},
+};
+
+/// How far back the start of a window is looked for, so that the search stays short.
+const MAX_WINDOW_TOKENS: usize = 500;
+
+/// The tokens that are still to be read, and those that were written.
+pub(super) struct Tape {
+    /// The next one last.
+    ahead: Vec<TokenWithSpan>,
+    written: Vec<TokenWithSpan>,
+    /// Of the last that was read, which is where an error in what we wrote is said to be.
+    span: Span,
+}
+
+pub(super) fn respell(
+    dialect: Dialect,
+    mut tokens: Vec<TokenWithSpan>,
+) -> Result<Vec<TokenWithSpan>> {
+    tokens.reverse();
+    let written = Vec::with_capacity(tokens.len());
+    let mut tape = Tape { ahead: tokens, written, span: Span::empty() };
+    let mut clickhouse = clickhouse::State::default();
+    while !tape.ahead.is_empty() {
+        if is_name(dialect, &tape)
+            && let Some(TokenWithSpan { token: Token::Word(word), .. }) = tape.ahead.last_mut()
+        {
+            word.keyword = K::NoKeyword;
+        }
+        let respelt = match dialect {
+            Dialect::Clickhouse => clickhouse.respell(&mut tape),
+            Dialect::Sqlite => sqlite(&mut tape)? || standard(&mut tape),
+            Dialect::Postgres => postgres(&mut tape) || standard(&mut tape),
+        };
+        if !respelt {
+            tape.keep(1);
+        }
+    }
+    Ok(tape.written)
+}
+
+/// Whether the next word is a keyword only to the parser, which knows every database's.
+fn is_name(dialect: Dialect, tape: &Tape) -> bool {
+    let is_called = *tape.peek(1) == Token::LParen;
+    match tape.word(0) {
+        K::TRIM | K::CEIL | K::FLOOR | K::SUBSTR | K::SUBSTRING | K::OVERLAY | K::EXTRACT => {
+            !is_called
+        }
+        K::SORT | K::CLUSTER | K::DISTRIBUTE | K::VIEW | K::PIVOT | K::UNPIVOT | K::OUTPUT => true,
+        K::START | K::CONNECT | K::OPEN | K::CONVERT => true,
+        K::TOP => !is_called && !matches!(tape.peek(1), Token::Number(..)),
+        K::SAMPLE | K::FORMAT | K::SETTINGS | K::GLOBAL => dialect != Dialect::Clickhouse,
+        K::INTERVAL if dialect == Dialect::Postgres => {
+            let is_type = *tape.last() == Token::DoubleColon || keyword(tape.last()) == K::AS;
+            let has_text = matches!(
+                tape.peek(1),
+                Token::SingleQuotedString(_)
+                    | Token::EscapedStringLiteral(_)
+                    | Token::DollarQuotedString(_)
+            );
+            !is_type && !is_called && !has_text
+        }
+        K::INTERVAL => dialect == Dialect::Sqlite,
+        _ => false,
+    }
+}
+
+fn standard(tape: &mut Tape) -> bool {
+    let excluded = match [tape.word(0), tape.word(1), tape.word(2)] {
+        [K::EXCLUDE, K::CURRENT, K::ROW] => "EXCLUDE CURRENT ROW",
+        [K::EXCLUDE, K::GROUP, _] => "EXCLUDE GROUP",
+        [K::EXCLUDE, K::TIES, _] => "EXCLUDE TIES",
+        [K::EXCLUDE, K::NO, _] if tape.is(2, "OTHERS") => "EXCLUDE NO OTHERS",
+        _ if tape.is(0, "ISNULL")
+            && *tape.peek(1) != Token::LParen
+            && keyword(tape.last()) != K::AS =>
+        {
+            return tape.replace(1, ["IS", "NULL"].map(Token::make_keyword));
+        }
+        _ => return false,
+    };
+    // The marker stands where the name of a window to build on would.
+    let length = excluded.split(' ').count();
+    let Some(start) = tape.opening().filter(|_| *tape.peek(length) == Token::RParen) else {
+        return false;
+    };
+    tape.written.insert(start + 1, TokenWithSpan::new(marker(excluded), tape.span));
+    tape.replace(length, [])
+}
+
+fn sqlite(tape: &mut Tape) -> Result<bool> {
+    use Token::{Div, Gt, GtEq, Lt, LtEq, Minus, Mod, Mul, Plus, StringConcat};
+    let is_postfix = tape.is(0, "ISNULL") || tape.is(0, "NOTNULL");
+    let is_postfix = is_postfix || (tape.word(0) == K::NULL && tape.ends_in_lone_not());
+    // We write IS NULL, whose NULL such an operator would take for its own operand.
+    if is_postfix
+        && matches!(
+            tape.peek(1),
+            Plus | Minus | Mul | Div | Mod | StringConcat | Lt | LtEq | Gt | GtEq
+        )
+    {
+        return unsupported("An operator straight after ISNULL or NOTNULL");
+    }
+    let opens = |place| *tape.peek(place) == Token::LParen;
+    Ok(match [tape.word(0), tape.word(1), tape.word(2)] {
+        [K::NOT, K::GLOB, _] if ends_operand(tape.last()) => {
+            tape.replace(2, [Token::Eq, marker("NOT GLOB"), Token::Eq])
+        }
+        // These only advise the planner.
+        [K::AS, K::MATERIALIZED, _] if opens(2) => tape.keep(1) && tape.replace(1, []),
+        [K::AS, K::NOT, K::MATERIALIZED] if opens(3) => tape.keep(1) && tape.replace(2, []),
+        [K::NOT, K::INDEXED, _] => tape.replace(2, []),
+        [K::CROSS, K::JOIN, _] => {
+            let end = tape.find(2, |tape, at| {
+                *tape.peek(at) == Token::Comma
+                    || matches!(tape.word(at), K::ON | K::USING | K::JOIN)
+            });
+            matches!(tape.word(end), K::ON | K::USING) && tape.replace(1, [])
+        }
+        _ => false,
+    })
+}
+
+fn postgres(tape: &mut Tape) -> bool {
+    // The tokenizer takes the sign in `<>-1` for part of the operator.
+    if let Token::CustomBinaryOperator(text) = tape.peek(0)
+        && let Some(operator) = text.strip_suffix(['+', '-'])
+    {
+        let sign = if text.ends_with('-') { Token::Minus } else { Token::Plus };
+        let known = [Token::Neq, Token::Lt, Token::LtEq, Token::Gt, Token::GtEq];
+        let operator = known.into_iter().find(|known| known.to_string() == operator);
+        return operator.is_some_and(|operator| tape.replace(1, [operator, sign]));
+    }
+    match [tape.word(0), tape.word(1), tape.word(2), tape.word(3)] {
+        [K::BETWEEN, K::SYMMETRIC, ..] => {
+            tape.keep(1) && tape.replace(1, [marker("SYMMETRIC"), Token::Mul])
+        }
+        [K::EXISTS, _, K::SELECT, K::FROM] => {
+            tape.keep(3) && tape.replace(0, [Token::Number("1".into(), false)])
+        }
+        _ => false,
+    }
+}
+
+fn ends_operand(token: &Token) -> bool {
+    match token {
+        Token::Word(word) => !matches!(
+            word.keyword,
+            K::IS
+                | K::SELECT
+                | K::WHERE
+                | K::AND
+                | K::OR
+                | K::NOT
+                | K::WHEN
+                | K::THEN
+                | K::ELSE
+                | K::ON
+                | K::HAVING
+                | K::BY
+        ),
+        other => matches!(other, Token::RParen | Token::SingleQuotedString(_) | Token::Number(..)),
+    }
+}
+
+pub(super) fn keyword(token: &Token) -> K {
+    match token {
+        Token::Word(word) => word.keyword,
+        _ => K::NoKeyword,
+    }
+}
+
+/// What changes the tape gives true, so that it can end a rule.
+impl Tape {
+    pub fn peek(&self, place: usize) -> &Token {
+        self.ahead.iter().rev().nth(place).map_or(&Token::EOF, |next| &next.token)
+    }
+
+    /// After a dot, any word is a name.
+    pub fn word(&self, place: usize) -> K {
+        if self.is_qualified(place) { K::NoKeyword } else { keyword(self.peek(place)) }
+    }
+
+    /// For a word that the parser may not know as a keyword.
+    pub fn is(&self, place: usize, text: &str) -> bool {
+        matches!(self.peek(place), Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text))
+            && !self.is_qualified(place)
+    }
+
+    pub fn last(&self) -> &Token {
+        self.written.last().map_or(&Token::EOF, |last| &last.token)
+    }
+
+    pub fn follows_operand(&self) -> bool {
+        ends_operand(self.last()) || *self.last() == Token::RBracket
+    }
+
+    pub fn keep(&mut self, count: usize) -> bool {
+        for _ in 0..count {
+            self.written.extend(self.ahead.pop().inspect(|token| self.span = token.span));
+        }
+        true
+    }
+
+    pub fn replace(&mut self, count: usize, tokens: impl IntoIterator<Item = Token>) -> bool {
+        self.ahead.truncate(self.ahead.len().saturating_sub(count));
+        self.written.extend(tokens.into_iter().map(|token| TokenWithSpan::new(token, self.span)));
+        true
+    }
+
+    /// Puts a token in place of some that are still to be read.
+    pub fn replace_ahead(&mut self, place: usize, count: usize, token: Token) -> bool {
+        let end = self.ahead.len().saturating_sub(place);
+        self.ahead.splice(end.saturating_sub(count)..end, [TokenWithSpan::new(token, self.span)]);
+        true
+    }
+
+    /// The first place from `start` that is `wanted`, outside any brackets that open on the way.
+    /// Failing that, the place where the present brackets close.
+    pub fn find(&self, start: usize, wanted: impl Fn(&Self, usize) -> bool) -> usize {
+        let mut depth = 0_usize;
+        for place in start..self.ahead.len() {
+            match self.peek(place) {
+                Token::RParen | Token::RBracket if depth == 0 => return place,
+                _ if depth == 0 && wanted(self, place) => return place,
+                Token::LParen | Token::LBracket => depth += 1,
+                Token::RParen | Token::RBracket => depth -= 1,
+                _ => {}
+            }
+        }
+        self.ahead.len()
+    }
+
+    fn is_qualified(&self, place: usize) -> bool {
+        *place.checked_sub(1).map_or(self.last(), |before| self.peek(before)) == Token::Period
+    }
+
+    /// As in `x NOT NULL`.
+    fn ends_in_lone_not(&self) -> bool {
+        matches!(self.written.as_slice(), [.., before, last] if keyword(&last.token) == K::NOT && ends_operand(&before.token))
+    }
+
+    /// Where, in what was written, the present parentheses open.
+    fn opening(&self) -> Option<usize> {
+        let mut depth = 1_usize;
+        let start = self.written.len().saturating_sub(MAX_WINDOW_TOKENS);
+        let place = self.written.get(start..)?.iter().rposition(|written| {
+            depth += usize::from(written.token == Token::RParen);
+            depth -= usize::from(written.token == Token::LParen);
+            depth == 0
+        })?;
+        Some(start + place)
+    }
+}

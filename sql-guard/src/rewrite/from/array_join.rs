@@ -1,0 +1,70 @@
+//! ClickHouse's ARRAY JOIN, whose list the parser was given as a subquery's.
+
+use sqlparser::ast::{Expr, SelectItem, TableFactor};
+
+use crate::{
+    Code,
+    refusal::{Refusal, Result},
+    rewrite::{Rewriter, names::Value},
+};
+
+impl Rewriter<'_> {
+    pub(super) fn array_join(&mut self, factor: &TableFactor) -> Result<String> {
+        let select = match factor {
+            TableFactor::Derived { subquery, alias: None, .. } => subquery.body.as_select(),
+            _ => None,
+        };
+        let select = select.filter(|select| select.from.is_empty()).ok_or_else(misshapen)?;
+        self.scope().visible = None;
+        self.count_columns(select.projection.len())?;
+        let (risks, mut elements) = (self.risks, Vec::new());
+        let sql = self.list(&select.projection, |this, item| {
+            let (array, alias) = match item {
+                SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias)),
+                SelectItem::UnnamedExpr(expr) => (expr, None),
+                _ => return Err(misshapen()),
+            };
+            let parts = match array {
+                Expr::Identifier(name) => std::slice::from_ref(name),
+                Expr::CompoundIdentifier(parts) => parts,
+                _ => &[],
+            };
+            let name = alias.or(parts.last()).ok_or_else(misshapen)?;
+            // An output of the same name is made from the element, so it cannot be the array.
+            let is_column = this.is_input(name);
+            let output =
+                this.scope().aliases.iter().find(|(given, _)| is_column && *given == name.value);
+            this.scope().defining = output.map(|(_, ours)| ours.clone());
+            let (sql, ours) = (this.expression(array)?, this.fresh(&name.value));
+            this.scope().defining = None;
+            let replaces = parts.split_last().filter(|(own, _)| own.value == name.value);
+            elements.push((name, ours.clone(), replaces.map(|(_, qualifier)| qualifier)));
+            Ok(format!("{sql} AS {ours}"))
+        })?;
+        // Arrays of unequal lengths are an error.
+        self.risks += usize::from(elements.len() > 1);
+        self.risky_condition |= self.risks > risks;
+
+        let (dialect, scope) = (self.dialect, self.scope());
+        for (name, ours, replaces) in elements {
+            // Under the array's own name, the element takes its place, in `*` too.
+            let array = replaces.and_then(|qualifier| match qualifier {
+                [] => scope.columns.iter().find(|column| *column.name == name.value),
+                _ => scope.qualified(dialect, qualifier).find(|column| *column.name == name.value),
+            });
+            let Some(array) = array.map(|column| column.value.clone()) else {
+                scope.parameters.insert(0, (name.value.clone(), ours));
+                continue;
+            };
+            let own = scope.sources.iter_mut().flat_map(|source| &mut source.columns);
+            for column in own.chain(&mut scope.columns).filter(|column| column.value == array) {
+                column.value = Value::Derived { sql: ours.as_str().into(), plain: false };
+            }
+        }
+        Ok(sql)
+    }
+}
+
+fn misshapen() -> Refusal {
+    Refusal { code: Code::Unsupported, message: "Write ARRAY JOIN array AS name.".into() }
+}

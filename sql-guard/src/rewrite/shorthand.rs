@@ -1,0 +1,136 @@
+//! Names in an expression that are no columns: a value from WITH, a CTE after IN, a whole row.
+
+use std::rc::Rc;
+
+use sqlparser::ast::{Cte, Expr, Ident, SelectItem};
+
+use super::{Rewriter, names::Touch};
+use crate::{
+    Dialect,
+    parse::Marked,
+    refusal::{Result, unsupported},
+};
+
+/// What a value written out counts as, towards the limit on columns.
+const BYTES_A_COLUMN: usize = 16;
+
+/// ClickHouse's `WITH value AS name`. It is written out wherever the name stands.
+pub(super) struct NamedValue {
+    name: String,
+    /// Nothing while it is being written, so that it cannot hold itself.
+    value: Option<Rc<Expr>>,
+    /// The scope of the SELECT that it belongs to, once that has begun.
+    pub level: Option<usize>,
+}
+
+impl NamedValue {
+    pub fn is(cte: &Cte) -> bool {
+        cte.alias.columns.first().is_some_and(|column| column.name.marker().is_some())
+    }
+
+    pub fn new(cte: &Cte) -> Result<Self> {
+        let select = cte.query.body.as_select().filter(|select| select.from.is_empty());
+        match select.map(|select| select.projection.as_slice()) {
+            Some([SelectItem::UnnamedExpr(value)]) => Ok(Self {
+                name: cte.alias.name.value.clone(),
+                value: Some(Rc::new(value.clone())),
+                level: None,
+            }),
+            _ => unsupported("This form of WITH"),
+        }
+    }
+}
+
+impl Rewriter<'_> {
+    pub(super) fn named_value(&mut self, name: &Ident) -> Result<Option<String>> {
+        let is_it = |named: &NamedValue| named.name == name.value && named.value.is_some();
+        let Some(place) = self.named_values.iter().rposition(is_it) else { return Ok(None) };
+        let (level, is_input) = (self.scopes.len().saturating_sub(1), self.is_input(name));
+        let scope = self.scope();
+        let is_nearer = scope
+            .parameters
+            .iter()
+            .chain(&scope.aliases)
+            .any(|(given, ours)| *given == name.value && Some(ours) != scope.defining.as_ref());
+        // It hides a column of its own SELECT, but not one of a subquery.
+        let named = self.named_values.get_mut(place);
+        let named = named.filter(|named| !is_nearer && (named.level == Some(level) || !is_input));
+        let Some(value) = named.and_then(|named| named.value.take()) else { return Ok(None) };
+        let touched = self.touched.len();
+        let sql = self.expression(&value)?;
+        self.named_values
+            .get_mut(place)
+            .into_iter()
+            .for_each(|named| named.value = Some(value.clone()));
+        // The name must not pass for the first column in its value.
+        if self.touched.len() > touched {
+            self.touched.insert(touched, Touch { scope: level, stored: None });
+        }
+        self.count_columns(1 + sql.len() / BYTES_A_COLUMN)?;
+        Ok(Some(format!("({sql})")))
+    }
+
+    /// `IN name`, if that is a CTE.
+    pub(super) fn members_of_cte(&mut self, name: &Ident) -> Result<Option<String>> {
+        let dialect = self.dialect;
+        let cte = self.ctes.iter().rfind(|cte| dialect.same(&cte.name, &name.value));
+        let Some((cte, relation)) = cte.and_then(|cte| Some((cte, cte.relation.as_ref()?))) else {
+            return Ok(None);
+        };
+        let columns: Vec<_> = relation.columns.iter().map(|column| column.alias.as_str()).collect();
+        let (sql, count) =
+            (format!("(SELECT {} FROM {})", columns.join(", "), cte.alias), columns.len());
+        self.risks += usize::from(cte.risky || relation.columns.iter().any(|column| !column.plain));
+        self.subjects_known &= relation.carried.is_empty();
+        self.subqueries += 1;
+        self.count_columns(count).map(|()| Some(sql))
+    }
+
+    /// What a bare name means if no column has it.
+    pub(super) fn other_value(&mut self, name: &Ident) -> Option<String> {
+        let folded = self.dialect.fold(name);
+        if self.dialect == Dialect::Clickhouse && name.quote_style.is_none() {
+            return ["inf", "nan"]
+                .into_iter()
+                .find(|word| word.eq_ignore_ascii_case(&folded))
+                .map(Into::into);
+        }
+        // In PostgreSQL a function in FROM that gives one column is that column.
+        let (level, source) = self.scopes.iter().enumerate().rev().find_map(|(level, scope)| {
+            Some((
+                level,
+                scope.sources().iter().find(|source| source.name.as_deref() == Some(&folded))?,
+            ))
+        })?;
+        let value = source.columns.first().filter(|_| source.is_value)?.value.clone();
+        Some(self.reference(level, &value))
+    }
+
+    /// The row in PostgreSQL's `json_agg(t)`, built from the columns that `t.*` gives.
+    pub(super) fn whole_row(&mut self, name: &Ident) -> Result<Option<String>> {
+        let (dialect, level, is_column) =
+            (self.dialect, self.scopes.len().saturating_sub(1), self.is_input(name));
+        let (scope, folded) = (self.scope(), dialect.fold(name));
+        let source = scope.sources().iter().find(|source| source.name.as_deref() == Some(&folded));
+        let Some(source) = source.filter(|source| !source.is_value && !is_column) else {
+            return Ok(None);
+        };
+        // Where the join finds no row, the engine's is NULL, and ours would be a row of NULLs.
+        if scope.has_outer_join {
+            return unsupported("A whole row beside an outer join");
+        }
+        let columns = source.columns.clone();
+        self.count_columns(columns.len())?;
+        let fields = self.list(columns, |this, column| {
+            this.string(&column.name)?;
+            Ok(format!(
+                "{} AS {}",
+                this.reference(level, &column.value),
+                dialect.quote(&column.name)
+            ))
+        })?;
+        (self.risks, self.subqueries) = (self.risks + 1, self.subqueries + 1);
+        let row = self.fresh("row");
+        Ok(Some(format!("(SELECT {row}.*::record FROM (SELECT {fields}) AS {row})")))
+    }
+}
