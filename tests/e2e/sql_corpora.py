@@ -1,0 +1,24 @@
+"""Where the public SQL corpora are, and what a run says of them."""
+
+from harness import REPOSITORY
+
+CORPORA = REPOSITORY.parent / "shared/corpora/sql"
+TESTS = "test_sql_corpora.py"
+
+
+def pytest_ignore_collect(collection_path):
+    return True if collection_path.name == TESTS and not CORPORA.is_dir() else None
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not CORPORA.is_dir():
+        terminalreporter.write_line(
+            "LEFT OUT: Spider and Defog on SQLite and PostgreSQL, and TPC-H on all three engines"
+            f" ({TESTS}). There are no corpora in {CORPORA}.",
+            yellow=True,
+        )
+    for outcome in ("passed", "failed"):
+        for report in terminalreporter.getreports(outcome):
+            for name, counts in report.user_properties:
+                if name == "sql_counts":
+                    terminalreporter.write_line(counts)

@@ -1,0 +1,150 @@
+"""Queries that others wrote get the same answers through the gateway as from the engine."""
+
+import csv
+import gzip
+import json
+import re
+import sqlite3
+from collections import Counter, defaultdict
+
+import pytest
+from databases import ENGINES
+from sql_answers import (
+    RefusedError,
+    agree,
+    ask,
+    differs_only_in_ties,
+    serving,
+    share,
+)
+from sql_corpora import CORPORA
+
+TPCH = CORPORA / "tpch"
+TPCH_INDEXES = [
+    "lineitem (l_partkey, l_suppkey)",
+    "lineitem (l_orderkey)",
+    "orders (o_orderkey)",
+    "orders (o_custkey)",
+    "customer (c_custkey)",
+    "part (p_partkey)",
+    "partsupp (ps_partkey, ps_suppkey)",
+    "supplier (s_suppkey)",
+]
+
+
+def queries(corpus):
+    return map(json.loads, (CORPORA / corpus / "queries.jsonl").read_text().splitlines())
+
+
+def load(database, corpus, name):
+    if database.engine == "sqlite":
+        file = CORPORA / corpus / f"sqlite/{name}.sqlite"
+        sqlite3.connect(f"file:{file}?immutable=1", uri=True).backup(database.connection)
+        return database
+    database.connection.execute((CORPORA / corpus / f"postgres/{name}.sql").read_text())
+    if corpus == "spider":
+        database.run(f"ALTER DATABASE {database.name} SET search_path = {name}")
+        database.run(f"SET search_path = {name}")
+    return database
+
+
+def follows_an_inner_tie(plain, sql, rows):
+    """Whether the engine gives these rows too, for some way to break a subquery's ties."""
+    broken, count = re.subn(r"(?is)(\bORDER BY .*?)(\sLIMIT \d+\s*\))", r"\1, random()\2", sql)
+    return count > 0 and any(agree(sql, rows, ask(plain, broken).rows) for _ in range(1000))
+
+
+def verdict(gateway, plain, sql):
+    expected = ask(plain, sql)
+    try:
+        answer = gateway.ask(sql)
+    except RefusedError as refusal:
+        print(f"REFUSED {sql}\n  {refusal}")
+        return "refused"
+    if len(answer.columns) == len(expected.columns):
+        if agree(sql, answer.rows, expected.rows):
+            return "equal"
+        if differs_only_in_ties(plain, sql, answer.rows, expected):
+            return "tied"
+        if follows_an_inner_tie(plain, sql, answer.rows):
+            return "tied"
+    print(f"WRONG {sql}\n  got {answer.rows[:5]}\n  not {expected.rows[:5]}")
+    return "wrong"
+
+
+def summary(title, counts):
+    return (
+        f"{title}: {counts.total()} queries, {counts['equal']} equal, {counts['tied']} equal but"
+        f" for ties, {counts['refused']} refused, {counts['wrong']} wrong"
+    )
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "postgres"])
+@pytest.mark.parametrize("corpus", ["spider", "defog"])
+def test_corpus(corpus, engine, new_database, tmp_path, record_property):
+    by_database, counts = defaultdict(Counter), Counter()
+    for query in queries(corpus):
+        if query["dialect"] == engine or query.get(f"runs_on_{engine}"):
+            by_database[query["db"]][query["sql"]] += 1
+    for name, texts in by_database.items():
+        plain, shared = (load(new_database(engine), corpus, name) for _ in range(2))
+        with serving(tmp_path / name, shared, share(shared)) as gateway:
+            for sql, repeats in texts.items():
+                counts[verdict(gateway, plain, sql)] += repeats
+        plain.connection.close()
+        shared.connection.close()
+    record_property("sql_counts", summary(f"{corpus} on {engine}", counts))
+    assert counts["wrong"] == 0
+    assert counts["refused"] <= counts.total() / 100
+    assert counts.total() > 300
+
+
+def load_tpch(database):
+    for create in (TPCH / "schema.sql").read_text().strip().splitlines():
+        table = re.match(r"CREATE TABLE (\w+)", create)[1]
+        text = gzip.decompress((TPCH / f"csv/{table}.csv.gz").read_bytes()).decode()
+        if database.engine == "clickhouse":
+            database.run(create.rstrip(";") + " ENGINE = MergeTree ORDER BY tuple()")
+            database.run(f"INSERT INTO {table} FORMAT CSVWithNames\n{text}")
+            continue
+        database.run(create)
+        if database.engine == "postgres":
+            with database.connection.cursor().copy(f"COPY {table} FROM STDIN CSV HEADER") as copy:
+                copy.write(text)
+        else:
+            header, *rows = csv.reader(text.splitlines())
+            database.run("BEGIN")
+            marks = ", ".join("?" * len(header))
+            database.connection.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+            database.run("COMMIT")
+    return database
+
+
+def in_sqlite(sql):
+    for standard, own in [
+        (r"CAST\(('[\d-]+') AS date\)|\bdate ('[\d-]+')", r"\1\2"),
+        (r"extract\(year FROM (\w+)\)", r"CAST(strftime('%Y', \1) AS integer)"),
+        (r"substring\((\w+) FROM (\d+) FOR (\d+)\)", r"substr(\1, \2, \3)"),
+        # Only a CTE can name its columns.
+        (
+            r"(?s)FROM \((.*)\) AS (\w+) (\([\w\s,]+\))",
+            r"FROM (WITH \2 \3 AS (\1) SELECT * FROM \2) AS \2",
+        ),
+    ]:
+        sql = re.sub(standard, own, sql)
+    return sql
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_tpch(engine, new_database, tmp_path, record_property):
+    plain, shared = (load_tpch(new_database(engine)) for _ in range(2))
+    rules = share(shared)
+    for database in (plain, shared) if engine != "clickhouse" else ():
+        for n, index in enumerate(TPCH_INDEXES):
+            database.run(f"CREATE INDEX index{n} ON {index}")
+        database.run("ANALYZE")
+    texts = [in_sqlite(q["sql"]) if engine == "sqlite" else q["sql"] for q in queries("tpch")]
+    with serving(tmp_path, shared, rules) as gateway:
+        counts = Counter(verdict(gateway, plain, sql) for sql in texts)
+    record_property("sql_counts", summary(f"TPC-H on {engine}", counts))
+    assert counts == {"equal": 22}
