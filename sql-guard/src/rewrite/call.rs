@@ -27,6 +27,8 @@ const TAKE_A_UNIT: [&str; 9] = [
 ];
 /// ClickHouse's functions whose second argument names a type.
 const TAKE_A_TYPE: [&str; 3] = ["cast", "accuratecast", "accuratecastornull"];
+/// Functions that give one of their arguments.
+const PICK_ONE: [&str; 4] = ["coalesce", "nullif", "greatest", "least"];
 /// PostgreSQL's functions that make JSON of a row.
 const TAKE_A_ROW: [&str; 5] = ["row_to_json", "to_json", "to_jsonb", "json_agg", "jsonb_agg"];
 const UNITS: [&str; 8] = ["second", "minute", "hour", "day", "week", "month", "quarter", "year"];
@@ -58,7 +60,8 @@ impl Rewriter<'_> {
         // Counting and picking cannot fail; summing can overflow.
         let is_total = kind == Kind::Total
             || (kind == Kind::Aggregate && ["count", "min", "max"].contains(&lowercase.as_str()));
-        self.risks += usize::from(!is_total || over.is_some());
+        let converts = PICK_ONE.contains(&lowercase.as_str()) && self.converts(values(args));
+        self.risks += usize::from(!is_total || converts || over.is_some());
         (self.aggregates, self.windows) =
             (self.aggregates + usize::from(aggregates), self.windows + usize::from(over.is_some()));
 
@@ -285,6 +288,17 @@ impl Rewriter<'_> {
             fixed => Ok(fixed.to_string()),
         }
     }
+}
+
+pub(super) fn values(arguments: &FunctionArguments) -> impl Iterator<Item = &Expr> {
+    let list = match arguments {
+        FunctionArguments::List(list) => list.args.as_slice(),
+        _ => &[],
+    };
+    list.iter().filter_map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value),
+        _ => None,
+    })
 }
 
 /// The parser was given ClickHouse's FILTER as a last argument.

@@ -62,6 +62,13 @@ impl Rewriter<'_> {
         }
     }
 
+    /// PostgreSQL converts alternatives to a common type, and a date may not fit a timestamp.
+    /// A literal takes the other's type.
+    pub(super) fn converts<'e>(&self, values: impl Iterator<Item = &'e Expr>) -> bool {
+        self.dialect == Dialect::Postgres
+            && values.filter(|value| !matches!(value, Expr::Value(_))).count() > 1
+    }
+
     fn may_be_text(&self, name: &Ident) -> bool {
         self.dialect == Dialect::Sqlite && name.quote_style == Some('"')
     }
@@ -312,6 +319,8 @@ impl Rewriter<'_> {
         conditions: &[CaseWhen],
         otherwise: Option<&Expr>,
     ) -> Result<String> {
+        let results = conditions.iter().map(|arm| &arm.result).chain(otherwise);
+        self.risks += usize::from(self.converts(results));
         let mut sql = format!(
             "CASE{}",
             clause(" ", operand.map(|operand| self.expression(operand)).transpose()?)

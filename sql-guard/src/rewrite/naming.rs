@@ -1,12 +1,13 @@
 //! What each engine calls a column that has no alias. An outer query may use that name.
 
 use sqlparser::ast::{
-    AccessExpr, BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments,
-    Ident, InTarget, SelectItem, Subscript, TrimWhereField, UnaryOperator,
+    AccessExpr, BinaryOperator, DataType, Expr, FunctionArguments, Ident, InTarget, SelectItem,
+    Subscript, TrimWhereField, UnaryOperator,
 };
 
 use super::{
     Rewriter,
+    call::values,
     from::idents,
     literal::text,
     names::{Column, Stored},
@@ -159,13 +160,7 @@ impl Rewriter<'_> {
             },
             Expr::Function(function) if function.over.is_none() => {
                 let arguments = |arguments: &FunctionArguments| match arguments {
-                    FunctionArguments::List(given) => {
-                        let mut values = given.args.iter().filter_map(|argument| match argument {
-                            FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value),
-                            _ => None,
-                        });
-                        format!("({})", list(&mut values))
-                    }
+                    FunctionArguments::List(_) => format!("({})", list(&mut values(arguments))),
                     other => other.to_string(),
                 };
                 let is_distinct = matches!(&function.args, FunctionArguments::List(list) if list.duplicate_treatment.is_some());

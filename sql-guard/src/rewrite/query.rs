@@ -269,6 +269,9 @@ impl Rewriter<'_> {
             Ok(format!("({})", this.list(&row.content, Self::value)?))
         })?;
         self.scopes.pop();
+        let column =
+            |place| values.rows.iter().filter_map(move |row| row.content.get::<usize>(place));
+        self.risks += usize::from((0..width).any(|place| self.converts(column(place))));
         let plain = self.risks == risks;
         let columns: Vec<_> = (1..=width)
             .map(|n| Output {

@@ -259,7 +259,8 @@ impl Rewriter<'_> {
                 Kept::Both => {
                     column.value = Value::Derived {
                         sql: format!("COALESCE({a}, {b})").into(),
-                        plain: self.risks == risks,
+                        // PostgreSQL converts the two to a common type.
+                        plain: self.risks == risks && dialect != Dialect::Postgres,
                     }
                 }
             }
