@@ -12,6 +12,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
 BIN = Path(os.environ["EXEAT_BIN"])
+NODE_24 = BIN.parent / "node" / "bin" / "node"
 # Lines that follow this in a policy, up to its first table, are more [server] settings.
 SERVER = '[server]\nlisten = "127.0.0.1:0"\nmetrics = "127.0.0.1:0"\n'
 
