@@ -15,6 +15,7 @@ pub mod admit;
 mod anchor;
 pub mod cli;
 mod deployment;
+mod draft;
 pub mod edge;
 mod error;
 mod gateway;

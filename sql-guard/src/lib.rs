@@ -16,6 +16,7 @@ mod rewrite;
 mod rules;
 mod schema;
 mod statement;
+pub mod survey;
 
 pub use catalog::Catalog;
 pub use dialect::Dialect;

@@ -3,7 +3,9 @@
 mod approve;
 mod call;
 mod check;
+mod connect;
 mod demo;
+mod draft;
 mod key;
 mod logging;
 
@@ -68,6 +70,10 @@ enum Command {
     },
     /// Call a tool through the running gateway, as an agent would
     Call(call::Arguments),
+    /// Print a policy for a source, all commented out, to add to exeat.toml
+    Draft(crate::draft::Arguments),
+    /// Bridge an MCP client that speaks only stdio to a gateway
+    Connect(connect::Arguments),
 }
 
 pub fn main() -> ExitCode {
@@ -95,6 +101,8 @@ async fn run(config: &Path, command: Command) -> Result<ExitCode> {
             approve::decide(&deployment, &id, Decision::Approved, by).await?
         }
         Command::Deny { id, by } => approve::decide(&deployment, &id, Decision::Denied, by).await?,
+        Command::Draft(arguments) => draft::run(&deployment, arguments).await?,
+        Command::Connect(arguments) => connect::run(arguments).await?,
         Command::Call(arguments) => return call::run(&deployment, arguments).await,
     }
     Ok(ExitCode::SUCCESS)

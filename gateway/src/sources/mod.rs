@@ -10,6 +10,7 @@ mod peer;
 mod pins;
 mod pool;
 mod sql;
+pub(crate) mod survey;
 
 use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
 

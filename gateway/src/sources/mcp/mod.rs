@@ -87,6 +87,12 @@ impl Link {
     }
 
     pub async fn list_tools(&self) -> Result<BTreeMap<String, RemoteTool>, Failure> {
+        let tools = self.list::<RemoteTool>().await?;
+        Ok(tools.into_iter().map(|tool| (tool.name.clone(), tool)).collect())
+    }
+
+    /// The tools on every page of its list.
+    pub async fn list<T: serde::de::DeserializeOwned>(&self) -> Result<Vec<T>, Failure> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Page<'a> {
@@ -97,18 +103,14 @@ impl Link {
 
         let garbled = |cause| Failure::new(Kind::Garbled, cause);
         let (mut tools, mut cursors, mut params, mut bytes) =
-            (BTreeMap::new(), HashSet::new(), String::new(), 0);
+            (Vec::new(), HashSet::new(), String::new(), 0);
         loop {
             let page = self.result("tools/list", &params).await?;
             bytes += page.len();
             let page: Page<'_> =
                 serde_json::from_slice(&page).map_err(|_| garbled("its tool list is not one"))?;
             // One malformed tool does not hide the others.
-            let listed = page
-                .tools
-                .into_iter()
-                .filter_map(|tool| serde_json::from_str::<RemoteTool>(tool.get()).ok());
-            tools.extend(listed.map(|tool| (tool.name.clone(), tool)));
+            tools.extend(page.tools.iter().filter_map(|it| serde_json::from_str(it.get()).ok()));
             let Some(cursor) = page.next_cursor.filter(|cursor| !cursor.is_empty()) else {
                 return Ok(tools);
             };

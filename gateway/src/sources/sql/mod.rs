@@ -6,6 +6,7 @@ mod plan;
 mod postgres;
 mod request;
 mod sqlite;
+mod survey;
 
 use std::{
     path::{Path, PathBuf},

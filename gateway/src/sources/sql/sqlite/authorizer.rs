@@ -63,7 +63,8 @@ fn allows(access: &Access, context: &AuthContext<'_>) -> bool {
         (_, AuthAction::Function { function_name }) => *function_name != "load_extension",
         (_, AuthAction::Read { .. }) => true,
         (Access::Read, AuthAction::Pragma { pragma_name, .. }) => {
-            ["table_info", "table_xinfo", "index_list", "index_info"].contains(pragma_name)
+            ["table_info", "table_xinfo", "index_list", "index_info", "foreign_key_list"]
+                .contains(pragma_name)
         }
         (Access::Append, AuthAction::Insert { .. }) => true,
         // What the database's own triggers and full-text indexes do is its owner's affair.

@@ -1,0 +1,126 @@
+//! Reads a JSON Schema that may refer to itself, and be made of parts.
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+/// Of one schema, counting those that it refers to.
+const MAX_PARTS: usize = 256;
+
+/// A schema with all that it is made of: what `$ref` leads to, and `allOf`, `anyOf` and `oneOf`.
+#[derive(Clone)]
+pub(super) struct Schema<'a> {
+    root: &'a Value,
+    /// Each with whether it always holds, which one of several choices does not.
+    parts: Vec<(&'a Value, bool)>,
+}
+
+impl<'a> Schema<'a> {
+    pub fn new(schema: &'a Value, root: &'a Value) -> Self {
+        Self::of_all(vec![(schema, true)], root)
+    }
+
+    /// A keyword's value, from the first part that has it.
+    pub fn get(&self, keyword: &str) -> Option<&'a Value> {
+        self.parts.iter().find_map(|(part, _)| part.get(keyword))
+    }
+
+    /// The same, from the parts that always hold.
+    pub fn certain(&self, keyword: &str) -> Option<&'a Value> {
+        self.parts.iter().filter(|(_, holds)| *holds).find_map(|(part, _)| part.get(keyword))
+    }
+
+    pub fn text(&self, keyword: &str) -> &'a str {
+        self.get(keyword).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn is(&self, flag: &str) -> bool {
+        self.get(flag).is_some_and(|value| value == true)
+    }
+
+    /// Without `null`.
+    pub fn types(&self) -> Vec<&'a str> {
+        let mut types: Vec<_> = self.words("type", false).filter(|name| *name != "null").collect();
+        types.sort_unstable();
+        types.dedup();
+        types
+    }
+
+    pub fn requires(&self, name: &str) -> bool {
+        self.words("required", true).any(|required| required == name)
+    }
+
+    pub fn properties(&self) -> IndexMap<&'a str, Self> {
+        let mut found: IndexMap<_, Vec<_>> = IndexMap::new();
+        for (part, holds) in &self.parts {
+            for (name, schema) in
+                part.get("properties").and_then(Value::as_object).into_iter().flatten()
+            {
+                found.entry(name.as_str()).or_default().push((schema, *holds));
+            }
+        }
+        // A property that only one choice has is described by that choice alone.
+        let schema = |parts: Vec<(&'a Value, bool)>| match parts.as_slice() {
+            [(only, _)] => Self::new(only, self.root),
+            _ => Self::of_all(parts, self.root),
+        };
+        found.into_iter().map(|(name, parts)| (name, schema(parts))).collect()
+    }
+
+    pub fn items(&self) -> Option<Self> {
+        let items =
+            self.parts.iter().filter_map(|(part, holds)| Some((part.get("items")?, *holds)));
+        Some(Self::of_all(items.collect(), self.root)).filter(|items| !items.parts.is_empty())
+    }
+
+    /// What its author calls it: `Customer`, for `#/$defs/Customer`.
+    pub fn names(&self) -> impl Iterator<Item = &'a str> {
+        self.words("$ref", false).filter_map(|target| target.rsplit('/').next())
+    }
+
+    /// Whether its members are described by the very same text as the other's.
+    pub fn repeats(&self, other: &Self) -> bool {
+        let members = |schema: &Self| {
+            let parts = schema
+                .parts
+                .iter()
+                .filter_map(|(part, _)| part.get("properties").or(part.get("items")));
+            parts.map(std::ptr::from_ref).collect::<Vec<_>>()
+        };
+        let own = members(self);
+        !own.is_empty() && own == members(other)
+    }
+
+    fn of_all(mut parts: Vec<(&'a Value, bool)>, root: &'a Value) -> Self {
+        let mut next = 0;
+        while let Some(&(part, holds)) = parts.get(next) {
+            let listed = |key| part.get(key).and_then(Value::as_array).into_iter().flatten();
+            let all =
+                referred(part, root).into_iter().chain(listed("allOf")).map(|part| (part, holds));
+            let any = listed("anyOf").chain(listed("oneOf")).map(|part| (part, false));
+            for (part, holds) in all.chain(any) {
+                if parts.len() < MAX_PARTS
+                    && parts.iter().all(|(known, _)| !std::ptr::eq(*known, part))
+                {
+                    parts.push((part, holds));
+                }
+            }
+            next += 1;
+        }
+        Self { root, parts }
+    }
+
+    /// The values of a keyword that takes a word, or a list of words.
+    fn words(&self, keyword: &'static str, only_certain: bool) -> impl Iterator<Item = &'a str> {
+        let parts = self.parts.iter().filter(move |(_, holds)| *holds || !only_certain);
+        let values = parts.filter_map(move |(part, _)| part.get(keyword));
+        values
+            .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+            .filter_map(Value::as_str)
+    }
+}
+
+/// Only within the document: no other file or address is ever read.
+fn referred<'a>(schema: &Value, root: &'a Value) -> Option<&'a Value> {
+    let pointer = schema.get("$ref")?.as_str()?.strip_prefix('#')?;
+    root.pointer(&percent_encoding::percent_decode_str(pointer).decode_utf8().ok()?)
+}

@@ -1,0 +1,97 @@
+//! Keeps secrets that were typed on the command line out of the draft: each becomes `${NAME}`.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde_json::{Map, Value};
+
+#[expect(clippy::expect_used, reason = "constants, which the tests compile")]
+static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+    const SECRET: &str = r"[\w-]*(?:key|token|secret|pass|pwd|auth|credential|cookie|sig)[\w-]*";
+    [
+        // A URL's password, or a user that has none and so may be a token.
+        r"(://[^/:@\s]*:)([^\s]+)(@[^@\s]*$)|(https?://)([^/:@\s]+)(@)".into(),
+        format!(r"(?i)((?:^|[?&\s])-*({SECRET})[=:] ?)('[^']*'|(?:Bearer |Basic )?[^&\s]+)"),
+        format!(r"(?i)^-{SECRET}$"),
+        format!(r"(?i)^{SECRET}$"),
+    ]
+    .map(|pattern: String| Regex::new(&pattern).expect("a valid pattern"))
+});
+
+pub(super) struct Secrets<'a> {
+    source: &'a str,
+    /// The variables that stand for them.
+    pub variables: Vec<String>,
+}
+
+impl<'a> Secrets<'a> {
+    pub fn new(source: &'a str) -> Self {
+        Self { source, variables: Vec::new() }
+    }
+
+    /// `${SOURCE_WHAT}`.
+    pub fn variable(&mut self, what: &str) -> String {
+        let words = super::guess::words(&format!("{} {what}", self.source));
+        let name = words.join("_").to_uppercase().replace(|c: char| !c.is_ascii(), "");
+        let digit_guard = if name.starts_with(|c: char| c.is_ascii_digit()) { "_" } else { "" };
+        let name = super::page::free_name(&format!("{digit_guard}{name}"), |name| {
+            self.variables.iter().any(|taken| taken == name)
+        });
+        self.variables.push(name.clone());
+        format!("${{{name}}}")
+    }
+
+    pub fn hide_in(&mut self, settings: &mut Map<String, Value>) {
+        let [_, _, secret_option, secret_name] = &*PATTERNS;
+        for (key, value) in settings {
+            match value {
+                Value::String(url) if key == "url" => *url = self.within(url),
+                Value::Array(words) => {
+                    let mut option: Option<String> = None;
+                    for word in words {
+                        let text = word.as_str().unwrap_or_default().to_owned();
+                        *word = match option.take().filter(|_| !text.starts_with('-')) {
+                            Some(option) => self.whole(&option, &text),
+                            None => self.within(&text),
+                        }
+                        .into();
+                        option = secret_option.is_match(&text).then_some(text);
+                    }
+                }
+                Value::Object(members) => {
+                    for (name, member) in members {
+                        let text = member.as_str().unwrap_or_default();
+                        let is_secret = secret_name.is_match(name);
+                        *member =
+                            if is_secret { self.whole(name, text) } else { self.within(text) }
+                                .into();
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn within(&mut self, text: &str) -> String {
+        let [in_url, after_name, ..] = &*PATTERNS;
+        let text = in_url.replace(text, |found: &Captures<'_>| {
+            let (_, [before, secret, after]) = found.extract();
+            format!("{before}{}{after}", self.whole("password", secret))
+        });
+        let text = after_name.replace_all(&text, |found: &Captures<'_>| {
+            let (_, [before, name, secret]) = found.extract();
+            format!("{before}{}", self.whole(name, secret))
+        });
+        text.into()
+    }
+
+    fn whole(&mut self, name: &str, text: &str) -> String {
+        if text.contains("${") || text == "{tenant}" {
+            return text.into();
+        }
+        match ["Bearer ", "Basic "].into_iter().find(|scheme| text.starts_with(scheme)) {
+            Some(scheme) => format!("{scheme}{}", self.variable("token")),
+            None => self.variable(name),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Asks a source for all that it has, whatever the policy names. No tool is called, and no row read.
+
+use std::{path::Path, sync::Arc};
+
+use exeat_sql_guard::survey::Table;
+use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    Failure, Pins,
+    failure::Kind,
+    link::{Dialer, Link},
+};
+use crate::{
+    error::{Error, Result},
+    policy::Source,
+};
+
+pub(crate) enum Survey {
+    /// Each as the server lists it.
+    Tools(Vec<Value>),
+    Tables(Vec<Table>),
+}
+
+/// `home` is the policy's folder. Any child is gone when this returns.
+pub(crate) async fn survey(
+    source: Arc<Source>,
+    home: &Path,
+    tenant: Option<&str>,
+) -> Result<Survey> {
+    let dialer = Dialer::new(source.clone(), home, Arc::new(Pins::load(home)?));
+    let dialer = dialer.map_err(|problem| Error::new(problem.message).help(problem.help))?;
+    let deadline = Instant::now() + source.start_timeout;
+    let surveyed = async {
+        let link = dialer.dial(tenant, deadline).await?;
+        let surveyed = timeout_at(deadline, ask(&link, deadline)).await;
+        link.close();
+        surveyed.map_err(Failure::late)?
+    };
+    let surveyed = surveyed.await;
+    dialer.close().await;
+    surveyed.map_err(|failure| {
+        let quote = failure.quote.iter().flat_map(|quote| quote.lines());
+        let quote: String = quote.map(|line| format!("\n  | {line}")).collect();
+        Error::new(
+            source.masked(&format!("source `{}` is unavailable: {failure}{quote}", source.name)),
+        )
+    })
+}
+
+async fn ask(link: &Link, deadline: Instant) -> Result<Survey, Failure> {
+    match link {
+        Link::Mcp(link) => link.list().await.map(Survey::Tools),
+        Link::Sql(link) => link.survey(deadline).await.map(Survey::Tables),
+        Link::Http(_) | Link::Files(_) => {
+            Err(Failure::new(Kind::Unreachable, "this kind of source does not say what it has"))
+        }
+    }
+}
