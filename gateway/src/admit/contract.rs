@@ -13,10 +13,9 @@ use super::{
     rounding::rounded_the_other_way,
 };
 use crate::{
-    edge::Call,
     identity::Grant,
     json::parse_strictly,
-    policy::{Problem, Tool, Variable},
+    policy::{Action, Problem, Tool, Variable},
     release::Refusal,
     text::{clip, list, suggest},
 };
@@ -166,14 +165,9 @@ impl Contract {
         })
     }
 
-    pub(super) fn check(
-        &self,
-        tool: &Tool,
-        call: &Call,
-        grant: &Grant,
-    ) -> Result<Arguments, Refusal> {
+    /// `text` is the arguments, as the agent sent them.
+    pub fn check(&self, tool: &Tool, text: &str, grant: &Grant) -> Result<Arguments, Refusal> {
         let bad = |message: String| Refusal::new(Reason::BadArguments, message);
-        let text = call.arguments();
         let members: indexmap::IndexMap<String, &RawValue> = serde_json::from_str(text)
             .map_err(|_| bad("The arguments must be a JSON object.".into()))?;
         let allowed = || tool.params.iter().map(|param| &param.value.name);
@@ -201,6 +195,13 @@ impl Contract {
             .iter()
             .map(|(name, raw)| format!("{}:{}", json!(name), raw.get().replace(['\n', '\r'], " ")));
         let mut all: Vec<_> = sent.collect();
+        // A web service has not seen the schema, so it cannot know the defaults.
+        for param in tool.params.iter().map(|param| &param.value) {
+            if matches!(tool.action, Action::Request(_)) && !members.contains_key(&param.name) {
+                let default = param.narrower.get("default");
+                all.extend(default.map(|value| format!("{}:{value}", json!(param.name))));
+            }
+        }
         for (name, bound) in tool.bind.iter().map(|bound| &bound.value) {
             let schema = self.remote_properties.get(name).unwrap_or(&Value::Null);
             let value = bound_value(bound, schema, &self.remote_schema, grant);

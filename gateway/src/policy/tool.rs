@@ -160,7 +160,7 @@ impl Tool {
             Connection::Database(database) => {
                 (Shape::statement(settings, database.dialect, effect)?, None)
             }
-            Connection::Http(_) => (Shape::request(settings)?, None),
+            Connection::Http(service) => (Shape::request(settings, effect, service)?, None),
             Connection::Files(_) => Shape::file(settings, effect, sources)?,
         };
         let remote =

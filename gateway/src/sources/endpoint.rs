@@ -1,5 +1,7 @@
 //! What MCP servers over HTTP and plain HTTP services share: their address, client and token.
 
+mod credentials;
+
 use std::{path::Path, pin::pin, sync::Arc, time::Duration};
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
@@ -7,6 +9,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use reqwest::{Response, Url};
 
+pub(super) use self::credentials::Credentials;
 use super::{Failure, failure::Kind};
 use crate::{
     error::root_cause,
@@ -76,7 +79,7 @@ pub(super) fn resolve(
     let parsed = parsed.ok_or_else(|| {
         url.problem(
             "`url` is not an http or https address",
-            "for example, \"http://127.0.0.1:9000/mcp\"",
+            "for example, \"https://app.internal\" or \"http://127.0.0.1:9000/mcp\"",
         )
     })?;
     // A host's name has no case, and a fragment is never sent.
@@ -100,10 +103,25 @@ pub(super) fn resolve(
         value.set_sensitive(true);
         Ok((name.clone(), value))
     };
-    Ok((parsed, headers.iter().map(header).collect::<Result<_, _>>()?))
+    let mut headers: HeaderMap = headers.iter().map(header).collect::<Result<_, _>>()?;
+    // Nothing is ever inflated, so a limit on the bytes that arrive is one on memory too.
+    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    Ok((parsed, headers))
 }
 
 pub(super) async fn read(response: Response, max_bytes: usize) -> Result<Bytes, Failure> {
+    let encoding = response.headers().get(header::CONTENT_ENCODING).map(HeaderValue::as_bytes);
+    let is_compressed = |name: &[u8]| {
+        ["gzip", "br", "deflate", "zstd"]
+            .iter()
+            .any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
+    };
+    if encoding.is_some_and(is_compressed) {
+        return Err(Failure::new(
+            Kind::Garbled,
+            "its answer is compressed, which was not asked for",
+        ));
+    }
     let announced = response.content_length().and_then(|bytes| usize::try_from(bytes).ok());
     let mut body = Vec::with_capacity(announced.filter(|&bytes| bytes <= max_bytes).unwrap_or(0));
     let mut chunks = pin!(chunks(response, max_bytes));

@@ -1,6 +1,7 @@
 //! `kind = "http"` and `kind = "files"`: how to reach a web service, or a folder.
 
 use axum::http::HeaderName;
+use reqwest::Url;
 
 use crate::{
     policy::{
@@ -38,6 +39,12 @@ impl Endpoint {
             url: Template::read(table.required("url", &format!("url = \"{example}\""))?, scope)?,
             headers: table.table("headers")?.fields.into_iter().map(header).collect::<Read<_>>()?,
         })
+    }
+
+    /// Those in its `url`. One that cannot be filled in has none, and is reported when it is dialled.
+    pub(in crate::policy) fn query_names(&self) -> Vec<String> {
+        let url = self.url.fill(|_| Some("tenant")).ok().and_then(|url| Url::parse(&url).ok());
+        url.iter().flat_map(Url::query_pairs).map(|(name, _)| name.into()).collect()
     }
 
     pub(super) fn templates(&self) -> Vec<&Template> {
@@ -84,7 +91,8 @@ fn header_name(field: Field<'_>, signs: bool) -> Read<HeaderName> {
         )
     })?;
     let is_ours = name.as_str().starts_with("mcp-")
-        || ["content-type", "content-length", "transfer-encoding"].contains(&name.as_str());
+        || ["accept-encoding", "content-type", "content-length", "transfer-encoding"]
+            .contains(&name.as_str());
     if is_ours || (signs && name == "authorization") {
         return Err(
             field.key_problem(format!("the gateway sets `{}` itself", field.key), "remove it")

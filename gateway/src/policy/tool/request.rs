@@ -1,6 +1,9 @@
 //! `request = "PUT /prices/{class}"`: the one request that an HTTP tool can make.
 
+mod fit;
+
 use axum::http::Method;
+use percent_encoding::percent_decode_str;
 
 use crate::policy::reader::{Field, Read};
 
@@ -39,7 +42,20 @@ impl Request {
         if target.contains(|c: char| !c.is_ascii_graphic() || "#\\".contains(c)) {
             return Err(wrong("percent-encode spaces, # and characters beyond ASCII"));
         }
+        // An argument must not be able to finish one, as `f` would after `%2`.
+        let is_escape = |rest: &str| {
+            rest.get(..2).is_some_and(|hex| hex.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        };
+        if !target.split('%').skip(1).all(is_escape) {
+            return Err(wrong("two hex digits follow each %, and % itself is %25"));
+        }
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        // They would be resolved before sending, and could take the tenant out of the path.
+        let is_step =
+            |segment| matches!(&*percent_decode_str(segment).decode_utf8_lossy(), "." | "..");
+        if path.split('/').any(is_step) {
+            return Err(wrong("a path cannot hold `.` or `..`"));
+        }
         let pieces = |text| pieces(text).ok_or_else(|| wrong("a placeholder is written {name}"));
         let pair = |pair: &'_ str| match pair.split_once('=').unwrap_or((pair, "")) {
             (name, _) if name.contains(['{', '}']) => {

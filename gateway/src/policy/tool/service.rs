@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use axum::http::Method;
 use exeat_sql_guard::{Purpose, Statement};
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
 };
 use crate::{
     policy::reader::Read,
-    policy::{Located, Source},
+    policy::{Located, Service, Source},
     text::suggest,
 };
 
@@ -26,7 +27,7 @@ fn braced(name: &str) -> String {
 }
 
 impl Shape {
-    pub fn request(settings: Settings<'_, '_>) -> Read<Self> {
+    pub fn request(settings: Settings<'_, '_>, effect: Effect, service: &Service) -> Read<Self> {
         let Settings { table, defaults, .. } = settings;
         refuse(
             table,
@@ -36,6 +37,13 @@ impl Shape {
         )?;
         let field = table.required("request", "request = \"GET /path/{argument}\"")?;
         let request = Request::read(field)?;
+        // A read has no intent on disk before it starts. Searches are often sent by POST.
+        if effect == Effect::Read && ![Method::GET, Method::POST].contains(&request.method) {
+            return Err(table.required("effect", "")?.problem(
+                format!("a {} request changes something, so it is not a read", request.method),
+                "write effect = \"write\"",
+            ));
+        }
         let placed: Vec<_> = request.placed().map(String::from).collect();
         let bind = arguments::with_callers(
             arguments::read_bind(settings.bind, settings.tenancy)?,
@@ -46,20 +54,7 @@ impl Shape {
         )?;
         let mut params = arguments::read_params(table, &bind, false)?;
         arguments::check_placed(&placed, field, &params, &bind, braced)?;
-        for param in &mut params {
-            let name = &param.value.name;
-            // A server may go by either of two values of one name.
-            if !request.has_body()
-                && !placed.contains(name)
-                && request.query.iter().any(|(fixed, _)| fixed == name)
-            {
-                return Err(param.problem(
-                    format!("`request` already sets `{name}` in its query"),
-                    format!("write {name}={{{name}}} there, or remove it from `params`"),
-                ));
-            }
-            param.value.required |= request.in_path().any(|placed| placed == name);
-        }
+        request.fit(&mut params, &bind, &service.endpoint.query_names())?;
         let (release, subjects) = release::read(table, defaults, &params, &bind, None)?;
         Ok(Self { action: Action::Request(request), params, bind, release, subjects })
     }

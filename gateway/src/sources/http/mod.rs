@@ -14,7 +14,7 @@ use tokio::{net::TcpStream, time::Instant};
 pub(crate) use self::target::Job;
 use super::{
     Failure,
-    endpoint::{self, Identity},
+    endpoint::{self, Credentials, Identity},
     failure::Kind,
     link::Signals,
 };
@@ -121,7 +121,14 @@ impl Link {
         if let Some(body) = &job.body {
             request = request.header(header::CONTENT_TYPE, "application/json").body(body.clone());
         }
-        let response = request.send().await.map_err(|error| {
+        let request = request.build().map_err(|error| {
+            Failure::new(
+                Kind::Unreachable,
+                format!("cannot make its request: {}", root_cause(error)),
+            )
+        })?;
+        let credentials = Credentials::new(Some(&self.url), request.headers());
+        let response = self.shared.client.execute(request).await.map_err(|error| {
             if !error.is_connect() {
                 return Failure::broken(error);
             }
@@ -129,28 +136,36 @@ impl Link {
             Failure::new(Kind::Unreachable, format!("cannot connect to it: {}", root_cause(error)))
         })?;
         if !response.status().is_success() {
-            return self.rejection(response).await;
+            return self.rejection(response, &credentials).await;
         }
         let media_type =
             response.headers().get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let media_type = media_type.unwrap_or_default().to_ascii_lowercase();
-        Ok(Unfiltered::body(media_type, endpoint::read(response, self.shared.max_bytes).await?))
+        let body = endpoint::read(response, self.shared.max_bytes).await?;
+        Ok(Unfiltered::body(media_type, credentials.out_of_data(body)))
     }
 
-    async fn rejection(&self, response: Response) -> Result<Unfiltered, Failure> {
+    async fn rejection(
+        &self,
+        response: Response,
+        credentials: &Credentials,
+    ) -> Result<Unfiltered, Failure> {
         let status = response.status();
         let wait = retry_after(response.headers());
         let body = endpoint::read(response, MAX_ERROR_BYTES).await.unwrap_or_default();
-        let said = String::from_utf8_lossy(&body);
+        let said = credentials.out_of_error(&String::from_utf8_lossy(&body));
         let kind = match (status.as_u16(), wait) {
             (429, _) | (503, Some(_)) => {
                 let wait = wait.unwrap_or(Duration::from_secs(1)).min(LONGEST_PAUSE);
                 // Without a shared rate, one tenant's limit at the application must not stop the others.
-                *self.shared.paused.lock() =
-                    self.shared.bucket.as_ref().map(|_| Instant::now() + wait);
+                if self.shared.bucket.is_some() {
+                    // A call that was under way already must not shorten the pause.
+                    let mut paused = self.shared.paused.lock();
+                    *paused = (*paused).max(Some(Instant::now() + wait));
+                }
                 Kind::Busy { wait, turned_down: status == StatusCode::TOO_MANY_REQUESTS }
             }
-            (400..500, _) => return Ok(Unfiltered::status(status, said.into())),
+            (400..500, _) => return Ok(Unfiltered::status(status, said)),
             (502..=504, _) => Kind::Lost,
             _ => Kind::Garbled,
         };

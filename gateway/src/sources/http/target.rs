@@ -28,7 +28,7 @@ impl Job {
             serde_json::from_str(&arguments.json).unwrap_or_default();
         let mut path = String::new();
         for pieces in &request.segments {
-            let segment = fill(pieces, &values, true)?.unwrap_or_default();
+            let segment = fill(pieces, &values, true)?;
             // Servers and proxies take these for steps through the path.
             if let Some(Piece::Argument(name)) =
                 pieces.iter().find(|piece| matches!(piece, Piece::Argument(_)))
@@ -50,8 +50,7 @@ impl Job {
                         .into_iter()
                         .flatten(),
                 ),
-                _ => query
-                    .extend(fill(pieces, &values, false)?.map(|value| format!("{name}={value}"))),
+                _ => query.push(format!("{name}={}", fill(pieces, &values, false)?)),
             }
         }
         values.retain(|name, _| request.placed().all(|placed| placed != name));
@@ -63,12 +62,11 @@ impl Job {
     }
 }
 
-/// Nothing if an argument in it was not sent.
 fn fill(
     pieces: &[Piece],
     values: &IndexMap<String, &RawValue>,
     is_path: bool,
-) -> Result<Option<String>, Refusal> {
+) -> Result<String, Refusal> {
     let mut filled = String::new();
     for piece in pieces {
         match piece {
@@ -89,12 +87,12 @@ fn fill(
                     _ if is_path => {
                         return Err(bad(name, "is part of a path, so it cannot be empty"));
                     }
-                    _ => return Ok(None),
+                    _ => return Err(bad(name, "is part of an address, so it cannot be null")),
                 }
             }
         }
     }
-    Ok(Some(filled))
+    Ok(filled)
 }
 
 /// A list repeats its name, and null is left out.

@@ -22,7 +22,7 @@ use serde_json::{Value, json, value::RawValue};
 
 pub(super) use self::dial::Dialer;
 use self::message::{Answer, Signals};
-use super::{Failure, failure::Kind};
+use super::{Failure, endpoint::Credentials, failure::Kind};
 use crate::{
     admit::{Arguments, Contract, RemoteTool},
     identity::Grant,
@@ -75,15 +75,20 @@ impl Link {
             Transport::Http(session) => session.identity().of(grant)?,
             Transport::Stdio(_) => HeaderMap::new(),
         };
+        let token = Credentials::new(None, &headers);
         if self.meta.is_some() {
             headers.extend(header_value(name).map(|name| (wire::NAME_HEADER, name)));
             headers.extend(mirrored(arguments, contract));
         }
         let params = format!(r#""name":{},"arguments":{}"#, json!(name), arguments.json);
-        Ok(match self.request("tools/call", &params, headers).await? {
-            Ok(result) => Unfiltered::tool_result(result),
-            Err(error) => Unfiltered::error(error.to_string()),
-        })
+        match self.request("tools/call", &params, headers).await {
+            Ok(Ok(result)) => Ok(Unfiltered::tool_result(token.out_of_data(result))),
+            Ok(Err(error)) => Ok(Unfiltered::error(token.out_of_error(&error.to_string()))),
+            Err(failure) => Err(Failure {
+                quote: failure.quote.map(|quote| token.out_of_error(&quote)),
+                ..failure
+            }),
+        }
     }
 
     pub async fn list_tools(&self) -> Result<BTreeMap<String, RemoteTool>, Failure> {

@@ -1,0 +1,48 @@
+//! What a request proved itself with, taken out of its answer. Services repeat these in their errors
+//! and in links to a next page, and an agent that had one could go round the gateway.
+
+use axum::http::HeaderMap;
+use bytes::Bytes;
+use reqwest::Url;
+
+const MASK: &str = "[masked]";
+/// A shorter value is more likely a setting, such as `format=compact`, which data may hold too.
+const SHORTEST_IN_DATA: usize = 16;
+const SHORTEST_IN_ERRORS: usize = 6;
+const IN_HEADER_NAMES: [&str; 6] = ["auth", "key", "token", "secret", "pass", "cookie"];
+
+/// The longest comes first, since one may hold another.
+pub(in crate::sources) struct Credentials(Vec<String>);
+
+impl Credentials {
+    /// `url` is the source's own, without a call's arguments.
+    pub fn new(url: Option<&Url>, headers: &HeaderMap) -> Self {
+        let in_headers = headers
+            .iter()
+            .filter(|(name, _)| IN_HEADER_NAMES.iter().any(|word| name.as_str().contains(word)))
+            .filter_map(|(_, value)| value.to_str().ok()?.rsplit(' ').next());
+        let as_sent = url.and_then(Url::query).unwrap_or_default().split('&');
+        let as_sent = as_sent.filter_map(|pair| Some(pair.split_once('=')?.1));
+        let decoded = url.into_iter().flat_map(Url::query_pairs).map(|(_, value)| value.into());
+        let mut all: Vec<_> = in_headers.chain(as_sent).map(String::from).chain(decoded).collect();
+        all.sort_by_key(|credential| std::cmp::Reverse(credential.len()));
+        Self(all)
+    }
+
+    pub fn out_of_error(&self, text: &str) -> String {
+        self.out_of(text, SHORTEST_IN_ERRORS).unwrap_or_else(|| text.into())
+    }
+
+    pub fn out_of_data(&self, data: Bytes) -> Bytes {
+        let text = if self.0.is_empty() { None } else { str::from_utf8(&data).ok() };
+        text.and_then(|text| self.out_of(text, SHORTEST_IN_DATA)).map_or(data, Bytes::from)
+    }
+
+    /// Nothing if the text holds none.
+    fn out_of(&self, text: &str, shortest: usize) -> Option<String> {
+        let mut found =
+            self.0.iter().filter(|each| each.len() >= shortest && text.contains(each.as_str()));
+        let first = text.replace(found.next()?, MASK);
+        Some(found.fold(first, |text, credential| text.replace(credential, MASK)))
+    }
+}
