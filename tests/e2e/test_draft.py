@@ -1,6 +1,5 @@
 """`exeat draft` on MCP servers and databases: what it prints loads, and keeps personal data in."""
 
-import json
 import os
 import shutil
 import sys
@@ -272,14 +271,17 @@ def test_secrets_are_printed_as_variables(deployment, source, new_database):
     server = ["mcp-server-memory", "--api-key", "hunter2", "--token=hunter2"]
     text = (
         draft(deployment, url)
-        + draft(deployment, source.url + "?token=hunter2", "--header=Authorization: Bearer hunter2")
+        + draft(
+            deployment, source.url + "/@a?token=hunter2", "--header=Authorization: Bearer hunter2"
+        )
         + draft(deployment, "--env", "SECRET=hunter2", "--env", "PASS=${HOME}", "--", *server)
     )
     assert "hunter" not in text
     sources = uncomment(deployment)["sources"]
     assert sources["db"]["url"] == url.replace("hunter%402", "${DB_PASSWORD}")
     assert sources["memory"]["env"] == {"SECRET": "${MEMORY_SECRET}", "PASS": "${HOME}"}
-    assert json.dumps(sources["app"]).count("${APP_TOKEN") == 2
+    assert sources["app"]["url"] == source.url + "/@a?token=${APP_TOKEN}"
+    assert sources["app"]["headers"] == {"Authorization": "Bearer ${APP_TOKEN_2}"}
     assert "Set DB_PASSWORD where exeat runs" in text
 
 

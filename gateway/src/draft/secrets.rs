@@ -9,8 +9,13 @@ use serde_json::{Map, Value};
 static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
     const SECRET: &str = r"[\w-]*(?:key|token|secret|pass|pwd|auth|credential|cookie|sig)[\w-]*";
     [
-        // A URL's password, or a user that has none and so may be a token.
-        r"(://[^/:@\s]*:)([^\s]+)(@[^@\s]*$)|(https?://)([^/:@\s]+)(@)".into(),
+        // A URL's password, in which PostgreSQL allows a slash; or a lone user, which may be a token.
+        [
+            r"(postgres\w*://[^/:@\s]*:)([^@\s]+)(@)",
+            r"(://[^/:@\s]*:)([^/?\s]+)(@)",
+            r"(https?://)([^/?:@\s]+)(@)",
+        ]
+        .join("|"),
         format!(r"(?i)((?:^|[?&\s])-*({SECRET})[=:] ?)('[^']*'|(?:Bearer |Basic )?[^&\s]+)"),
         format!(r"(?i)^-{SECRET}$"),
         format!(r"(?i)^{SECRET}$"),

@@ -14,6 +14,9 @@ use super::{
 };
 use crate::error::{Error, Result};
 
+/// How the names of text columns end that likely hold JSON.
+const JSON_WORDS: &str = "json extra meta metadata attributes properties settings";
+
 #[derive(Clone, Copy)]
 enum Tie<'a> {
     Column(&'a str),
@@ -144,9 +147,7 @@ fn fields(table: &Table, tie: Option<Tie<'_>>, ties: &HashMap<&str, Tie<'_>>) ->
         let key = table.foreign_keys.iter().find(|key| key.column == *name);
         let refers_to_tenant = key
             .is_some_and(|key| is_tenant(ties.get(key.table.as_str()).copied(), &key.references));
-        let is_json = ["json", "extra", "meta", "metadata", "attribute", "propertie", "setting"]
-            .iter()
-            .any(|word| guess::words(name).last().is_some_and(|last| guess::among(word, last)));
+        let is_json = guess::words(name).last().is_some_and(|last| guess::among(JSON_WORDS, last));
         let concern = match holds {
             _ if is_tenant(tie, name) || refers_to_tenant => Some(Concern::Tenant),
             Holds::Keys => Some(Concern::Keyed),
