@@ -1,11 +1,15 @@
 //! Minting and revoking, in the order that leaves no working key unrecorded.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use exeat_ledger::{Entry, Kind, Ledger, files};
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
 use super::{Order, record};
@@ -20,8 +24,11 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Selector {
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "not_null")]
     pub id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "not_null")]
     pub tenant: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "not_null")]
     pub user: Option<String>,
 }
 
@@ -32,6 +39,9 @@ pub(crate) struct Keys {
     ledger: Arc<Ledger>,
     /// If one is running.
     gateway: Option<Arc<Gateway>>,
+    /// The keys whose revocation is known to be in the ledger. An application that revokes by user
+    /// at each sign-out would otherwise record all of that user's old keys each time.
+    recorded: HashSet<String>,
 }
 
 impl Keys {
@@ -45,7 +55,7 @@ impl Keys {
         for (key, gateway) in file.keys.iter().zip(gateway.iter().cycle()) {
             gateway.keyring.add(key, &gateway.policy);
         }
-        Ok(Self { file, ledger, gateway })
+        Ok(Self { file, ledger, gateway, recorded: HashSet::new() })
     }
 
     pub fn file(&self) -> &KeyFile {
@@ -98,11 +108,15 @@ impl Keys {
             _ => {}
         }
         let saved = self.file.save().map_err(|error| error.help("the key will work again after a restart; repeat this command once the file can be written"));
-        let recorded = join_all(keys.iter().map(|key| self.record(Kind::KeyRevoked, key))).await;
+        let unrecorded = keys.iter().filter(|key| !self.recorded.contains(&key.id));
+        let recorded = join_all(unrecorded.map(|key| self.record(Kind::KeyRevoked, key))).await;
         let recorded = recorded
             .into_iter()
             .collect::<Result<()>>()
             .map_err(|error| error.help("the key has stopped all the same"));
+        if recorded.is_ok() {
+            self.recorded.extend(keys.iter().map(|key| key.id.clone()));
+        }
         saved
             .and(recorded)
             .map(|()| json!({ "revoked": keys.iter().map(|key| &key.id).collect::<Vec<_>>() }))
@@ -124,11 +138,17 @@ impl Selector {
         let pairs = [
             (&self.id, Some(&key.id)),
             (&self.tenant, key.grant.tenant.as_ref()),
-            (&self.user, Some(&key.grant.user)),
+            // An empty name must not match the keys that have no user of their own.
+            (&self.user, Some(&key.grant.user).filter(|user| !user.is_empty())),
         ];
         let mut given = pairs.into_iter().filter(|(wanted, _)| wanted.is_some()).peekable();
         given.peek().is_some() && given.all(|(wanted, own)| wanted.as_ref() == own)
     }
+}
+
+/// An application's `"user": null` must not widen a revocation to the whole tenant.
+fn not_null<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<String>, D::Error> {
+    String::deserialize(reader).map(Some)
 }
 
 /// `recent` is what a running gateway knows.

@@ -5,7 +5,7 @@ use std::{
     process::ExitCode,
 };
 
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderMap, HeaderValue, header};
 use reqwest::Url;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -14,6 +14,7 @@ use super::{note, say};
 use crate::{
     deployment::Deployment,
     error::{Error, Result, root_cause},
+    identity::{TENANT_HEADER, USER_HEADER},
     policy::Policy,
     wire::{self, CAPABILITIES_META, CLIENT_META, MODERN, VERSION_META},
 };
@@ -31,6 +32,12 @@ pub(super) struct Arguments {
     /// The gateway's MCP address [default: the policy's `listen`]
     #[arg(long)]
     url: Option<String>,
+    /// Whom to act for, with a key that was minted with --acts-for
+    #[arg(long)]
+    user: Option<String>,
+    /// Which tenant to act for, with a key that was minted with --acts-for tenants
+    #[arg(long)]
+    tenant: Option<String>,
     /// Why, for the ledger
     #[arg(long)]
     purpose: Option<String>,
@@ -125,7 +132,15 @@ impl Client {
             return Err(Error::new("the key has a line break or another control character in it")
                 .help("give only the line that `exeat key mint` printed on stdout"));
         }
+        let mut named = HeaderMap::new();
+        for (header, name) in [(USER_HEADER, &arguments.user), (TENANT_HEADER, &arguments.tenant)] {
+            let Some(name) = name else { continue };
+            let name = HeaderValue::from_bytes(name.as_bytes())
+                .map_err(|_| Error::new(format!("{name:?} has a control character in it")))?;
+            named.insert(header, name);
+        }
         let http = wire::http_client(url.scheme() == "https")
+            .default_headers(named)
             .build()
             .map_err(|error| Error::cannot("set up TLS")(root_cause(error)))?;
         let client = json!({ "name": "exeat call", "version": env!("CARGO_PKG_VERSION") });

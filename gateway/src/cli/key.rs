@@ -29,6 +29,7 @@ const COLUMNS: [&str; 11] = [
     "last_use",
     "acts_for",
 ];
+const TIMES: [&str; 3] = ["minted", "expires", "last_use"];
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -126,7 +127,7 @@ fn items<'a>(answer: &'a Value, key: &str) -> &'a [Value] {
 
 fn cell(answer: &Value, key: &str) -> String {
     let text = answer.get(key).and_then(Value::as_str).unwrap_or("-");
-    let time = text.parse::<Timestamp>().ok().filter(|_| key != "user");
+    let time = text.parse::<Timestamp>().ok().filter(|_| TIMES.contains(&key));
     time.map_or(text.into(), |time| time.strftime("%Y-%m-%dT%H:%M:%SZ").to_string())
 }
 

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::well_known::challenge;
 use crate::{
     gateway::Gateway,
-    identity::{Key, Rejected},
+    identity::{Key, Rejected, TENANT_HEADER, USER_HEADER},
     policy::{Catalogue, Server},
     release::Unreceipted,
     text::clip,
@@ -77,7 +77,7 @@ pub(super) async fn pass(
                 .unwrap_or_default(),
         )
     };
-    let acting = key.acting_for(named("exeat-tenant"), named("exeat-user"));
+    let acting = key.acting_for(named(TENANT_HEADER), named(USER_HEADER));
     let misnamed = acting.as_ref().err().copied();
     Ok((
         Caller { key: acting.unwrap_or(key), catalogue, misnamed, address: peer.ip(), context },

@@ -16,12 +16,15 @@ const METADATA: &str = "/.well-known/oauth-protected-resource";
 pub(super) fn routes(gateway: &Gateway) -> Router<Arc<Gateway>> {
     let router = Router::new().route("/.well-known/jwks.json", serve(&gateway.key_set));
     let Some(oidc) = &gateway.policy.oidc else { return router };
-    let metadata = json!({
+    let mut metadata = json!({
         "resource": gateway.policy.server.resource(),
         "authorization_servers": [oidc.issuer],
-        "scopes_supported": oidc.scopes,
         "bearer_methods_supported": ["header"],
     });
+    // RFC 9728 allows no empty list, and a client would ask the issuer for an empty scope.
+    if let Some(members) = metadata.as_object_mut().filter(|_| !oidc.scopes.is_empty()) {
+        members.insert("scopes_supported".into(), json!(oidc.scopes));
+    }
     // RFC 9728 puts the resource's path last; some clients ask without it.
     router.route(METADATA, serve(&metadata)).route(&format!("{METADATA}/mcp"), serve(&metadata))
 }

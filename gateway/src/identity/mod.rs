@@ -23,6 +23,9 @@ use crate::{
     text::suggest,
 };
 
+/// Where a key that acts for others names them.
+pub(crate) const USER_HEADER: &str = "exeat-user";
+pub(crate) const TENANT_HEADER: &str = "exeat-tenant";
 const MAX_USER_BYTES: usize = 256;
 
 /// What a key stands for.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 use reqwest::Url;
 
 use super::{
-    Catalogue, NAME_RULE, Problem, Server, Tenancy, is_name,
+    Catalogue, NAME_RULE, Problem, Server, Tenancy, Variable, is_name,
     reader::{Field, Read, Table},
 };
 use crate::text::suggest;
@@ -80,7 +80,15 @@ impl Oidc {
             _ => {}
         }
 
+        let lacks_role = |catalogue: &Arc<Catalogue>| {
+            claims.get("role").is_none()
+                && catalogue.tools.values().any(|tool| tool.binds(Variable::Role))
+        };
         let known = |field: Field<'_>| match field.text()? {
+            name if catalogues.get(name).is_some_and(lacks_role) => Err(field.problem(
+                format!("a tool of `{name}` binds a role, and no claim gives one"),
+                "add claims.role = \"CLAIM\"",
+            )),
             name if catalogues.contains_key(name) => Ok(name.to_owned()),
             name => Err(field.problem(
                 format!("there is no catalogue `{name}`"),

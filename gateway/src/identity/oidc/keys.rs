@@ -29,8 +29,9 @@ pub(super) struct IssuerKeys {
     issuer: String,
     client: reqwest::Client,
     known: RwLock<Option<(Keys, Instant)>>,
-    /// When the issuer was last asked. It is held while asking, so that callers share one request.
-    asked: Mutex<Option<Instant>>,
+    /// When the issuer was last asked, and whether it answered. It is held while asking, so that
+    /// callers share one request.
+    asked: Mutex<Option<(Instant, bool)>>,
 }
 
 impl IssuerKeys {
@@ -38,7 +39,7 @@ impl IssuerKeys {
         Self { issuer: issuer.into(), client, known: RwLock::default(), asked: Mutex::default() }
     }
 
-    /// Nothing if the issuer cannot be reached, and no keys are recent enough to go by.
+    /// Nothing if the issuer cannot be reached, and no recent keys have the token's.
     pub async fn for_token(&self, id: Option<&str>) -> Option<Keys> {
         let within = |age| {
             self.known
@@ -58,15 +59,18 @@ impl IssuerKeys {
             (Err(_), Some(keys)) => return Some(keys),
             (Err(_), None) => self.asked.lock().await,
         };
-        if asked.is_none_or(|asked| asked.elapsed() > REST) {
+        if asked.is_none_or(|(asked, _)| asked.elapsed() > REST) {
             // Set first too, in case this caller hangs up.
-            *asked = Some(Instant::now());
-            if let Err(cause) = self.read().await {
+            *asked = Some((Instant::now(), false));
+            let read = self.read().await;
+            *asked = Some((Instant::now(), read.is_ok()));
+            if let Err(cause) = read {
                 tracing::warn!(cause, "the issuer's keys cannot be read");
             }
-            *asked = Some(Instant::now());
         }
-        within(TRUST_FOR)
+        // Without an answer, a key that is not known may be a new one.
+        let answered = asked.is_some_and(|(_, answered)| answered);
+        within(TRUST_FOR).filter(|keys| answered || has_it(keys))
     }
 
     /// Gives how many there are.

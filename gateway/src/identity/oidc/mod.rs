@@ -128,7 +128,8 @@ fn grant(claims: &Value, settings: &Oidc) -> Result<Grant, &'static str> {
                 .map(String::from)
                 .or_else(|| value.as_i64().map(|number| number.to_string()))
         };
-        values.iter().filter_map(text).collect::<Vec<_>>()
+        // To skip what is not text would make a list of two tenants read as one.
+        values.iter().map(text).collect::<Option<Vec<_>>>().unwrap_or_default()
     };
     let one = |name: &str, lacking| {
         <[String; 1]>::try_from(values(name)).map(|[value]| value).map_err(|_| lacking)
