@@ -109,6 +109,8 @@ WRONG_TOOLS = [
     (tool("t", "GET /?f={user},{q}", "params = ['q']"), "`{q}` stands next to `{user}`"),
     (tool("t", "GET /?a=1", "params = ['a']"), "`request` already sets `a`"),
     (tool("t", "POST /?a%5B%5D=1", "params = ['a[]']"), "`request` already sets `a[]`"),
+    (tool("t", "GET /?a={user}&a={q}", "params = ['q']"), "`a` would be sent with a bound"),
+    (tool("t", "GET /?a={q}", "params = ['q']\nbind.a = 1"), "`a` would be sent with a bound"),
     (tool("t", "GET /", "params = ['org']"), "`url` already sets `org`"),
     (tool("t", "GET /?org={q}", "params = ['q']"), "`url` already sets `org`"),
     (tool("t", "GET /", "params.q = { type = 'object' }"), "`q` is an object"),

@@ -22,6 +22,7 @@ impl Request {
         for param in params {
             self.check_name(param, in_url)?;
             self.check_neighbours(param, bind)?;
+            self.check_namesakes(param, bind)?;
             self.check_schema(param)?;
             let Param { name, narrower, required } = &mut param.value;
             *required |= self.needs(name) && !narrower.contains_key("default");
@@ -35,14 +36,18 @@ impl Request {
         self.in_path().any(|placed| placed == name) || shared.any(|value| holds(value, name))
     }
 
+    /// Its names in the query or the body.
+    fn sent_as(&self, name: &str) -> Vec<String> {
+        let pairs = self.query.iter().filter(|(_, value)| holds(value, name));
+        let is_placed = self.placed().any(|placed| placed == name);
+        pairs.map(decoded_name).chain((!is_placed).then(|| name.into())).collect()
+    }
+
     /// A server may go by either of two values of one name, and many merge the body with the query.
     fn check_name(&self, param: &Located<Param>, in_url: &[String]) -> Read<()> {
         let name = &param.value.name;
         let is_placed = self.placed().any(|placed| placed == name);
-        let mut sent_as: Vec<_> =
-            self.query.iter().filter(|(_, value)| holds(value, name)).map(decoded_name).collect();
-        sent_as.extend((!is_placed).then(|| name.clone()));
-        if let Some(name) = sent_as.iter().find(|name| in_url.contains(name)) {
+        if let Some(name) = self.sent_as(name).iter().find(|name| in_url.contains(name)) {
             return Err(param.problem(
                 format!("the source's `url` already sets `{name}` in its query"),
                 "remove it from there, or from this tool",
@@ -54,6 +59,22 @@ impl Request {
             ));
         }
         Ok(())
+    }
+
+    /// The same for a bound value, as `org` is in `?org={q}` with `bind = { org = "{tenant}" }`.
+    fn check_namesakes(
+        &self,
+        param: &Located<Param>,
+        bind: &[Located<(String, Bound)>],
+    ) -> Read<()> {
+        let own = self.sent_as(&param.value.name);
+        let mut bound = bind.iter().flat_map(|bound| self.sent_as(&bound.value.0));
+        bound.find(|name| own.contains(name)).map_or(Ok(()), |name| {
+            Err(param.problem(
+                format!("`{name}` would be sent with a bound value, and with the agent's"),
+                "give each a name of its own",
+            ))
+        })
     }
 
     /// In `{tenant}-{id}`, tenant `a` with the id `b-1` would be tenant `a-b` with the id `1`.
