@@ -29,7 +29,7 @@ impl Dialect {
         match self {
             Self::Sqlite => format!("`{}`", name.replace('`', "``")),
             Self::Postgres => format!("\"{}\"", name.replace('"', "\"\"")),
-            Self::Clickhouse => format!("`{}`", name.replace('\\', "\\\\").replace('`', "\\`")),
+            Self::Clickhouse => format!("`{}`", name.replace('\\', "\\\\").replace('`', "``")),
         }
     }
 

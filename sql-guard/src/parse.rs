@@ -28,11 +28,19 @@ pub const MAX_NESTING: usize = 32;
 const PARSER_DEPTH: usize = 4 * MAX_NESTING;
 /// The parser copies all that is left of one of these.
 const MAX_COPYING_OPERATORS: usize = 100;
+/// PostgreSQL's may nest without parentheses, and the parser does not count that as depth.
+const MAX_JOINS: usize = 200;
 
 /// A chain of operators makes a tree as deep as it is long, and dropping or printing one recurses.
 pub(crate) fn with_stack_for<T>(sql: &str, work: impl FnOnce() -> T) -> T {
     const BYTES_A_BYTE: usize = if cfg!(debug_assertions) { 4096 } else { 1024 };
-    let needed = (256 << 10) + BYTES_A_BYTE * sql.len().min(MAX_SQL_BYTES);
+    // One subquery's frames can be larger than the margin that the parser keeps for itself, and
+    // it keeps none for joins.
+    const BYTES_A_LEVEL: usize = if cfg!(debug_assertions) { 256 << 10 } else { 32 << 10 };
+    let levels = sql.bytes().filter(|byte| *byte == b'(').take(MAX_NESTING).count();
+    let joins = sql.as_bytes().windows(4).filter(|word| word.eq_ignore_ascii_case(b"join"));
+    let levels = levels + joins.take(MAX_JOINS).count();
+    let needed = (256 << 10) + BYTES_A_BYTE * sql.len().min(MAX_SQL_BYTES) + BYTES_A_LEVEL * levels;
     stacker::maybe_grow(needed, needed, work)
 }
 
@@ -93,7 +101,7 @@ pub(crate) fn tokens(dialect: Dialect, sql: &str) -> Result<Vec<TokenWithSpan>> 
         Tokenizer::new(dialect.grammar(), sql).with_unescape(dialect != Dialect::Clickhouse);
     let mut tokens = tokenizer.tokenize_with_location().map_err(|error| syntax(error.into()))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    let (mut depth, mut copying) = (0_usize, 0);
+    let (mut depth, mut copying, mut joins) = (0_usize, 0, 0);
     for TokenWithSpan { token, span } in &mut tokens {
         match token {
             Token::LParen | Token::LBracket | Token::LBrace => depth += 1,
@@ -101,6 +109,7 @@ pub(crate) fn tokens(dialect: Dialect, sql: &str) -> Result<Vec<TokenWithSpan>> 
             Token::Word(Word {
                 keyword: Keyword::GLOB | Keyword::REGEXP | Keyword::MATCH, ..
             }) => copying += 1,
+            Token::Word(Word { keyword: Keyword::JOIN, .. }) => joins += 1,
             // The tokenizer reads the number 0x1F as the bytes X'1F'.
             Token::HexStringLiteral(hex)
                 if span.end.column.checked_sub(span.start.column) == Some(hex.len() as u64 + 2) =>
@@ -117,7 +126,7 @@ pub(crate) fn tokens(dialect: Dialect, sql: &str) -> Result<Vec<TokenWithSpan>> 
             }
             _ => {}
         }
-        if depth > MAX_NESTING || copying > MAX_COPYING_OPERATORS {
+        if depth > MAX_NESTING || copying > MAX_COPYING_OPERATORS || joins > MAX_JOINS {
             return Err(syntax(ParserError::RecursionLimitExceeded));
         }
     }

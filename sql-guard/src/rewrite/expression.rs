@@ -93,8 +93,9 @@ impl Rewriter<'_> {
             Expr::IsDistinctFrom(..)
             | Expr::IsNotDistinctFrom(..)
             | Expr::Between { .. }
-            | Expr::In { .. }
-            | Expr::Case { .. } => false,
+            | Expr::In { .. } => false,
+            // ClickHouse may give its results a type that differs row by row.
+            Expr::Case { .. } => self.dialect == Dialect::Clickhouse,
             Expr::Exists { .. } | Expr::Subquery(_) | Expr::Like { .. } | Expr::ILike { .. } => {
                 false
             }

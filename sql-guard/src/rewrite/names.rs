@@ -170,6 +170,7 @@ impl<'s> Rewriter<'s> {
         let (dialect, Some((last, qualifier))) = (self.dialect, parts.split_last()) else {
             return Ok(None);
         };
+        self.count_columns(0)?;
         let name = dialect.fold(last);
         let named = |column: &&Column<'s>| dialect.same(&column.name, &name);
         for (level, scope) in self.scopes.iter().enumerate().rev() {
@@ -247,6 +248,8 @@ impl<'s> Rewriter<'s> {
             }
         };
         self.risks += usize::from(!plain);
+        // A column that FULL JOINs have merged is written out at each use.
+        self.columns += sql.len() / 128;
         self.touched.push(Touch { scope: level, stored });
         sql
     }

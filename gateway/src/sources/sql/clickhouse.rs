@@ -14,7 +14,7 @@ use crate::{
     wire,
 };
 
-const SETTINGS: [(&str, &str); 13] = [
+const SETTINGS: [(&str, &str); 14] = [
     ("default_format", "JSONCompactEachRow"),
     // Values keep their meaning.
     ("output_format_json_quote_64bit_integers", "0"),
@@ -30,6 +30,8 @@ const SETTINGS: [(&str, &str); 13] = [
     ("result_overflow_mode", "throw"),
     // The guard writes an output's place for its name.
     ("enable_positional_arguments", "1"),
+    // With it, one query can make later ones skip rows that they should give.
+    ("use_query_condition_cache", "0"),
     ("cancel_http_readonly_queries_on_client_close", "1"),
 ];
 const MAX_ERROR_BYTES: usize = 64 << 10;

@@ -247,6 +247,7 @@ impl Rewriter<'_> {
             right.end -= 1;
             let risks = self.risks;
             let (a, b) = (self.reference(level, &column.value), self.reference(level, &second));
+            self.count_columns(0)?;
             self.risky_condition |= self.risks > risks;
             conditions.push(format!("{a} = {b}"));
             match kept {
