@@ -54,6 +54,11 @@ impl Row {
         self.keys.get(key)?.as_str()
     }
 
+    /// A text within an object, such as `data`.
+    pub fn text_in(&self, object: &str, key: &str) -> Option<&str> {
+        self.keys.get(object)?.get(key)?.as_str()
+    }
+
     pub fn list(&self, key: &str) -> impl Iterator<Item = &str> + Clone {
         let list = self.keys.get(key).and_then(Value::as_array);
         list.into_iter().flatten().filter_map(Value::as_str)

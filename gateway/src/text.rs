@@ -24,6 +24,22 @@ pub(crate) fn printable(text: &str) -> String {
     shown
 }
 
+/// One line for a person to decide on: each character that leaves no mark becomes a JSON escape.
+pub(crate) fn spelled_out(text: &str) -> String {
+    let spell = |c: char| {
+        // After a letter, the standard library escapes only what it knows to be unprintable.
+        let unprintable =
+            c.is_control() || (!c.is_ascii() && format!("a{c}").escape_debug().count() > 2);
+        let blank = matches!(c, '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{2800}' | '\u{3164}' | '\u{ffa0}' | '\u{fe00}'..='\u{fe0f}' | '\u{e0100}'..='\u{e01ef}');
+        if unprintable || blank {
+            c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
+        } else {
+            String::from(c)
+        }
+    };
+    text.chars().map(spell).collect()
+}
+
 /// `a`, `b`, `c`: at most twenty of them.
 pub(crate) fn list(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let mut names = names.into_iter();

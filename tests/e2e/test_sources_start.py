@@ -110,7 +110,7 @@ def test_an_announced_change_is_followed(deployment, app):
     def text_type():
         return deployment.tools(key)["echo"]["inputSchema"]["properties"]["text"]["type"]
 
-    key = deployment.start(app.policy("echo", "announce"))
+    key = deployment.start(app.policy("echo", "announce", settings="defaults.pin = false"))
     change_to({"text": {"type": "integer"}})
     # Lists are read again every 30 s in any case.
     eventually(lambda: text_type() == "integer", seconds=20)

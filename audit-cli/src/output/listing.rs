@@ -12,6 +12,7 @@ const CSV_COLUMNS: &[&str] = &[
     "seq", "time", "kind", "tenant", "agent", "key_id", "role", "user", "tool", "unknown_tool",
     "outcome", "reason", "arguments", "fields", "returned", "withheld", "subjects", "items",
     "capped", "intent", "error", "context", "policy", "data", "erased", "pruned",
+    "approver",
 ];
 
 pub struct Listing {

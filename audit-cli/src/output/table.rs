@@ -70,7 +70,7 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
     let unknown_tool = || Some(format!("(unknown) {}", row.text("unknown_tool")?));
     let result = match (text("outcome"), text("reason")) {
         (Some(outcome), Some(reason)) => Some(format!("{outcome}: {reason}")),
-        (outcome, reason) => outcome.or(reason),
+        (outcome, reason) => outcome.or(reason).or_else(|| decision(row)),
     };
     [
         text("ledger"),
@@ -84,6 +84,14 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
         result,
     ]
     .map(|cell| cell.map_or_else(|| "-".into(), |cell| shorten(&cell, CELL_CHARS, "…")))
+}
+
+fn decision(row: &Row) -> Option<String> {
+    let decision = row.text_in("data", "decision")?;
+    Some(match row.text_in("approver", "name") {
+        Some(name) => format!("{decision} by {name}"),
+        None => decision.into(),
+    })
 }
 
 fn remarks(row: &Row) -> String {

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The format sets these aside, so a ledger from a later release may hold them.
-const RESERVED_KINDS: [&str; 5] = ["approval", "archived", "hold", "mark", "succession"];
+const RESERVED_KINDS: [&str; 4] = ["archived", "hold", "mark", "succession"];
 /// What `fields` holds for a release whose contents have no names.
 const UNNAMED: [&str; 3] = ["$all", "$text", "$error"];
 
@@ -32,6 +32,9 @@ pub struct Filter {
     /// On behalf of this person
     #[arg(long, value_name = "NAME")]
     user: Vec<String>,
+    /// Approvals and denials that this person gave
+    #[arg(long, value_name = "NAME")]
+    approver: Vec<String>,
     /// Calls of this tool, even if there is no such tool
     #[arg(long, value_name = "NAME")]
     tool: Vec<String>,
@@ -108,6 +111,11 @@ impl Filter {
             any_of(&self.outcome, text("outcome"), pruned),
             any_of(&self.reason, text("reason").chain(turned_away(row, "reason")), pruned),
             any_of(&self.user, text("user"), removed),
+            any_of(
+                &self.approver,
+                row.text_in("approver", "name").into_iter(),
+                removed.filter(|_| row.text("kind") == Some("approval")),
+            ),
             any_of(
                 &self.tool,
                 text("tool").chain(text("unknown_tool")),

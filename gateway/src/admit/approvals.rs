@@ -23,6 +23,8 @@ use crate::{
 
 /// For one key, tenant and user: a human has to read them all.
 const MAX_PENDING: usize = 20;
+/// So that a key that acts for many leaves room for other keys.
+const MAX_PENDING_A_KEY: usize = 1_000;
 const MAX_PENDING_IN_ALL: usize = 10_000;
 const MAX_ARGUMENT_BYTES: usize = 16 << 10;
 
@@ -44,6 +46,8 @@ struct Request {
     grant: Grant,
     tool: String,
     arguments: String,
+    /// Those that the arguments name, if the tool says which.
+    subjects: Option<Vec<String>>,
     purpose: Option<String>,
     policy: Hash,
     state: State,
@@ -64,7 +68,13 @@ enum State {
 
 impl Approvals {
     /// What this call's approval covers, if it has one. If not, it is now pending.
-    pub(super) fn ask(&self, tool: &Tool, call: &Call, policy: &Policy) -> Result<Hash, Refusal> {
+    pub(super) fn ask(
+        &self,
+        tool: &Tool,
+        call: &Call,
+        subjects: &[String],
+        policy: &Policy,
+    ) -> Result<Hash, Refusal> {
         let (key, arguments) = (call.caller().key(), call.arguments());
         if arguments.len() > MAX_ARGUMENT_BYTES {
             return Err(Refusal::new(
@@ -74,16 +84,21 @@ impl Approvals {
                 ),
             ));
         }
-        let arguments = serde_json::from_str(arguments).map(tidy).unwrap_or_default();
+        let arguments = serde_json::from_str(arguments)
+            .map(tidy)
+            .map_err(|_| Refusal::of(Reason::BadArguments))?;
         let covered =
             Hash::of(json!([tool.name, key.id, key.grant, policy.hash, arguments]).to_string());
         let mut requests = self.current();
         if !requests.contains_key(&covered) {
+            let of_key = requests
+                .values()
+                .filter(|other| other.state == State::Pending && other.key_id == key.id);
             let is_own = |other: &&Request| {
-                (&other.key_id, &other.grant.tenant, &other.grant.user)
-                    == (&key.id, &key.grant.tenant, &key.grant.user)
+                (&other.grant.tenant, &other.grant.user) == (&key.grant.tenant, &key.grant.user)
             };
-            if requests.values().filter(is_own).count() >= MAX_PENDING
+            if of_key.clone().filter(is_own).count() >= MAX_PENDING
+                || of_key.count() >= MAX_PENDING_A_KEY
                 || requests.len() >= MAX_PENDING_IN_ALL
             {
                 return Err(Refusal::new(
@@ -93,12 +108,18 @@ impl Approvals {
             }
         }
         let (asked, lifetime) = (Timestamp::now(), policy.server.approval_lifetime);
+        // Ids are short enough to type, so two could be equal, and a person approve the wrong call.
+        let mut id = random_hex::<4>();
+        while requests.values().any(|other| other.id == id) {
+            id = random_hex::<4>();
+        }
         let request = requests.entry(covered).or_insert_with(|| Request {
-            id: random_hex::<4>(),
+            id,
             key_id: key.id.clone(),
             grant: key.grant.clone(),
             tool: tool.name.clone(),
             arguments,
+            subjects: tool.subjects.declared.then(|| subjects.into()),
             purpose: call
                 .caller()
                 .context()
@@ -146,7 +167,7 @@ impl Approvals {
             .collect()
     }
 
-    /// The decision counts only once its entry is on disk.
+    /// An approval counts only once its entry is on disk. Until it is used, a denial takes it back.
     pub async fn decide(
         &self,
         id: &str,
@@ -154,18 +175,24 @@ impl Approvals {
         approver: &Approver,
         ledger: &Ledger,
     ) -> Result<Value> {
+        let is_open = |state| match state {
+            State::Pending => true,
+            State::Approved(_) => decision == Decision::Denied,
+            State::Deciding | State::Denied => false,
+        };
         let found = self
             .current()
             .iter_mut()
-            .find(|(_, request)| request.id == id && request.state == State::Pending)
+            .find(|(_, request)| request.id == id && is_open(request.state))
             .map(|(covered, request)| {
                 (request.state, request.expires) =
                     (State::Deciding, Timestamp::now() + request.lifetime);
                 (*covered, request.clone())
             });
         let not_pending = || {
-            Error::new(format!("no call is waiting for approval {id:?}"))
-                .help("it may have expired or been decided; `exeat approve` lists what waits")
+            Error::new(format!("no call is waiting for approval {id:?}")).help(
+                "it may have expired, or been decided or used; `exeat approve` lists what waits",
+            )
         };
         let (covered, request) = found.ok_or_else(not_pending)?;
 
@@ -173,8 +200,12 @@ impl Approvals {
         let data = Some(json!({ "id": id, "decision": decision, "expires": request.expires }));
         let entry =
             Entry { tool: Some(&request.tool), policy: Some(request.policy), data, ..entry };
-        let detail =
-            Detail { arguments: Some(&request.arguments), approver: Some(approver), ..detail };
+        let detail = Detail {
+            arguments: Some(&request.arguments),
+            subjects: request.subjects.as_deref(),
+            approver: Some(approver),
+            ..detail
+        };
         let recorded = record(ledger, Kind::Approval, &entry, &detail).await;
         if let Some(kept) = self.current().get_mut(&covered).filter(|kept| kept.id == id) {
             kept.state = match (&recorded, decision) {

@@ -64,11 +64,13 @@ pub(crate) async fn admit(
         Reason::SourceUnavailable,
         "the source was not ready within the tool's timeout",
     ))??;
-    let arguments = reached.contract().check(tool, call, &key.grant)?;
+    let arguments = reached.contract().check(tool, call.arguments(), &key.grant)?;
     let subjects = subjects::in_arguments(tool, &arguments)?;
     let job = reached.prepare(tool, arguments, &gateway.pseudonyms(tenant))?;
-    let approved =
-        tool.approval.then(|| gateway.approvals.ask(tool, call, &gateway.policy)).transpose()?;
+    let approved = tool
+        .approval
+        .then(|| gateway.approvals.ask(tool, call, &subjects, &gateway.policy))
+        .transpose()?;
     let budget = gateway.limits.admit(tool, tenant)?;
     reached.take_turn()?;
     let leasing = timeout_at(deadline, reached.lease());

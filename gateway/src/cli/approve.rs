@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 
 use axum::http::Method;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{note, say};
@@ -11,6 +12,7 @@ use crate::{
     admit::Decision,
     deployment::Deployment,
     error::{Error, Result},
+    text::spelled_out,
 };
 
 #[derive(clap::Args)]
@@ -32,7 +34,7 @@ pub(super) async fn decide(
     decision: Decision,
     By { by }: By,
 ) -> Result<()> {
-    if !id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+    if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
         return Err(Error::new(format!("{id:?} is not an approval's id"))
             .help("`exeat approve` lists what waits"));
     }
@@ -85,7 +87,8 @@ async fn ask(deployment: &Deployment, method: Method, path: &str, body: &Value) 
     send(deployment, method, path, body).await?.ok_or_else(stopped)
 }
 
-/// The agent's text stays on its own line, so that it cannot pass for another field.
+/// The agent's text stays on its own line, so that it cannot pass for another field. Nor can it be
+/// padded until the terminal wraps it into one.
 fn show(request: &Value) -> String {
     let text = |key| request.get(key).and_then(Value::as_str);
     let rows = [
@@ -93,15 +96,17 @@ fn show(request: &Value) -> String {
         ("agent", "agent"),
         ("user", "user"),
         ("role", "role"),
-        ("arguments", "arguments"),
-        ("it claims", "purpose"),
         ("expires", "expires"),
+        ("it claims", "purpose"),
+        ("arguments", "arguments"),
     ];
     let rows = rows.into_iter().filter_map(|(label, key)| {
-        Some(format!(
-            "\n  {label:<10} {}",
-            text(key)?.replace(['\n', '\u{2028}', '\u{2029}'], "\\n")
-        ))
+        let value = match (key, text(key)?) {
+            ("expires", time) => time.parse::<Timestamp>().ok()?.strftime("%F %T UTC").to_string(),
+            ("purpose", claim) => json!(claim).to_string(),
+            (_, value) => value.into(),
+        };
+        Some(format!("\n  {label:<10} {}", spelled_out(&value).replace("  ", "\\u0020\\u0020")))
     });
     format!(
         "{}  {}{}",

@@ -59,7 +59,12 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
     if !problems.is_empty() {
         return Err(policy.report(problems));
     }
+    let had_changes = !sources.pins().changes().is_empty();
     review_pins(sources.pins(), arguments.accept)?;
+    if had_changes {
+        // A changed tool was not held against the policy, which may no longer fit it.
+        return Box::pin(run(deployment, Arguments { accept: false })).await;
+    }
     if let Some(settings) = &policy.oidc {
         match Issuer::new(settings)?.try_it().await {
             Ok(keys) => {

@@ -205,7 +205,11 @@ pub(crate) fn present(
 pub(crate) fn subject(kind: &str, id: &RawValue) -> Option<String> {
     let id = match id.get().as_bytes().first()? {
         b'"' => result::string(id)?,
-        b'-' | b'0'..=b'9' => id.get().into(),
+        // To a source, 7.0 and 7e0 are the id 7, so a search for it has to find them.
+        b'-' | b'0'..=b'9' => match id.get().parse::<f64>() {
+            Ok(whole) if whole.fract() == 0.0 && whole.abs() < 9e15 => (whole + 0.0).to_string(),
+            _ => id.get().into(),
+        },
         _ => return None,
     };
     Some(format!("{kind}:{}", clip(&id, MAX_SUBJECT_BYTES)))

@@ -171,9 +171,7 @@ impl Link {
             Self::Mcp(link) => Listing::Tools(link.list_tools().await?),
             Self::Sql(link) => Listing::Tables(link.catalog(tools).await?),
             Self::Http(link) => link.knock().await.map(|()| Listing::Unlisted)?,
-            Self::Files(link) => {
-                link.knock(dialer.source.per_tenant).map(|()| Listing::Unlisted)?
-            }
+            Self::Files(link) => link.knock().map(|()| Listing::Unlisted)?,
         };
         // A statement may have been mended by a change to a table that the listing leaves out.
         let is_current = |known: &&Arc<Offer>| {
@@ -231,10 +229,13 @@ impl Link {
             (Self::Http(link), Job::Http(job)) => link.run(job, grant).await,
             (Self::Files(link), Job::File(path)) => link.run(path).await,
             (Self::Files(link), Job::FileFrom(database, job)) => {
-                let Self::Sql(database) = &*database.link else {
+                let Self::Sql(engine) = &*database.link else {
                     return Err(files::missing("`path_from` is not a database"));
                 };
-                match database.first_column(job, deadline).await?.as_slice() {
+                let place = database.pool.place().await;
+                let paths = engine.first_column(job, deadline).await?;
+                drop(place);
+                match paths.as_slice() {
                     [Some(path)] => link.run(path).await,
                     _ => Err(files::missing("`path_from` did not give exactly one path")),
                 }

@@ -219,7 +219,8 @@ impl Reached {
             (Action::File, None) => {
                 let mut arguments: HashMap<String, String> =
                     serde_json::from_str(&arguments.json).unwrap_or_default();
-                Ok(Job::File(arguments.remove("path").unwrap_or_default()))
+                let path = arguments.remove("path").unwrap_or_default();
+                files::check_spelling(&path).map(|()| Job::File(path))
             }
             _ => Ok(Job::Mcp(arguments)),
         }

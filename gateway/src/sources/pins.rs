@@ -15,6 +15,7 @@ use crate::{
     admit::RemoteTool,
     deployment::read_text,
     error::{Error, Result},
+    text::spelled_out,
 };
 
 const FILE: &str = "pins.json";
@@ -60,6 +61,13 @@ impl Pins {
                 pinned.entry(source.into()).or_default().insert(now.tool.name.clone(), now.clone()),
             )
         };
+        if !accepted.get(source).is_some_and(|tools| tools.contains_key(&now.tool.name)) {
+            // The operator may have accepted it since the gateway started.
+            let Ok(mut saved) = read(&self.path) else { return false };
+            let saved =
+                saved.remove(source).and_then(|mut tools| tools.remove_entry(&now.tool.name));
+            accepted.entry(source.into()).or_default().extend(saved);
+        }
         match accepted.get(source).and_then(|tools| tools.get(&now.tool.name)) {
             Some(pin) if pin.difference(&now).is_some() => {
                 add(changed);
@@ -124,16 +132,34 @@ impl Pin {
     /// What has changed, line by line. Each tenant's child may name its own tenant.
     fn difference(&self, now: &Self) -> Option<String> {
         let (before, after) = (pretty(&self.tool), pretty(&now.tool));
-        let renamed = self
-            .tenant
-            .as_ref()
-            .zip(now.tenant.as_ref())
-            .map(|(accepted, own)| before.replace(accepted, own));
-        let is_same = before == after || renamed.is_some_and(|before| before == after);
-        (!is_same).then(|| {
-            TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).to_string()
-        })
+        let tenants = self.tenant.as_deref().zip(now.tenant.as_deref());
+        if before == after || tenants.is_some_and(|names| is_renamed(&before, &after, names.into()))
+        {
+            return None;
+        }
+        let lines =
+            TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).to_string();
+        // Characters that a terminal does not show can spell instructions that a model reads.
+        Some(lines.lines().map(spelled_out).collect::<Vec<_>>().join("\n"))
     }
+}
+
+/// Whether `after` is `before` with the second name in some of the places of the first. Not in
+/// all, since a short name is also a part of other words.
+fn is_renamed(before: &str, after: &str, names: [&str; 2]) -> bool {
+    let mut parts = before.split(names[0]);
+    let start = parts.next().and_then(|first| after.strip_prefix(first));
+    let rests = parts.fold(Vec::from_iter(start), |rests, part| {
+        let mut rests: Vec<_> = rests
+            .into_iter()
+            .flat_map(|rest| names.map(|name| rest.strip_prefix(name)?.strip_prefix(part)))
+            .flatten()
+            .collect();
+        rests.sort_unstable_by_key(|rest| rest.len());
+        rests.dedup_by_key(|rest| rest.len());
+        rests
+    });
+    rests.contains(&"")
 }
 
 /// With its keys in order, since servers do not keep theirs.

@@ -1,24 +1,21 @@
 //! Files under a tenant's root, one at a time. No `..` or link leads out of the root.
 
 pub(crate) mod pdf;
+mod root;
 
 use std::{
-    io::Read,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use cap_std::{
-    ambient_authority,
-    fs::{Dir, OpenOptions, OpenOptionsExt},
-};
 use exeat_ledger::Reason;
-use rustix::fs::OFlags;
 
+use self::root::Root;
 use super::{Failure, failure::Kind, link::Signals};
 use crate::{
     policy::{Folder, Problem, Source},
     present::Unfiltered,
+    release::Refusal,
 };
 
 /// An ending, the media type, and how such a file starts.
@@ -40,7 +37,7 @@ pub(super) struct Dialer {
 
 pub(super) struct Link {
     settings: Arc<Folder>,
-    root: PathBuf,
+    root: Arc<Root>,
     max_bytes: usize,
     pub signals: Signals,
 }
@@ -48,18 +45,13 @@ pub(super) struct Link {
 impl Dialer {
     pub fn new(source: &Source, settings: Arc<Folder>, home: &Path) -> Result<Self, Problem> {
         let dialer = Self { settings, home: home.into(), max_bytes: source.max_response_bytes };
-        let root = dialer.dial(Some("tenant"))?.root.canonicalize();
-        if root.is_ok_and(|root| home.canonicalize().is_ok_and(|home| home.starts_with(root))) {
-            return Err(dialer.settings.root.problem(
-                "this folder holds the deployment, with its ledger and secrets",
-                "name a folder that holds only the documents",
-            ));
-        }
+        // Any name will do to find a root that is wrong for every tenant.
+        dialer.dial(Some("tenant"))?;
         Ok(dialer)
     }
 
     pub fn dial(&self, tenant: Option<&str>) -> Result<Link, Problem> {
-        let root = self.home.join(self.settings.root.fill(|_| tenant)?);
+        let root = Arc::new(Root::new(&self.settings, &self.home, tenant)?);
         Ok(Link {
             settings: self.settings.clone(),
             root,
@@ -71,14 +63,8 @@ impl Dialer {
 
 impl Link {
     /// A tenant that has uploaded nothing may have no folder yet, but the one above it is there.
-    pub fn knock(&self, per_tenant: bool) -> Result<(), Failure> {
-        let fixed = self.settings.root.fill(|_| Some("\0")).unwrap_or_default();
-        let depth = Path::new(&fixed)
-            .iter()
-            .skip_while(|part| !part.as_encoded_bytes().contains(&0))
-            .count();
-        let folder =
-            self.root.ancestors().nth(if per_tenant { depth } else { 0 }).unwrap_or(&self.root);
+    pub fn knock(&self) -> Result<(), Failure> {
+        let folder = &self.root.base;
         folder.read_dir().map(drop).map_err(|error| {
             Failure::new(Kind::Unreachable, format!("{} cannot be read: {error}", folder.display()))
         })
@@ -87,7 +73,8 @@ impl Link {
     pub async fn run(&self, path: &str) -> Result<Unfiltered, Failure> {
         let (root, settings, path, max_bytes) =
             (self.root.clone(), self.settings.clone(), PathBuf::from(path), self.max_bytes);
-        let reading = tokio::task::spawn_blocking(move || read(&root, &settings, &path, max_bytes));
+        let reading =
+            tokio::task::spawn_blocking(move || root.read(&path, &settings.types, max_bytes));
         let (ending, bytes) =
             reading.await.map_err(|_| Failure::new(Kind::Lost, "its thread panicked"))??;
         let unreadable = |why: &str| {
@@ -107,10 +94,11 @@ impl Link {
         }
         let text = match ending.as_str() {
             "pdf" => pdf::text(bytes, self.max_bytes).await.map_err(unreadable)?,
-            _ => String::from_utf8(bytes)
-                .ok()
-                .filter(|text| !text.contains('\0'))
-                .ok_or_else(|| unreadable("it is not UTF-8 text"))?,
+            // This goes by a byte order mark, if there is one.
+            _ => match encoding_rs::UTF_8.decode(&bytes) {
+                (text, _, false) if !text.contains('\0') => text.into_owned(),
+                _ => return Err(unreadable("it is not UTF-8 text")),
+            },
         };
         Ok(Unfiltered::body("text/plain".into(), text.into()))
     }
@@ -120,34 +108,13 @@ pub(super) fn missing(why: &str) -> Failure {
     Failure::new(Kind::Rejected(Reason::SourceError), NO_SUCH_FILE).quoting(why)
 }
 
-/// The file's ending, and its bytes.
-fn read(
-    root: &Path,
-    settings: &Folder,
-    path: &Path,
-    max_bytes: usize,
-) -> Result<(String, Vec<u8>), Failure> {
-    let failed = |error: std::io::Error| missing(&error.to_string());
-    let ending = |path: &Path| {
-        let ending =
-            path.extension().and_then(|ending| ending.to_str()).map(str::to_ascii_lowercase);
-        ending
-            .filter(|ending| settings.types.contains(ending))
-            .ok_or_else(|| missing("its type is not in `types`"))
-    };
-    ending(path)?;
-    let root = Dir::open_ambient_dir(root, ambient_authority()).map_err(failed)?;
-    // A link may stay within the root, but cannot give a file another type.
-    let real = root.canonicalize(path).map_err(failed)?;
-    let ending = ending(&real)?;
-    // Opening a pipe would wait for ever.
-    let flags = (OFlags::NONBLOCK | OFlags::NOFOLLOW).bits().cast_signed();
-    let file =
-        root.open_with(&real, OpenOptions::new().read(true).custom_flags(flags)).map_err(failed)?;
-    if !file.metadata().map_err(failed)?.is_file() {
-        return Err(missing("it is not a regular file"));
+/// An agent has one way to spell a path, so that a search of the ledger finds every read of it.
+pub(super) fn check_spelling(path: &str) -> Result<(), Refusal> {
+    if path.split('/').any(|part| ["", ".", ".."].contains(&part)) {
+        return Err(Refusal::new(
+            Reason::BadArguments,
+            "Write the path from the top of the folder, as in reports/june.pdf: no `.` or `..`, and no `/` at an end or twice.",
+        ));
     }
-    let mut bytes = Vec::new();
-    file.take(max_bytes as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
-    if bytes.len() > max_bytes { Err(Failure::too_large(max_bytes)) } else { Ok((ending, bytes)) }
+    Ok(())
 }

@@ -5,10 +5,12 @@ use std::{
     process::{ExitCode, Stdio},
 };
 
+use pdf_extract::{Document, PlainTextOutput, output_doc_page};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::Command,
+    sync::Semaphore,
 };
 
 /// The hidden command that the child runs.
@@ -17,9 +19,13 @@ const MAX_MEMORY: u64 = 1 << 30;
 /// In case the gateway is killed, and cannot end the child.
 const MAX_CPU_SECONDS: u64 = 120;
 
+/// Bounds the memory that all children take together.
+static READERS: Semaphore = Semaphore::const_new(4);
+
 /// Dropping the future ends the child. The error is for the model.
 pub(super) async fn text(pdf: Vec<u8>, max_bytes: usize) -> Result<String, &'static str> {
     let damaged = "it is damaged, locked with a password, or too complex";
+    let _place = READERS.acquire().await;
     let mut command = Command::new("/proc/self/exe");
     command
         .arg(COMMAND)
@@ -59,7 +65,28 @@ pub(crate) fn main() -> ExitCode {
         }
         let mut pdf = Vec::new();
         std::io::stdin().read_to_end(&mut pdf).ok()?;
-        std::io::stdout().write_all(pdf_extract::extract_text_from_mem(&pdf).ok()?.as_bytes()).ok()
+        std::io::stdout().write_all(by_page(&pdf)?.as_bytes()).ok()
     };
     extract().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// Empty if no page has text. The library's own loops run pages together, or end silently at a
+/// page that they cannot read.
+fn by_page(pdf: &[u8]) -> Option<String> {
+    let mut document = Document::load_mem(pdf).ok()?;
+    if document.is_encrypted() {
+        // Many files are locked only against editing.
+        document.decrypt("").ok()?;
+    }
+    let (mut pages, mut has_text) = (Vec::new(), false);
+    for number in document.get_pages().into_keys() {
+        let mut text = String::new();
+        output_doc_page(&document, &mut PlainTextOutput::new(&mut text), number).ok()?;
+        has_text |= !text.trim().is_empty();
+        pages.push(match text.trim() {
+            "" => format!("[Page {number} holds no text, and may be a scan]"),
+            text => format!("[Page {number}]\n{text}"),
+        });
+    }
+    Some(if has_text { pages.join("\n\n") } else { String::new() })
 }

@@ -1,0 +1,101 @@
+//! One tenant's folder, and the only way to open a file in it.
+
+use std::{
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use cap_std::{
+    ambient_authority,
+    fs::{Dir, OpenOptions, OpenOptionsExt},
+};
+use rustix::fs::{Mode, OFlags, openat};
+
+use super::missing;
+use crate::{
+    policy::{Folder, Problem},
+    sources::Failure,
+};
+
+/// The folders of a deployment that no agent may read from.
+const PRIVATE: [&str; 2] = ["ledger", "secrets"];
+
+pub(super) struct Root {
+    /// The part of the path before the tenant's name, which is the operator's and may hold links.
+    pub base: PathBuf,
+    /// The rest. A link here could lead to another tenant's folder.
+    own: PathBuf,
+}
+
+impl Root {
+    /// `home` is the deployment's folder.
+    pub fn new(settings: &Folder, home: &Path, tenant: Option<&str>) -> Result<Self, Problem> {
+        let (marked, filled) =
+            (settings.root.fill(|_| Some("\0"))?, settings.root.fill(|_| tenant)?);
+        let shared =
+            Path::new(&marked).iter().take_while(|part| !part.as_encoded_bytes().contains(&0));
+        let own = Path::new(&filled).iter().skip(shared.clone().count()).collect();
+        let root = Self { base: home.join(shared.collect::<PathBuf>()), own };
+
+        let real = |path: PathBuf| path.canonicalize().ok();
+        let overlaps = |private: PathBuf| {
+            real(root.base.join(&root.own))
+                .is_some_and(|root| private.starts_with(&root) || root.starts_with(&private))
+        };
+        if PRIVATE.into_iter().filter_map(|name| real(home.join(name))).any(overlaps) {
+            return Err(settings.root.problem(
+                "this folder holds the deployment's ledger or secrets",
+                "name a folder that holds only the documents",
+            ));
+        }
+        Ok(root)
+    }
+
+    /// The file's ending, which is one of `types`, and its bytes.
+    pub fn read(
+        &self,
+        path: &Path,
+        types: &[String],
+        max_bytes: usize,
+    ) -> Result<(String, Vec<u8>), Failure> {
+        let failed = |error: io::Error| missing(&error.to_string());
+        let ending = |path: &Path| {
+            let ending =
+                path.extension().and_then(|ending| ending.to_str()).map(str::to_ascii_lowercase);
+            ending
+                .filter(|ending| types.contains(ending))
+                .ok_or_else(|| missing("its type is not in `types`"))
+        };
+        ending(path)?;
+        let root = self
+            .open()
+            .map_err(|error| missing(&format!("the root is missing, or is a link: {error}")))?;
+        // A link may stay within the root, but cannot give a file another type.
+        let real = root.canonicalize(path).map_err(failed)?;
+        let ending = ending(&real)?;
+        // Opening a pipe would wait for ever.
+        let flags = (OFlags::NONBLOCK | OFlags::NOFOLLOW).bits().cast_signed();
+        let file = root
+            .open_with(&real, OpenOptions::new().read(true).custom_flags(flags))
+            .map_err(failed)?;
+        if !file.metadata().map_err(failed)?.is_file() {
+            return Err(missing("it is not a regular file"));
+        }
+        let mut bytes = Vec::new();
+        file.take(max_bytes as u64 + 1).read_to_end(&mut bytes).map_err(failed)?;
+        if bytes.len() > max_bytes {
+            Err(Failure::too_large(max_bytes))
+        } else {
+            Ok((ending, bytes))
+        }
+    }
+
+    fn open(&self) -> io::Result<Dir> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        self.own
+            .iter()
+            .try_fold(Dir::open_ambient_dir(&self.base, ambient_authority())?, |above, name| {
+                Ok(Dir::from(openat(&above, name, flags, Mode::empty())?))
+            })
+    }
+}

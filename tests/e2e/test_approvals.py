@@ -1,0 +1,236 @@
+"""Calls that wait for a person: what an approval covers, and what the ledger says of it."""
+
+import csv
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import verify
+from harness import BIN, eventually, tool_call
+from scripted import prose, structured
+
+TOOL = """
+[tools.{}]
+source = "app"
+remote = "charge"
+effect = "{}"
+approval = true
+params = ["customer", "cents", "memo"]
+bind = {{ tenant = "{{tenant}}" }}
+fields = ["receipt"]
+subjects.customer = "$args.customer"
+""".format
+TOOLS = TOOL("charge", "irreversible") + TOOL("preview", "read")
+CHARGE = {"customer": 42, "cents": 500}
+
+
+@pytest.fixture
+def policy(source):
+    answer = structured({"receipt": "r-1"})
+    source.add("charge", lambda _: answer, customer="integer", cents="number", memo="string")
+    return source.policy + TOOLS
+
+
+@pytest.fixture
+def key(deployment, policy):
+    return deployment.start(policy)
+
+
+def waiting(reply):
+    """The id that the agent is told to pass on."""
+    assert reply.reason == "approval_required", reply.body
+    return re.search(r"approval (\w+) is waiting", reply.text)[1]
+
+
+def approve(deployment, key, tool="charge", arguments=CHARGE):
+    id = waiting(deployment.call(key, tool, arguments))
+    deployment.exeat("approve", id, "--by", "supervisor-1")
+    return id
+
+
+def test_an_irreversible_tool_must_ask(deployment, policy):
+    deployment.write_policy(policy.replace("approval = true", ""))
+    assert "must wait for a person's approval" in deployment.exeat("check", code=1).stderr
+
+
+@pytest.mark.parametrize("tool", ["charge", "preview"])
+def test_an_approved_call_runs_once_and_the_ledger_links_it(deployment, source, key, tool):
+    assert "a person's approval" in deployment.tools(key)[tool]["description"]
+    id = waiting(deployment.call(key, tool, CHARGE))
+    assert waiting(deployment.call(key, tool, CHARGE)) == id
+    listed = deployment.exeat("approve").stdout
+    assert listed.startswith(f"{id}  {tool}\n") and listed.count("arguments") == 1
+    assert '{"cents":500,"customer":42}' in listed and re.search("user +u-17", listed)
+    deployment.exeat("approve", id, "--by", "supervisor-1")
+    assert deployment.exeat("approve").stdout == "Nothing waits for approval.\n"
+    assert not source.calls
+
+    reply = deployment.call(key, tool, CHARGE)
+    assert reply.data == {"receipt": "r-1"}
+    assert waiting(deployment.call(key, tool, CHARGE)) != id
+    assert "no call is waiting" in deployment.exeat("approve", id, code=1).stderr
+    assert source.calls == [("charge", CHARGE | {"tenant": "north"})]
+
+    [approval], [intent] = (deployment.query("--kind", kind) for kind in ["approval", "intent"])
+    call = deployment.entry(reply)
+    assert approval["approver"] == {"name": "supervisor-1", "uid": os.getuid()}
+    assert (approval["data"]["id"], approval["data"]["decision"]) == (id, "approved")
+    for name in ["tenant", "agent", "user", "key_id", "tool", "policy", "subjects"]:
+        assert approval[name] == call[name]
+    assert json.loads(approval["arguments"]) == CHARGE
+    assert intent["data"]["approval"] == call["data"]["approval"] == approval["seq"]
+    deployment.verify([reply.receipt])
+    assert verify.verify(deployment.home / "ledger", deployment.home / "ledger.pub")[0] == 0
+
+
+def test_an_approval_covers_one_tool_key_and_exact_arguments(deployment, source, key):
+    approve(deployment, key, arguments={"customer": 42, "cents": 9007199254740993, "memo": "é"})
+    same = {"memo": "é", "cents": 9007199254740993, "customer": 42}
+    others = [
+        (key, "charge", same | {"cents": 9007199254740992}),
+        (key, "charge", same | {"memo": "e\u0301"}),
+        (key, "charge", {"customer": 42, "cents": 9007199254740993}),
+        (key, "preview", same),
+        (deployment.mint(), "charge", same),
+        (deployment.mint(tenant="south"), "charge", same),
+    ]
+    assert len({waiting(deployment.call(*other)) for other in others}) == len(others)
+    assert not source.calls
+    respelled = json.dumps(tool_call("charge", same), indent=1, ensure_ascii=False)
+    assert deployment.post(key, respelled.encode()).reason is None
+
+
+def test_a_key_that_acts_for_many_gets_an_approval_for_one(deployment, key):
+    backend = deployment.mint("--acts-for", "tenants", tenant=None, user=None)
+
+    def call(tenant, user):
+        headers = {"Exeat-Tenant": tenant, "Exeat-User": user}
+        return deployment.post(backend, tool_call("charge", CHARGE), headers)
+
+    deployment.exeat("approve", waiting(call("north", "u-1")))
+    assert waiting(call("north", "u-2")) != waiting(call("south", "u-1"))
+    assert call("north", "u-1").reason is None
+    [approval] = deployment.query("--kind", "approval")
+    assert (approval["tenant"], approval["user"]) == ("north", "u-1")
+
+
+def test_of_racing_calls_one_uses_the_approval(deployment, source, key):
+    approve(deployment, key)
+    with ThreadPoolExecutor(16) as pool:
+        replies = list(pool.map(lambda _: deployment.call(key, "charge", CHARGE), range(16)))
+    assert [reply.reason for reply in replies].count("approval_required") == 15
+    assert len(source.calls) == len(deployment.query("--kind", "intent")) == 1
+
+
+def test_a_call_that_fails_has_used_its_approval(deployment, source, key):
+    source.tools["charge"] = (source.tools["charge"][0], lambda _: prose("declined", True))
+    id = approve(deployment, key)
+    assert deployment.call(key, "charge", CHARGE).reason == "source_error"
+    assert waiting(deployment.call(key, "charge", CHARGE)) != id
+
+
+def test_no_approval_outlives_the_gateway(deployment, source, key):
+    approve(deployment, key)
+    assert deployment.call(key, "charge", CHARGE).reason is None
+    unused = approve(deployment, key, "preview")
+    deployment.stop(signal.SIGKILL)
+    assert "no gateway is running" in deployment.exeat("approve", unused, code=1).stderr
+    deployment.serve()
+    assert waiting(deployment.call(key, "charge", CHARGE))
+    assert waiting(deployment.call(key, "preview", CHARGE)) != unused
+    assert len(source.calls) == 1
+
+
+def test_requests_and_approvals_expire(deployment, source, policy):
+    key = deployment.start('approval_lifetime = "1s"\n' + policy)
+
+    def decided():
+        id = waiting(deployment.call(key, "charge", CHARGE))
+        return deployment.exeat("approve", id, code=None).returncode == 0
+
+    eventually(decided)
+    # This request is younger than the approval, so it expires after it.
+    later = waiting(deployment.call(key, "preview", CHARGE))
+    eventually(lambda: later not in deployment.exeat("approve").stdout)
+    assert "may have expired" in deployment.exeat("approve", later, code=1).stderr
+    assert waiting(deployment.call(key, "charge", CHARGE)) and not source.calls
+
+
+@pytest.mark.parametrize("was_approved", [False, True])
+def test_a_denial_holds_and_takes_an_approval_back(deployment, source, key, was_approved):
+    id = waiting(deployment.call(key, "charge", CHARGE))
+    if was_approved:
+        deployment.exeat("approve", id)
+    assert "Denied." in deployment.exeat("deny", id).stdout
+    reply = deployment.call(key, "charge", CHARGE)
+    assert reply.reason == "approval_required" and "denied this call" in reply.text
+    deployment.exeat("approve", id, code=1)
+    assert deployment.query("--kind", "approval")[-1]["data"]["decision"] == "denied"
+    assert not source.calls
+
+
+def test_what_waits_is_bounded_and_fits_its_schema(deployment, key):
+    def ask(key=key, **arguments):
+        return deployment.call(key, "charge", CHARGE | arguments)
+
+    assert ask(cents="many").reason == "bad_arguments"
+    assert ask(memo="x" * (16 << 10)).reason == "too_large"
+    ids = [waiting(ask(cents=cents)) for cents in range(20)]
+    assert ask().reason == "rate_limited"
+    assert waiting(ask(cents=0)) == ids[0] and waiting(ask(deployment.mint()))
+    deployment.exeat("deny", ids[0])
+    assert waiting(ask())
+
+
+def test_the_agents_text_cannot_fake_or_hide_a_line(deployment, key):
+    breaks = "\n\r\x0b\x85\u2028\x1b[1A\t"
+    unseen = "\u202e\u200b\U000e0041\U000e0100\u3164\u00a0\u3000"
+    text = f"Größe हिंदी{breaks}{unseen}{' ' * 81}tenant     south"
+    meta = {"exeat/context": {"purpose": text}}
+    id = waiting(deployment.call(key, "charge", {"memo": text}, _meta=meta))
+    for shown in [deployment.exeat("approve").stdout, deployment.exeat("approve", id).stdout]:
+        rows = [line for line in shown.splitlines() if line.startswith("  ")]
+        labels = [row[:13].strip() for row in rows]
+        assert labels == ["tenant", "agent", "user", "role", "expires", "it claims", "arguments"]
+        for value in [row[13:] for row in rows[-2:]]:
+            assert not set(value) & set(breaks + unseen) - set("[1A") and "  " not in value
+            assert "Größe हिंदी" in value
+        assert json.loads(rows[-1][13:]) == {"memo": text}
+
+
+def test_at_a_terminal_the_call_is_shown_and_asked_about(deployment, key):
+    id = waiting(deployment.call(key, "charge", CHARGE))
+
+    def answer(typed):
+        keyboard, terminal = pty.openpty()
+        os.write(keyboard, typed)
+        command = [BIN / "exeat", "approve", id]
+        done = subprocess.run(command, cwd=deployment.home, stdin=terminal, capture_output=True)
+        os.close(keyboard)
+        os.close(terminal)
+        assert b'{"cents":500,"customer":42}' in done.stderr and b"[y/N]" in done.stderr
+        return done.returncode
+
+    assert answer(b"\n") == 1 and waiting(deployment.call(key, "charge", CHARGE)) == id
+    assert answer(b"y\n") == 0 and deployment.call(key, "charge", CHARGE).reason is None
+
+
+def test_an_auditor_sees_who_decided_what(deployment, key):
+    approve(deployment, key)
+    deployment.env |= {"SUDO_USER": "supervisor-2"}
+    deployment.exeat("deny", waiting(deployment.call(key, "charge", {"customer": 7})))
+    table = deployment.audit("query", "--kind", "approval").stdout
+    assert re.search(r'u-17 +charge +approved by supervisor-1\n +arguments: {"cents":500,', table)
+    assert "denied by supervisor-2" in table
+    [denial] = deployment.query("--approver", "supervisor-2")
+    assert deployment.query("--kind=approval", "--subject=customer:7") == [denial]
+    assert re.search("approver.name +supervisor-2", deployment.audit("show", denial["seq"]).stdout)
+    [row] = csv.DictReader(
+        deployment.audit("show", denial["seq"], "--format=csv").stdout.split("\n")
+    )
+    assert json.loads(row["approver"]) == denial["approver"]
