@@ -13,7 +13,8 @@ Results are JSON unless a tool returns text. A refusal is an error result that s
 const TOON: &str = "\
 Where it is shorter, a result is in TOON instead of JSON. `key: value` lines nest by indentation. \
 `name[2]{a,b}:` is a list of 2 objects with the keys a and b, one on each line below it, with commas between the values. \
-`name[3]: x,y,z` is a list of 3 values. A text is in quotes if it could be misread. Arguments are always JSON.";
+In such a header, `b{c,d}` is an object whose values stand in the line in that order, and `name[2:]{a,b}:` is a map whose lines start with their key. \
+`name[3]: x,y,z` is a list of 3 values; in other lists each item starts with `- `. A text is in quotes if it could be misread. Arguments are always JSON.";
 
 pub(super) fn for_catalogue(catalogue: &Catalogue, withheld: &BTreeMap<String, String>) -> String {
     let tools = || catalogue.tools.values();
