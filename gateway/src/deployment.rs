@@ -13,6 +13,8 @@ use crate::{
 };
 
 pub(crate) const POLICY_FILE: &str = "exeat.toml";
+/// For editors, which find it by the policy's first line.
+pub(crate) const POLICY_SCHEMA: &str = include_str!("policy/exeat.schema.json");
 
 #[derive(Clone)]
 pub(crate) struct Deployment {
@@ -87,6 +89,7 @@ impl Deployment {
         if !self.policy.exists() {
             files::replace(&self.policy, policy.as_bytes(), 0o644)?;
         }
+        files::replace(&self.home.join("exeat.schema.json"), POLICY_SCHEMA.as_bytes(), 0o644)?;
         if !self.keys_path().exists() {
             KeyFile::create(&self.keys_path())?;
         }

@@ -26,6 +26,7 @@ mod policy;
 pub mod present;
 mod rate;
 pub mod release;
+mod review;
 mod serve;
 pub mod sources;
 mod text;

@@ -4,25 +4,43 @@ use std::time::Duration;
 
 use super::{note, say};
 use crate::{
-    deployment::Deployment,
+    deployment::{Deployment, POLICY_SCHEMA},
     error::{Error, Result},
     identity::Issuer,
     policy::Policy,
+    review::{Window, explain, replay},
     serve::try_sources,
     sources::{Finding, Pins, Sources},
     text::count,
 };
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
+#[group(multiple = false)]
 pub(super) struct Arguments {
     /// Accept what the sources now say of their tools, changed or not
     #[arg(long)]
     accept: bool,
+    /// Say in plain words what each catalogue can see and do. Asks no source
+    #[arg(long)]
+    explain: bool,
+    /// Say which calls released in this time (12h, 7d, 2w) the policy would now refuse or narrow
+    #[arg(long, value_name = "TIME")]
+    against_ledger: Option<Window>,
+    /// Print the policy's JSON Schema, for editors
+    #[arg(long)]
+    schema: bool,
 }
 
 /// A source that cannot be reached is a warning, as it is for `serve`.
 pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result<()> {
+    if arguments.schema {
+        return say(POLICY_SCHEMA.trim_end());
+    }
     let policy = Policy::load(&deployment.policy)?;
+    let keys = if deployment.is_initialised() { deployment.keys()?.keys } else { Vec::new() };
+    if arguments.explain {
+        return say(&explain(&policy, &keys)?);
+    }
     policy
         .server
         .listen()
@@ -30,9 +48,15 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
         .map_err(|problem| policy.report(problem.into()))?;
     let sources =
         Sources::new(&policy, &deployment.home).map_err(|problems| policy.report(problems))?;
-    let keys = if deployment.is_initialised() { deployment.keys()?.keys } else { Vec::new() };
     // Each source's own start_timeout ends the wait.
     let findings = try_sources(&policy, &sources, &keys, Duration::from_hours(2)).await;
+    let problems: Vec<_> = findings.iter().flat_map(|(_, finding)| finding.problems()).collect();
+    // A policy that does not fit its sources would not be served at all.
+    if let Some(window) = arguments.against_ledger.filter(|_| problems.is_empty()) {
+        let report = replay(deployment, &policy, &sources, &keys, window).await;
+        sources.close().await;
+        return say(&report?);
+    }
     sources.close().await;
 
     let mut unchecked = 0;
@@ -55,7 +79,6 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
         }
         unchecked += usize::from(!matches!(finding, Finding::Reached { .. }));
     }
-    let problems: Vec<_> = findings.iter().flat_map(|(_, finding)| finding.problems()).collect();
     if !problems.is_empty() {
         return Err(policy.report(problems));
     }
@@ -63,7 +86,7 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
     review_pins(sources.pins(), arguments.accept)?;
     if had_changes {
         // A changed tool was not held against the policy, which may no longer fit it.
-        return Box::pin(run(deployment, Arguments { accept: false })).await;
+        return Box::pin(run(deployment, Arguments::default())).await;
     }
     if let Some(settings) = &policy.oidc {
         match Issuer::new(settings)?.try_it().await {

@@ -31,6 +31,11 @@ impl FieldPath {
         Ok(Self { text: text.into(), steps })
     }
 
+    /// For a path that the ledger names.
+    pub fn parse(text: &str) -> Option<Self> {
+        Some(Self { text: text.into(), steps: steps(text).ok()? })
+    }
+
     pub fn stars(&self) -> usize {
         self.steps.iter().filter(|step| **step == Step::AnyKey).count()
     }

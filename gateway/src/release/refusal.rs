@@ -106,6 +106,10 @@ impl Refusal {
         self
     }
 
+    pub(crate) fn reason(&self) -> Reason {
+        self.0.reason
+    }
+
     pub(crate) fn account(&self) -> &str {
         self.0.cause.as_deref().unwrap_or(&self.0.message)
     }
