@@ -4,6 +4,7 @@ use std::panic::AssertUnwindSafe;
 
 use exeat_ledger::Reason;
 use futures_util::FutureExt;
+use tokio::sync::SetOnce;
 use tokio_util::task::TaskTracker;
 
 use crate::{
@@ -27,6 +28,8 @@ pub(crate) struct Gateway {
     pub sources: Sources,
     pub recorder: Recorder,
     pub pseudonym_key: [u8; 32],
+    /// Set once the start is on record. Requests wait for it.
+    pub opened: SetOnce<()>,
     pub in_flight: InFlight,
     /// Each request runs as one of these, so that it ends on record even if its client hangs up.
     pub tasks: TaskTracker,

@@ -105,9 +105,8 @@ def measure(folder, database, workload):
 
 
 def main():
-    print(
-        "| queries | engine | by hand | in the engine | through the gateway |\n|---|---|---|---|---|"
-    )
+    print("| queries | engine | by hand | in the engine | through the gateway |")
+    print("|---|---|---|---|---|")
     with PostgresServer() as server:
         for workload in [lookups, tpch] if CORPORA.is_dir() else [lookups]:
             with tempfile.TemporaryDirectory() as name:

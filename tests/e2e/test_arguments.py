@@ -35,6 +35,11 @@ def offer(source, name, definitions=None, required=(), **properties):
     source.tools[name][0]["inputSchema"] |= definitions or {}
 
 
+def contact(name, params):
+    lines = 'remote = "contact"', "shared = true", "fields = []", f"params = {params}"
+    return tool(name, *lines, bind=None)
+
+
 def policy(source):
     page = {"type": "integer", "minimum": 1, "description": "From 1."}
     ends = {"from": {"type": "integer"}, "to": {"type": "integer"}}
@@ -58,6 +63,10 @@ def policy(source):
         filter={"$ref": "#/$defs/Filter"},
         day={"$ref": "#/$defs/Week%20Day"},
     )
+    either = {"anyOf": [{"required": ["phone"]}, {"required": ["email"]}]}
+    either["$defs"] = {"Phone": {"$anchor": "phone", "pattern": "^[0-9]+$"}}
+    offer(source, "contact", either, phone={"$ref": "#phone"}, email="string")
+    del source.tools["contact"][0]["inputSchema"]["properties"]["tenant"]
     offer(source, "amount", cents="integer", share="number")
     amounts = "params = { cents = { maximum = 9007199254740992 }, share = { maximum = 1 } }"
     return (
@@ -66,6 +75,8 @@ def policy(source):
         + tool("narrow", 'remote = "plain"', "fields = []", NARROWER)
         + tool("nested", 'params = ["filter", "day"]', "fields = []")
         + tool("amount", amounts, "fields = []")
+        + contact("whole", '["phone", "email"]')
+        + contact("part", '["phone"]')
     )
 
 
@@ -86,6 +97,14 @@ def test_the_listed_schema_has_the_params_and_nothing_of_the_rest(gateway):
     assert schemas["narrow"]["properties"]["page"] == page
     assert schemas["narrow"]["properties"]["status"]["enum"] == ["open"]
     assert not any(word in json.dumps(schemas) for word in ["tenant", "admin", "HIDDEN"])
+
+
+def test_conditions_across_arguments_are_listed_only_if_every_argument_is(gateway):
+    assert "email" not in json.dumps(gateway.schemas["part"])
+    assert len(gateway.schemas["whole"]["anyOf"]) == 2
+    for arguments in [{}, {"phone": "x"}]:
+        assert gateway.call(gateway.key, "whole", arguments).reason == "bad_arguments"
+    assert gateway.call(gateway.key, "whole", {"phone": "123"}).reason is None
 
 
 @pytest.mark.parametrize(

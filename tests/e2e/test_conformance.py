@@ -17,6 +17,7 @@ LEGACY = "2025-11-25"
 
 BOTH = ["dns-rebinding-protection", "tools-list"]
 BOTH += [f"tools-call-{what}" for what in ("simple-text", "image", "audio", "error")]
+BOTH += ["tools-call-embedded-resource", "tools-call-mixed-content", "json-schema-2020-12"]
 PASSING = {
     LEGACY: [*BOTH, "server-initialize", "ping"],
     MODERN: [*BOTH, "http-header-validation", "server-sse-multiple-streams"],

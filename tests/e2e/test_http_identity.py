@@ -1,6 +1,7 @@
 """The token that tells an application who is calling, checked by the code in the manual."""
 
 import json
+import socket
 import re
 
 import jwt
@@ -146,6 +147,25 @@ def test_an_mcp_server_gets_the_callers_token_for_calls_alone(deployment, source
     assert {tuple(who) for method, who in said if method != "tools/call"} == {
         ("exeat", tenant, None, "exeat") for tenant in ["north", "south"]
     }
+
+
+def test_a_source_can_fetch_the_key_while_the_gateway_starts(deployment, source):
+    source.add("who", lambda _: structured({"id": 1}))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        deployment.port = free.getsockname()[1]
+    respond = source.respond
+
+    def checking(handler, request):
+        checker(deployment)(handler.headers["Authorization"])
+        respond(handler, request)
+
+    source.respond = checking
+    deployment.write_policy(source.policy + JWT + WHO + '[catalogues.all]\ntools = ["*"]\n')
+    policy = deployment.home / "exeat.toml"
+    policy.write_text(policy.read_text().replace(":0", f":{deployment.port}", 1))
+    deployment.mint()
+    deployment.serve()
+    assert deployment.log.index("source connected") < deployment.log.index("listening")
 
 
 def test_a_session_is_opened_and_kept_with_the_gateways_own_token(deployment, source):

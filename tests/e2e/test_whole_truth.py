@@ -200,3 +200,11 @@ def test_a_secret_that_a_source_quotes_is_masked(deployment, source):
 def test_a_tenant_that_a_url_would_lose_is_no_tie(deployment):
     deployment.write_policy('[sources.app]\nkind = "mcp"\nurl = "http://127.0.0.1:1/mcp#{tenant}"')
     assert "the tenant is lost in this `url`" in deployment.exeat("check", code=1).stderr
+
+
+def test_an_embedded_text_leaves_capped_and_without_its_uri(ask):
+    resource = {"uri": "file:///inside/a.md", "mimeType": "text/markdown", "text": "abcdef"}
+    reply = ask(RAW + "max_chars = 4", {"content": [{"type": "resource", "resource": resource}]})
+    shown, cut = reply.result["content"]
+    assert shown["resource"] == resource | {"uri": "exeat:embedded", "text": "abcd"}
+    assert "_capped" in cut["text"]

@@ -15,13 +15,16 @@ use super::{
 use crate::{
     identity::Grant,
     json::parse_strictly,
-    policy::{Action, Problem, Tool, Variable},
+    policy::{Action, Problem, Tool, Variable, is_name},
     release::Refusal,
     text::{clip, list, suggest},
 };
 
 /// Asks a client to repeat an argument in a header. The gateway does that for its source.
 const HEADER_KEYWORD: &str = "x-mcp-header";
+
+const CONDITIONS: [&str; 8] =
+    ["allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentRequired"];
 
 const MAX_EXPLAINED_DEPTH: usize = 6;
 
@@ -137,15 +140,18 @@ impl Contract {
                 (param.required || required.contains(&param.name.as_str())).then_some(&param.name),
             );
         }
+        // Conditions across arguments could name those that the agent is not shown.
+        let shows_all = std::ptr::eq(object, root) && shown.len() == properties.len();
+        let kept = CONDITIONS.into_iter().filter(|_| shows_all).chain(["$schema"]);
+        let kept: Map<_, _> =
+            kept.filter_map(|key| Some((key.into(), root.get(key)?.clone()))).collect();
         let schema = |properties| {
             let mut schema = json!({ "type": "object", "properties": properties, "required": needed, "additionalProperties": false });
+            schema.as_object_mut().into_iter().for_each(|schema| schema.extend(kept.clone()));
             inline_definitions(&mut schema, root);
             schema
         };
-        let mut enforced = schema(enforced);
-        if let (Some(enforced), Some(dialect)) = (enforced.as_object_mut(), root.get("$schema")) {
-            enforced.insert("$schema".into(), dialect.clone());
-        }
+        let enforced = schema(enforced);
         let validator = jsonschema::validator_for(&enforced).map_err(|error| {
             let message = format!(
                 "the schema of `{name}` at source `{source}` cannot be used: {}",
@@ -245,7 +251,9 @@ fn inline_definitions(schema: &mut Value, root: &Value) {
     let redirect = |schema: &mut Value, targets: &mut indexmap::IndexSet<String>| {
         visit_objects(schema, &mut |object| {
             if let Some(target) = object.get_mut("$ref")
-                && let Some(pointer) = pointer(target).filter(|at| root.pointer(at).is_some())
+                && let Some(pointer) = pointer(target)
+                    .map(|at| anchored(root, &at).unwrap_or(at))
+                    .filter(|at| root.pointer(at).is_some())
             {
                 // The whole of the source's schema has the bound arguments too, and ours does not.
                 let is_whole = |whole: &&Value| {
@@ -254,22 +262,38 @@ fn inline_definitions(schema: &mut Value, root: &Value) {
                 *target = if wholes.iter().any(is_whole) {
                     "#".into()
                 } else {
-                    format!("#/$defs/d{}", targets.insert_full(pointer).0).into()
+                    let (place, _) = targets.insert_full(pointer.clone());
+                    format!("#/$defs/{}", definition_name(&pointer, place)).into()
                 };
             }
         });
     };
     redirect(schema, &mut targets);
     let mut definitions = Map::new();
-    while let Some(mut definition) =
-        targets.get_index(definitions.len()).and_then(|pointer| root.pointer(pointer).cloned())
-    {
+    while let Some(pointer) = targets.get_index(definitions.len()).cloned() {
+        let mut definition = root.pointer(&pointer).cloned().unwrap_or_default();
         redirect(&mut definition, &mut targets);
-        definitions.insert(format!("d{}", definitions.len()), definition);
+        definitions.insert(definition_name(&pointer, definitions.len()), definition);
     }
     if let Some(schema) = schema.as_object_mut().filter(|_| !definitions.is_empty()) {
         schema.insert("$defs".into(), definitions.into());
     }
+}
+
+/// Its own name, which tells the model something, where that needs no escaping. No other has a dot.
+fn definition_name(pointer: &str, place: usize) -> String {
+    pointer
+        .strip_prefix("/$defs/")
+        .filter(|name| is_name(name))
+        .map_or_else(|| format!("d.{place}"), String::from)
+}
+
+/// The pointer to the definition that has this `$anchor`.
+fn anchored(root: &Value, anchor: &str) -> Option<String> {
+    let mut definitions = root.get("$defs")?.as_object()?.iter();
+    let (name, _) = definitions
+        .find(|(_, definition)| definition.get("$anchor").is_some_and(|own| own == anchor))?;
+    Some(format!("/$defs/{name}"))
 }
 
 fn visit_objects(value: &mut Value, visit: &mut impl FnMut(&mut Map<String, Value>)) {

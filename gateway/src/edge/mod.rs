@@ -60,6 +60,7 @@ async fn handle(
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
 ) -> Answer {
+    gateway.opened.wait().await;
     let (head, body) = request.into_parts();
     let (caller, over_rate) = match door::pass(&gateway, &head, peer).await {
         Ok(passed) if head.method == Method::POST => passed,

@@ -60,7 +60,16 @@ pub struct Presented {
 
 pub(crate) enum Block {
     Text(String),
-    Media { kind: &'static str, mime_type: String, base64: String },
+    /// An embedded resource, without its URI, which names a place inside the source.
+    Resource {
+        mime_type: String,
+        text: String,
+    },
+    Media {
+        kind: &'static str,
+        mime_type: String,
+        base64: String,
+    },
 }
 
 /// What the ledger says of a result.
@@ -146,10 +155,16 @@ impl Presented {
 }
 
 impl Block {
+    fn text_mut(&mut self) -> Option<&mut String> {
+        if let Self::Text(text) | Self::Resource { text, .. } = self { Some(text) } else { None }
+    }
+
     /// What the reply's digest covers.
     pub fn payload(&self) -> &str {
         match self {
-            Self::Text(payload) | Self::Media { base64: payload, .. } => payload,
+            Self::Text(payload)
+            | Self::Resource { text: payload, .. }
+            | Self::Media { base64: payload, .. } => payload,
         }
     }
 }

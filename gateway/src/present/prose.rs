@@ -16,13 +16,13 @@ pub(super) fn present(blocks: impl Iterator<Item = Option<Block>>, caps: Caps) -
     let mut trace = Trace::default();
     let mut left_out = false;
     for block in blocks {
-        let Some(block) = block else {
+        let Some(mut block) = block else {
             left_out = true;
             continue;
         };
         if shown.len() == caps.items {
             trace.capped.push("max_items");
-        } else if let Block::Text(text) = &block {
+        } else if let Some(text) = block.text_mut() {
             let within_chars = clip_chars(text, caps.chars - chars);
             let kept = clip(within_chars, caps.bytes - bytes);
             (chars, bytes) = (chars + kept.chars().count(), bytes + kept.len());
@@ -35,7 +35,8 @@ pub(super) fn present(blocks: impl Iterator<Item = Option<Block>>, caps: Caps) -
             } else {
                 "max_chars"
             });
-            shown.push(Block::Text(kept.into()));
+            text.truncate(kept.len());
+            shown.push(block);
             cuts.insert("text".into(), json!({ "shown": chars, "unit": "chars" }));
             break;
         } else if block.payload().len() <= caps.bytes - bytes {

@@ -39,7 +39,7 @@ pub(super) fn present(
     // A copy of the document, or of its items in order, would bring back what was cut from it.
     let mut rest = whole.as_str();
     let others = result.blocks().filter(|block| match block {
-        Some(Block::Text(text)) if is_document(text) => {
+        Some(Block::Text(text) | Block::Resource { text, .. }) if is_document(text) => {
             rest.split_once(&squeezed(text)).map(|(_, after)| rest = after).is_none()
         }
         _ => true,

@@ -36,6 +36,12 @@ struct Content<'a> {
     resource: Option<Box<Content<'a>>>,
 }
 
+impl Content<'_> {
+    fn mime_type(&self) -> Option<String> {
+        self.mime_type.clone().filter(|mime_type| mime_type.len() <= 128)
+    }
+}
+
 impl<'a> ToolResult<'a> {
     pub fn parse(json: &'a [u8]) -> Result<Self, &'static str> {
         #[derive(Deserialize)]
@@ -84,13 +90,16 @@ impl<'a> ToolResult<'a> {
         self.content.iter().map(|block| {
             let kind = match block.kind.as_deref()? {
                 "text" => return string(block.text?).map(Block::Text),
-                "resource" => return string(block.resource.as_ref()?.text?).map(Block::Text),
+                "resource" => {
+                    let resource = block.resource.as_ref()?;
+                    let mime_type = resource.mime_type().unwrap_or("text/plain".into());
+                    return Some(Block::Resource { mime_type, text: string(resource.text?)? });
+                }
                 "image" => "image",
                 "audio" => "audio",
                 _ => return None,
             };
-            let mime_type = block.mime_type.clone().filter(|mime_type| mime_type.len() <= 128)?;
-            Some(Block::Media { kind, mime_type, base64: string(block.data?)? })
+            Some(Block::Media { kind, mime_type: block.mime_type()?, base64: string(block.data?)? })
         })
     }
 

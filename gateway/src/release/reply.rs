@@ -164,6 +164,10 @@ fn tool_result(
         push(&mut body, &[if n == 0 { "" } else { "," }]);
         match block {
             Block::Text(_) => push(&mut body, &[r#"{"type":"text","text":"#]),
+            Block::Resource { mime_type, .. } => {
+                let start = r#"{"type":"resource","resource":{"uri":"exeat:embedded","mimeType":"#;
+                push(&mut body, &[start, &json!(mime_type).to_string(), r#","text":"#]);
+            }
             Block::Media { kind, mime_type, .. } => {
                 push(
                     &mut body,
@@ -178,7 +182,7 @@ fn tool_result(
             }
         }
         push_string(&mut body, block.payload());
-        body.push(b'}');
+        push(&mut body, &[if matches!(block, Block::Resource { .. }) { "}}" } else { "}" }]);
     }
     body.push(b']');
     if let Some(json) = structured {

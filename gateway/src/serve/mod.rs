@@ -14,6 +14,7 @@ use exeat_ledger::{Detail, Entry, Kind, Resumed};
 use serde_json::json;
 use tokio::{
     net::{TcpListener, TcpSocket},
+    sync::SetOnce,
     task::JoinHandle,
     time::timeout,
 };
@@ -82,11 +83,21 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         sources,
         recorder: Recorder::new(guarded.ledger.clone(), policy.hash, metrics.clone()),
         pseudonym_key: deployment.pseudonym_key()?,
+        opened: SetOnce::new(),
         in_flight: InFlight::default(),
         tasks: TaskTracker::new(),
         policy,
     });
     let keys = Keys::new(deployment, guarded.ledger.clone(), Some(gateway.clone()))?;
+    let ((closing, listeners), closed) =
+        (<(CancellationToken, TaskTracker)>::default(), CancellationToken::new());
+    // Before the sources are tried, since one with `identity` may ask for the public key.
+    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    let mcp = axum::serve(
+        listener,
+        edge::router(gateway.clone()).into_make_service_with_connect_info::<SocketAddr>(),
+    );
+    listeners.spawn(mcp.with_graceful_shutdown(closing.clone().cancelled_owned()).into_future());
     let (socket, keys_socket) = match open_for_calls(deployment, &gateway, &guarded, &keys).await {
         Ok(sockets) => sockets,
         Err(error) => {
@@ -95,8 +106,7 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         }
     };
 
-    let ((closing, listeners), closed) =
-        (<(CancellationToken, TaskTracker)>::default(), CancellationToken::new());
+    let _ = gateway.opened.set(());
     let api = Arc::new(Api {
         deployment: deployment.clone(),
         gateway: gateway.clone(),
@@ -107,12 +117,6 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     if let Some(socket) = keys_socket {
         listeners.spawn(socket.serve(api.key_routes(), closing.clone()));
     }
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    let mcp = axum::serve(
-        listener,
-        edge::router(gateway.clone()).into_make_service_with_connect_info::<SocketAddr>(),
-    );
-    listeners.spawn(mcp.with_graceful_shutdown(closing.clone().cancelled_owned()).into_future());
     let health =
         health::router(gateway.clone(), guarded.ledger.clone(), metrics.clone(), closing.clone());
     tokio::spawn(
