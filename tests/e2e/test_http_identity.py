@@ -1,8 +1,8 @@
 """The token that tells an application who is calling, checked by the code in the manual."""
 
 import json
-import socket
 import re
+import socket
 
 import jwt
 import pytest
