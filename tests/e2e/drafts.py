@@ -23,6 +23,14 @@ def uncomment(deployment):
     return tomllib.loads(policy.read_text())
 
 
+def uncomment_held(deployment):
+    """Takes the second comment off what is marked CHOOSE, and returns the policy."""
+    policy = deployment.home / "exeat.toml"
+    own, start, drafted = policy.read_text().partition("## Used draft of")
+    policy.write_text(own + start + re.sub(r"(?m)^# ", "", drafted))
+    return tomllib.loads(policy.read_text())
+
+
 def remarks(text):
     """With wrapped lines joined."""
     return "\n".join(re.findall(r"^## (.*)", text.replace("\n##   ", " "), re.M))

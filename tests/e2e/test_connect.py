@@ -216,10 +216,11 @@ def test_refusals_at_the_door_get_the_requests_id(deployment, key, connect):
 @pytest.mark.parametrize(
     ("misbehave", "cause"),
     [
-        (lambda it: it.reply(502, b"<html>"), "HTTP 502 Bad Gateway: the request may have been"),
+        (lambda it: it.reply(502, b"<html>"), "Gateway: it gave no reason. The request may have"),
+        (lambda it: it.reply(504, b'{"error":{"message":"Slow"}}'), "Slow. The request may have"),
         (lambda it: it.reply(404), "ends in /mcp"),
         (lambda it: it.reply(307, headers={"Location": "/mcp"}), "redirects are not followed"),
-        (lambda it: it.reply(200, answer({"id": 8})), "not the JSON-RPC answer"),
+        (lambda it: it.reply(200, answer({"id": 8})), "answer to this request. The request may"),
         (lambda it: it.connection.shutdown(socket.SHUT_RDWR), "may have been carried out"),
     ],
 )
@@ -264,6 +265,7 @@ def test_it_ends_when_the_client_stops_reading(source, connect):
         ("{}", None, ["--key-file", "absent"], "cannot read absent"),
         ("{}", "k", ["--header", "Exeat-User"], "a colon"),
         ("{}", "k", ["--header", "Authorization: Bearer x"], "sets the header `authorization`"),
+        ("{}", "k", ["--header=Exeat-Tenant: a", "--header=exeat-tenant: b"], "twice"),
         ("localhost/mcp", "k", [], "not an http or https address"),
     ],
 )

@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from drafts import draft, remarks, uncomment
+from drafts import draft, remarks, uncomment, uncomment_held
 from harness import REPOSITORY
 from scripted import structured
 from stand_in import PEERS
@@ -100,7 +100,7 @@ def test_a_database_is_behind_exeat_in_five_commands(deployment, new_database, e
     assert 'Likely personal, so left out: "name", "eMail"' in remarks(text)
     assert 'Name the keys that may leave: "bag"' in remarks(text)
     assert "# # [tools.query.tables.countries]\n## CHOOSE" in text
-    uncomment(deployment)
+    uncomment_held(deployment)
     assert "`countries` is not tied to a tenant" in deployment.exeat("check", code=1).stderr
 
 
@@ -156,7 +156,7 @@ def test_a_tool_without_a_likely_tie_waits_for_the_operator(deployment):
     assert list(policy["withheld"]) == ["cancel_booking"]
     assert 'left out: "bookings[].phone", "bookings[].passport"' in remarks(text)
     assert "is valid: 1 tool" in deployment.exeat("check").stdout
-    uncomment(deployment)
+    uncomment_held(deployment)
     assert "`list_cars` is not tied to a tenant" in deployment.exeat("check", code=1).stderr
 
 
@@ -231,14 +231,14 @@ def test_effects_come_from_annotations_and_verbs(deployment, source):
 
 
 def test_a_sources_text_stays_text(deployment, source):
-    odd = 'x"\n[tools.more]\r\n# shared = true\x1b[2J\x7f\x85\u2028\u202e\\ ${HOME}'
+    odd = 'x"\n[tools.more]\r\n# shared = true\x1b[2J\x7f\x85\u2028\u202e\u200b\U000e0041😀\\ ${HOME}'
     names = [f"get {odd}", "get.a", "get/a", "get_" + "long" * 40, "取得"]
     for name in names:
         offer(source, name, record(**{odd: INTEGER, "a\nb": INTEGER}), description=odd * 9)
         source.tools[name][0]["inputSchema"]["properties"][odd] = STRING
     draft(deployment, source.url)
     uncomment(deployment)
-    tools = uncomment(deployment)["tools"]
+    tools = uncomment_held(deployment)["tools"]
     assert [tool["remote"] for tool in tools.values()] == names
     assert list(tools)[1:3] == ["get_a", "get_a_2"]
     assert all(tool["params"] == [odd] and "shared" not in tool for tool in tools.values())
@@ -252,6 +252,17 @@ def test_two_drafts_fit_in_one_policy(deployment, source):
     assert "Add these to your [withheld]" in draft(deployment, source.url)
     assert list(uncomment(deployment)["tools"]) == ["get_car", "app_2_get_car"]
     deployment.exeat("check")
+
+
+def test_a_later_draft_leaves_the_comments_of_an_earlier_one(deployment, source):
+    offer(source, "get_car", record(id=INTEGER))
+    draft(deployment, source.url)
+    uncomment(deployment)
+    policy = deployment.home / "exeat.toml"
+    policy.write_text(policy.read_text().replace('\ntools = ["get', '\ntools = []\n# old = ["get'))
+    draft(deployment, source.url)
+    catalogues = uncomment(deployment)["catalogues"]
+    assert catalogues == {"app": {"tools": []}, "app_2": {"tools": ["app_2_get_car"]}}
 
 
 def test_a_declared_source_keeps_its_defaults(deployment, source):
@@ -283,6 +294,23 @@ def test_secrets_are_printed_as_variables(deployment, source, new_database):
     assert sources["app"]["url"] == source.url + "/@a?token=${APP_TOKEN}"
     assert sources["app"]["headers"] == {"Authorization": "Bearer ${APP_TOKEN_2}"}
     assert "Set DB_PASSWORD where exeat runs" in text
+
+
+def test_secrets_within_a_commands_words_are_printed_as_variables(deployment):
+    words = {
+        "Authorization: Token hunter2": "Authorization: ${MEMORY_AUTHORIZATION}",
+        "--header=Cookie: a=hunter2; b=hunter2": "--header=Cookie: ${MEMORY_COOKIE}",
+        "--pwd=two hunter2&hunter2": "--pwd=${MEMORY_PWD}",
+        "GITHUB_PAT=hunter2": "GITHUB_PAT=${MEMORY_GITHUB_PAT}",
+        "Server=a;Secret=hunter2;Port=1": "Server=a;Secret=${MEMORY_SECRET};Port=1",
+        '{{"apiKey": "hunter2", "n": "1"}}': '{{"apiKey": "${MEMORY_API_KEY}", "n": "1"}}',
+        "postgres://u:a@hunter2@h/d redis://:hunter2@h": (
+            "postgres://u:${MEMORY_PASSWORD}@h/d redis://:${MEMORY_PASSWORD_2}@h"
+        ),
+        "--key-file=/keys/{tenant}.pem": "--key-file=/keys/{tenant}.pem",
+    }
+    draft(deployment, "--tenant", "north", "--", "mcp-server-memory", *words)
+    assert uncomment(deployment)["sources"]["memory"]["command"][1:] == list(words.values())
 
 
 @pytest.mark.parametrize(

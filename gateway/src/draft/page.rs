@@ -4,10 +4,13 @@
 
 use serde_json::{Value, json};
 
-use crate::text::{clip, clip_chars, printable};
+use crate::text::{clip, clip_chars, spelled_out};
 
 pub(super) const START: &str = "## Draft of";
 pub(super) const END: &str = "## End of draft";
+/// In place of [`START`] once it is uncommented, so that the next draft's command does not bring
+/// back what the operator has commented out since.
+const USED: &str = "## Used draft of";
 const WIDTH: usize = 110;
 const MAX_QUOTED_CHARS: usize = 200;
 /// Leaves room within 64 for a number, and for a companion's `_describe`.
@@ -25,7 +28,7 @@ impl Page {
         page.lines.extend([
             format!("{START} source `{source}`. It is guessed from names and types: read it before you use it."),
             "## To use it, take one \"# \" off the start of each line that has one:".into(),
-            format!("##   sed -i '/^{START}/,/^{END}/s/^# //' exeat.toml"),
+            format!("##   sed -i '/^{START}/,/^{END}/s/^# //; s/^{START}/{USED}/' exeat.toml"),
         ]);
         page
     }
@@ -72,7 +75,7 @@ impl Page {
 
     pub fn remark(&mut self, text: &str) {
         let mut line = String::from("##");
-        for word in text.split_whitespace().map(printable) {
+        for word in text.split_whitespace().map(visible) {
             if line.len() + word.len() >= WIDTH && line.len() > "##  ".len() {
                 self.lines.push(std::mem::replace(&mut line, "##  ".into()));
             }
@@ -102,9 +105,17 @@ impl Page {
 
 /// A TOML string on one line. JSON's escapes are all TOML's too.
 pub(super) fn string(text: &str) -> String {
-    printable(&json!(text).to_string())
-        .replace('\u{2028}', "\\u2028")
-        .replace('\u{2029}', "\\u2029")
+    visible(&json!(text).to_string())
+}
+
+/// With TOML's escapes for what leaves no mark: a model would read it, and the operator would not.
+fn visible(text: &str) -> String {
+    let spell = |c: char| match spelled_out(&c.to_string()) {
+        // TOML has no surrogate pairs.
+        spelled if c.len_utf16() > 1 && spelled.is_ascii() => format!("\\U{:08x}", u32::from(c)),
+        spelled => spelled,
+    };
+    text.chars().map(spell).collect()
 }
 
 /// A TOML value on one line. The value must be one that [`is_writable`].

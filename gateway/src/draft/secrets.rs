@@ -6,17 +6,22 @@ use regex::{Captures, Regex};
 use serde_json::{Map, Value};
 
 #[expect(clippy::expect_used, reason = "constants, which the tests compile")]
-static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
-    const SECRET: &str = r"[\w-]*(?:key|token|secret|pass|pwd|auth|credential|cookie|sig)[\w-]*";
+static PATTERNS: LazyLock<[Regex; 7]> = LazyLock::new(|| {
+    const SECRET: &str = r"[\w-]*(?:key|token|secret|pass|pwd|auth|credential|cookie|sig|bearer|jwt|[_-]pat\b)[\w-]*";
     [
         // A URL's password, in which PostgreSQL allows a slash; or a lone user, which may be a token.
         [
-            r"(postgres\w*://[^/:@\s]*:)([^@\s]+)(@)",
+            r"(postgres\w*://[^/:@\s]*:)([^@\s]+(?:@[^@/?,\s]*)*)(@)",
             r"(://[^/:@\s]*:)([^/?\s]+)(@)",
             r"(https?://)([^/?:@\s]+)(@)",
         ]
         .join("|"),
+        // After a name: in JSON, in a connection string, and in a query or other text.
+        format!(r#"(?i)("({SECRET})"\s*:\s*")((?:[^"\\]|\\.)+)"#),
+        format!(r"(?i)(;\s*({SECRET})=)([^;]+)"),
         format!(r"(?i)((?:^|[?&\s])-*({SECRET})[=:] ?)('[^']*'|(?:Bearer |Basic )?[^&\s]+)"),
+        // A command's word that is one option, variable or header, whose value may have spaces.
+        format!(r"(?is)^((?:-[\w-]+=)??({SECRET})[=:] ?)(.+)$"),
         format!(r"(?i)^-{SECRET}$"),
         format!(r"(?i)^{SECRET}$"),
     ]
@@ -47,7 +52,7 @@ impl<'a> Secrets<'a> {
     }
 
     pub fn hide_in(&mut self, settings: &mut Map<String, Value>) {
-        let [_, _, secret_option, secret_name] = &*PATTERNS;
+        let [.., secret_word, secret_option, secret_name] = &*PATTERNS;
         for (key, value) in settings {
             match value {
                 Value::String(url) if key == "url" => *url = self.within(url),
@@ -57,6 +62,9 @@ impl<'a> Secrets<'a> {
                         let text = word.as_str().unwrap_or_default().to_owned();
                         *word = match option.take().filter(|_| !text.starts_with('-')) {
                             Some(option) => self.whole(&option, &text),
+                            None if secret_word.is_match(&text) => {
+                                self.after_name(secret_word, &text)
+                            }
                             None => self.within(&text),
                         }
                         .into();
@@ -78,12 +86,16 @@ impl<'a> Secrets<'a> {
     }
 
     fn within(&mut self, text: &str) -> String {
-        let [in_url, after_name, ..] = &*PATTERNS;
-        let text = in_url.replace(text, |found: &Captures<'_>| {
+        let [in_url, named @ .., _, _, _] = &*PATTERNS;
+        let text = in_url.replace_all(text, |found: &Captures<'_>| {
             let (_, [before, secret, after]) = found.extract();
             format!("{before}{}{after}", self.whole("password", secret))
         });
-        let text = after_name.replace_all(&text, |found: &Captures<'_>| {
+        named.iter().fold(text.into(), |text, pattern| self.after_name(pattern, &text))
+    }
+
+    fn after_name(&mut self, pattern: &Regex, text: &str) -> String {
+        let text = pattern.replace_all(text, |found: &Captures<'_>| {
             let (_, [before, name, secret]) = found.extract();
             format!("{before}{}", self.whole(name, secret))
         });
@@ -91,7 +103,9 @@ impl<'a> Secrets<'a> {
     }
 
     fn whole(&mut self, name: &str, text: &str) -> String {
-        if text.contains("${") || text == "{tenant}" {
+        // A variable cannot stand for each tenant's own file.
+        let is_tenants_file = text.starts_with(['/', '.']) && text.contains("{tenant}");
+        if text.contains("${") || text == "{tenant}" || is_tenants_file {
             return text.into();
         }
         match ["Bearer ", "Basic "].into_iter().find(|scheme| text.starts_with(scheme)) {

@@ -24,6 +24,7 @@ const CANCEL_PATIENCE: Duration = Duration::from_secs(2);
 const IDLE_CONNECTION: Duration = Duration::from_secs(4);
 /// Room for the largest result that a policy can allow, with its text copy.
 const MAX_REPLY_BYTES: usize = 256 << 20;
+const IN_DOUBT: &str = "The request may have been carried out";
 const OWN_HEADERS: [&str; 5] =
     ["authorization", "accept", "content-type", "content-length", "transfer-encoding"];
 
@@ -37,11 +38,14 @@ pub(super) struct Remote {
 impl Remote {
     pub fn new(arguments: &Arguments) -> Result<Self> {
         let url = address(&arguments.url)?;
-        let mut headers = arguments
-            .headers
-            .iter()
-            .map(|text| extra_header(text))
-            .collect::<Result<HeaderMap>>()?;
+        let mut headers = HeaderMap::new();
+        for text in &arguments.headers {
+            let (name, value) = extra_header(text)?;
+            // The client would send only the last, though it may name another tenant than the first.
+            if headers.insert(&name, value).is_some() {
+                return Err(Error::new(format!("--header names `{name}` twice")).help("remove one"));
+            }
+        }
         headers.insert(header::AUTHORIZATION, authorization(arguments)?);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let accept = HeaderValue::from_static("application/json, text/event-stream");
@@ -96,8 +100,10 @@ impl Remote {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(error))? {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {
-                let most = MAX_REPLY_BYTES >> 20;
-                return Err(Fault::new(format!("the answer of {} is over {most} MiB", self.url)));
+                let (url, most) = (&self.url, MAX_REPLY_BYTES >> 20);
+                return Err(Fault::new(format!(
+                    "the answer of {url} is over {most} MiB. {IN_DOUBT}"
+                )));
             }
             body.extend_from_slice(&chunk);
         }
@@ -107,7 +113,7 @@ impl Remote {
     fn broken(&self, error: reqwest::Error) -> Fault {
         let (url, was_sent, cause) = (&self.url, !error.is_connect(), root_cause(error));
         Fault::new(if was_sent {
-            format!("the connection to {url} broke: {cause}. The request may have been carried out")
+            format!("the connection to {url} broke: {cause}. {IN_DOUBT}")
         } else {
             format!("cannot reach {url}: {cause}. The request was not sent")
         })
@@ -121,10 +127,13 @@ impl Remote {
             (None, 200..300) => "that is not the JSON-RPC answer to this request",
             (None, 300..400) => "redirects are not followed, so give the address that it leads to",
             (None, 404 | 405) => "a gateway's address ends in /mcp",
-            (None, 500..) => "the request may have been carried out",
             (None, _) => "it gave no reason",
         };
-        Fault::new(format!("{} answered HTTP {status}: {cause}", self.url)).like(error)
+        let message = format!("{} answered HTTP {status}: {cause}", self.url);
+        // Only the gateway knows that it did nothing. A proxy that gave up waiting does not.
+        let is_refusal = error.inside("data").value::<String>("exeat/reason").is_some();
+        let is_in_doubt = !is_refusal && (status.is_success() || status.is_server_error());
+        Fault::new(if is_in_doubt { format!("{message}. {IN_DOUBT}") } else { message }).like(error)
     }
 }
 
