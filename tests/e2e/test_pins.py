@@ -150,6 +150,18 @@ def test_each_tenants_session_may_name_its_own_tenant(deployment, source, policy
     assert [deployment.call(key, "search").reason for key in keys] == [None, None, "tool_changed"]
 
 
+def test_a_change_is_accepted_where_no_key_has_a_tenant(deployment, source, policy):
+    deployment.write_policy(policy.replace("/mcp", "/mcp?t={tenant}") + CATALOGUE)
+    deployment.mint("--acts-for", "tenants", tenant=None)
+    assert "with --tenant T" in deployment.exeat("check").stderr
+    assert "not a valid name" in deployment.exeat("check", "--tenant=../x", code=1).stderr
+    deployment.exeat("check", "--accept", "--tenant=north")
+    describe(source, "Finds more.")
+    assert "Finds more." in deployment.exeat("check", "--tenant=north", code=1).stdout
+    assert "answers" in deployment.exeat("check", "--accept", "--tenant=north").stdout
+    assert pins(deployment)["search"]["tool"]["description"] == "Finds more."
+
+
 def test_a_damaged_file_stops_the_start_and_a_resaved_one_does_not(deployment, policy):
     key = deployment.start(policy)
     deployment.stop()

@@ -141,7 +141,7 @@ def test_a_tool_that_the_source_lacks_is_an_error_with_a_suggestion(deployment, 
 def test_check_tries_a_source_for_each_tenant_once_there_is_a_key(deployment, app):
     policy = app.policy("echo", arguments=["{tenant}"]).replace("shared = true", "")
     deployment.write_policy(policy + '[catalogues.all]\ntools = ["*"]\n')
-    assert "mint a key" in deployment.exeat("check").stderr
+    assert "with --tenant T" in deployment.exeat("check").stderr
     deployment.mint()
     assert "source `app` answers" in deployment.exeat("check").stdout
 

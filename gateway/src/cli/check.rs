@@ -7,7 +7,7 @@ use crate::{
     deployment::{Deployment, POLICY_SCHEMA},
     error::{Error, Result},
     identity::Issuer,
-    policy::Policy,
+    policy::{NAME_RULE, Policy, is_name},
     review::{Window, explain, replay},
     serve::try_sources,
     sources::{Finding, Pins, Sources},
@@ -15,20 +15,22 @@ use crate::{
 };
 
 #[derive(Default, clap::Args)]
-#[group(multiple = false)]
 pub(super) struct Arguments {
     /// Accept what the sources now say of their tools, changed or not
-    #[arg(long)]
+    #[arg(long, group = "mode")]
     accept: bool,
     /// Say in plain words what each catalogue can see and do. Asks no source
-    #[arg(long)]
+    #[arg(long, group = "mode")]
     explain: bool,
     /// Say which calls released in this time (12h, 7d, 2w) the policy would now refuse or narrow
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", group = "mode")]
     against_ledger: Option<Window>,
     /// Print the policy's JSON Schema, for editors
-    #[arg(long)]
+    #[arg(long, group = "mode")]
     schema: bool,
+    /// Whom to try a source with {tenant} in its settings as [default: the tenant of a key to it]
+    #[arg(long, conflicts_with_all = ["explain", "schema"])]
+    tenant: Option<String>,
 }
 
 /// A source that cannot be reached is a warning, as it is for `serve`.
@@ -49,7 +51,12 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
     let sources =
         Sources::new(&policy, &deployment.home).map_err(|problems| policy.report(problems))?;
     // Each source's own start_timeout ends the wait.
-    let findings = try_sources(&policy, &sources, &keys, Duration::from_hours(2)).await;
+    let patience = Duration::from_hours(2);
+    let findings = match arguments.tenant.as_deref() {
+        Some(tenant) if is_name(tenant) => sources.try_all(patience, |_| Some(tenant)).await,
+        Some(_) => return Err(Error::new("--tenant is not a valid name").help(NAME_RULE)),
+        None => try_sources(&policy, &sources, &keys, patience).await,
+    };
     let problems: Vec<_> = findings.iter().flat_map(|(_, finding)| finding.problems()).collect();
     // A policy that does not fit its sources would not be served at all.
     if let Some(window) = arguments.against_ledger.filter(|_| problems.is_empty()) {
@@ -66,7 +73,7 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
                 say(&format!("source `{source}` answers, and offers {offered}"))?
             }
             Finding::Untried => note(&format!(
-                "warning: source `{source}` runs for each tenant; mint a key that uses it, and it is tried as that key's tenant"
+                "warning: source `{source}` runs for each tenant; say whom to try it as, with --tenant T"
             )),
             Finding::Unreachable(failure) => {
                 note(&format!("warning: source `{source}` is unavailable: {failure}"));
@@ -86,7 +93,8 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
     review_pins(sources.pins(), arguments.accept)?;
     if had_changes {
         // A changed tool was not held against the policy, which may no longer fit it.
-        return Box::pin(run(deployment, Arguments::default())).await;
+        let again = Arguments { tenant: arguments.tenant, ..Arguments::default() };
+        return Box::pin(run(deployment, again)).await;
     }
     if let Some(settings) = &policy.oidc {
         match Issuer::new(settings)?.try_it().await {

@@ -114,7 +114,7 @@ fn init(dir: &Path) -> Result<()> {
     say(&format!(
         "Created a deployment in {}. Give ledger.pub to your auditor now, and keep secrets/ private.\n\n\
          Next, in that folder:\n  \
-         1. Name a source, its tools and a catalogue in {POLICY_FILE}\n  \
+         1. Name a source, its tools and a catalogue in {POLICY_FILE}; exeat draft writes a first version\n  \
          2. exeat key mint --tenant T --agent A --user U --role R --catalogue C\n  \
          3. exeat check\n  \
          4. exeat serve",
