@@ -231,7 +231,9 @@ def test_effects_come_from_annotations_and_verbs(deployment, source):
 
 
 def test_a_sources_text_stays_text(deployment, source):
-    odd = 'x"\n[tools.more]\r\n# shared = true\x1b[2J\x7f\x85\u2028\u202e\u200b\U000e0041😀\\ ${HOME}'
+    odd = (
+        'x"\n[tools.more]\r\n# shared = true\x1b[2J\x7f\x85\u2028\u202e\u200b\U000e0041😀\\ ${HOME}'
+    )
     names = [f"get {odd}", "get.a", "get/a", "get_" + "long" * 40, "取得"]
     for name in names:
         offer(source, name, record(**{odd: INTEGER, "a\nb": INTEGER}), description=odd * 9)

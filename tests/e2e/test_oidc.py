@@ -378,3 +378,14 @@ def test_settings_that_could_not_work_do_not_load(deployment, source, issuer, wr
     deployment.write_policy(policy(source, **{"issuer": issuer.name} | wrong) + ALL)
     flags = ["--tenant=north", "--agent=a", "--user=u", "--role=r", "--catalogue=all"]
     assert advice in deployment.exeat("key", "mint", *flags, code=1).stderr
+
+
+def test_an_approval_is_one_persons_whichever_token_they_have(deployment, source, issuer):
+    text = policy(source, issuer.name, FIXED)
+    deployment.write_policy(text.replace("[tools.whoami]\n", "[tools.whoami]\napproval = true\n"))
+    deployment.serve()
+    assert deployment.call(issuer.token(), "whoami").reason == "approval_required"
+    deployment.exeat("approve", deployment.exeat("approve").stdout.split()[0])
+    for other in [{"sub": "u-18"}, {"org": "south"}, {"role": "manager"}]:
+        assert deployment.call(issuer.token(**other), "whoami").reason == "approval_required"
+    assert deployment.call(issuer.token("curve"), "whoami").data == CLERK
