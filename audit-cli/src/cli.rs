@@ -7,7 +7,8 @@ use clap::{Args, Parser, Subcommand};
 use crate::{
     input::{Scope, real_path},
     output::Format,
-    search::Filter,
+    questions::stats::By,
+    search::{Field, Filter, Period, Selection, subject},
     verify::AnchorFiles,
 };
 
@@ -40,6 +41,70 @@ pub enum Command {
         limit: Option<NonZero<u64>>,
         #[command(flatten)]
         filter: Filter,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// Count the calls that match, by group
+    Stats {
+        /// What to group by; several make finer groups
+        #[arg(long, value_enum, value_delimiter = ',', default_value = "tool")]
+        by: Vec<By>,
+        #[command(flatten)]
+        filter: Filter,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// Which calls released this subject's data, and which fields?
+    Subject {
+        /// Such as customer:42
+        #[arg(value_name = "TYPE:ID", value_parser = subject)]
+        subject: String,
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// Has this field ever left?
+    Field {
+        /// A field's or column's name, or part of a path: passport, bookings.extra
+        name: Field,
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// Who used an unfiltered tool, how often, and for what stated purpose?
+    Unfiltered {
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// What was refused, and why? Which writes have no known outcome?
+    Refusals {
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// Which policy was in force for this entry, and what changed from the one before?
+    Policy {
+        /// The entry's number, as `query` and receipts give it
+        seq: u64,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// When was the gateway not running?
+    Gaps {
+        #[command(flatten)]
+        period: Period,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// Is this reply, which an agent kept, really what was released?
+    Reply {
+        /// One reply as JSON, with its receipt
+        file: PathBuf,
         #[command(flatten)]
         after: Shared,
     },

@@ -34,6 +34,8 @@ pub enum Failure {
     UnreadableEntry { seq: u64, source: serde_json::Error },
     #[error("no time is in the period {0}: --since is later than --until")]
     EmptyPeriod(String),
+    #[error("{0}")]
+    Unanswerable(String),
     #[error("cannot write the answer: {0}")]
     Output(io::Error),
 }

@@ -7,6 +7,7 @@ mod input;
 mod memory;
 mod output;
 mod progress;
+mod questions;
 mod row;
 mod search;
 mod show;
@@ -20,6 +21,7 @@ use clap::Parser;
 use crate::{
     cli::{Cli, Command},
     failure::{Exit, Failure},
+    questions::{field, gaps, policy, refusals, reply, stats, subject, unfiltered},
 };
 
 fn main() -> ExitCode {
@@ -38,6 +40,18 @@ fn run(Cli { before, command }: Cli) -> Result<Exit, Failure> {
     match command {
         Command::Verify { anchors, after } => return verify::run(&before.and(after), &anchors),
         Command::Query { filter, limit, after } => search::query(&before.and(after), filter, limit),
+        Command::Stats { by, filter, after } => stats::run(&before.and(after), &filter, &by),
+        Command::Subject { subject, selection, after } => {
+            subject::run(&before.and(after), &selection, &subject)
+        }
+        Command::Field { name, selection, after } => {
+            field::run(&before.and(after), &selection, &name)
+        }
+        Command::Unfiltered { selection, after } => unfiltered::run(&before.and(after), &selection),
+        Command::Refusals { selection, after } => refusals::run(&before.and(after), &selection),
+        Command::Policy { seq, after } => policy::run(&before.and(after), seq),
+        Command::Gaps { period, after } => gaps::run(&before.and(after), &period),
+        Command::Reply { file, after } => return reply::run(&before.and(after), &file),
         Command::Show { seq, after } => show::run(&before.and(after), seq),
         Command::Tail { lines, follow, filter, after } => {
             search::tail(&before.and(after), filter, lines, follow)

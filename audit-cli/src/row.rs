@@ -1,6 +1,6 @@
 //! A sealed entry and its detail as one flat object.
 
-use std::path::Path;
+use std::{ops::RangeInclusive, path::Path};
 
 use exeat_ledger::{Hash, Record};
 use jiff::Timestamp;
@@ -62,6 +62,51 @@ impl Row {
     pub fn list(&self, key: &str) -> impl Iterator<Item = &str> + Clone {
         let list = self.keys.get(key).and_then(Value::as_array);
         list.into_iter().flatten().filter_map(Value::as_str)
+    }
+
+    pub fn is(&self, kind: &str) -> bool {
+        self.text("kind") == Some(kind)
+    }
+
+    pub fn number(&self, key: &str) -> Option<u64> {
+        self.keys.get(key)?.as_u64()
+    }
+
+    pub fn data(&self, key: &str) -> Option<&Value> {
+        self.keys.get("data")?.get(key)
+    }
+
+    /// A text to show in an answer, where an erased user or unknown tool must not pass for none.
+    pub fn name(&self, key: &str) -> Option<String> {
+        let missing = match key {
+            "user" if self.state == State::Erased => Some("(erased)"),
+            "tool" if self.text("reason") == Some("unknown_tool") => Some("(unknown)"),
+            _ => None,
+        };
+        self.text(key).or(missing).map(String::from)
+    }
+
+    /// A call that failed can still have passed on the source's error text.
+    pub fn released_data(&self) -> bool {
+        self.text("outcome") == Some("released") || self.list("fields").next().is_some()
+    }
+
+    pub fn may_have_more_subjects(&self) -> bool {
+        self.data("subjects_unknown").is_some()
+            || (self.released_data() && !self.keys.contains_key("subjects"))
+    }
+
+    /// What a `turned_away` entry counts.
+    pub fn turned_away(&self) -> impl Iterator<Item = &Value> {
+        let counts = self.data("counts").filter(|_| self.is("turned_away"));
+        counts.and_then(Value::as_array).into_iter().flatten()
+    }
+
+    /// The entries whose callers, a `recovered` entry says, got no receipt.
+    pub fn undelivered(&self) -> impl Iterator<Item = RangeInclusive<u64>> {
+        let ranges = self.data("undelivered").filter(|_| self.is("recovered"));
+        let ranges = ranges.and_then(Value::as_array).into_iter().flatten();
+        ranges.filter_map(|range| Some(range.get(0)?.as_u64()?..=range.get(1)?.as_u64()?))
     }
 
     /// The paths whose values left: the policy's, then those that a `*` matched.

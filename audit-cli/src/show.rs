@@ -1,6 +1,8 @@
 //! `show`: one entry in full.
 
-use exeat_ledger::{Reader, Start};
+use std::path::{Path, PathBuf};
+
+use exeat_ledger::{Reader, Start, VerifierKey};
 
 use crate::{
     failure::Failure,
@@ -12,8 +14,18 @@ use crate::{
 };
 
 pub fn run(scope: &Scope, seq: u64) -> Result<(), Failure> {
-    let dir = scope.only_ledger("show")?;
-    let mut reader = Reader::open(dir, &scope.keys()?, Start::Entry(seq))?;
+    let (row, file) = find(scope.only_ledger("show")?, &scope.keys()?, seq)?;
+    if scope.format == Format::Table {
+        return output::print(&output::sheet(&row, &file));
+    }
+    let mut listing = Listing::new(scope);
+    listing.push(row);
+    listing.flush()
+}
+
+/// The entry, and the file that it is in.
+pub fn find(dir: &Path, keys: &[VerifierKey], seq: u64) -> Result<(Row, PathBuf), Failure> {
+    let mut reader = Reader::open(dir, keys, Start::Entry(seq))?;
     let mut position = Position::new(&reader);
     let mut meter = Meter::new("reading");
     let mut found = None;
@@ -34,11 +46,5 @@ pub fn run(scope: &Scope, seq: u64) -> Result<(), Failure> {
     meter.clear();
 
     let last = position.next_seq.saturating_sub(1);
-    let (row, file) = found.ok_or(Failure::NoSuchEntry { ledger: dir.into(), seq, last })?;
-    if scope.format == Format::Table {
-        return output::print(&output::sheet(&row, &file));
-    }
-    let mut listing = Listing::new(scope);
-    listing.push(row);
-    listing.flush()
+    found.ok_or(Failure::NoSuchEntry { ledger: dir.into(), seq, last })
 }

@@ -1,6 +1,8 @@
 //! Numbers and times as messages spell them.
 
-use jiff::Timestamp;
+use std::path::Path;
+
+use jiff::{SignedDuration, Timestamp};
 
 pub fn count(number: u64, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
@@ -8,6 +10,32 @@ pub fn count(number: u64, one: &str, many: &str) -> String {
 
 pub fn entries(number: u64) -> String {
     count(number, "entry", "entries")
+}
+
+pub fn calls(number: u64) -> String {
+    count(number, "call", "calls")
+}
+
+/// In its two largest units, to the nearest second.
+pub fn length(length: SignedDuration) -> String {
+    let seconds = (length.as_millis() + 500) / 1000;
+    match (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60) {
+        (0, 0, 0, 0) => "under 1 s".into(),
+        (0, 0, 0, seconds) => format!("{seconds} s"),
+        (0, 0, minutes, seconds) => format!("{minutes} min {seconds} s"),
+        (0, hours, minutes, _) => format!("{hours} h {minutes} min"),
+        (days, hours, ..) => format!("{days} d {hours} h"),
+    }
+}
+
+/// For a ledger that has fewer entries than are remembered of it.
+pub fn shorter(dir: &Path, size: u64, known: u64) -> String {
+    format!(
+        "{} has {}, but had {known} when it was last verified, so this answer may be incomplete; \
+         run `exeat-audit verify`",
+        dir.display(),
+        entries(size)
+    )
 }
 
 /// Both ends are included.

@@ -1,5 +1,6 @@
 //! Everything that is printed. Text from a ledger or a file is escaped here on its way out.
 
+mod answer;
 pub mod csv;
 mod escape;
 mod listing;
@@ -13,7 +14,7 @@ use std::{
 
 use serde_json::Value;
 
-pub use self::{escape::escape, listing::Listing, sheet::sheet};
+pub use self::{answer::Answer, escape::escape, listing::Listing, sheet::sheet};
 use crate::failure::Failure;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

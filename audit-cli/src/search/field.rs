@@ -1,6 +1,6 @@
 //! `--field`: a path, or either end of one.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 #[derive(Clone)]
 pub struct Field {
@@ -17,6 +17,24 @@ impl Field {
 
     pub fn is_anywhere_in(&self, path: &str) -> bool {
         keys(path).collect::<Vec<_>>().windows(self.keys.len()).any(|run| run == self.keys)
+    }
+
+    /// Whether `path` stops short of it, as when a text column that holds JSON leaves whole.
+    pub fn is_below(&self, path: &str) -> bool {
+        let path: Vec<_> = keys(path).map(String::from).collect();
+        (1..self.keys.len()).filter_map(|end| self.keys.get(..end)).any(|it| path.ends_with(it))
+    }
+
+    /// Whether `path` has its last key in another spelling, or within a longer name.
+    pub fn resembles(&self, path: &str) -> bool {
+        let letters = |text: &str| text.to_lowercase().replace(['_', '-', ' '], "");
+        self.keys.last().is_some_and(|last| letters(path).contains(&letters(last)))
+    }
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.keys.join("."))
     }
 }
 

@@ -2,9 +2,8 @@
 
 use clap::{Args, builder::PossibleValuesParser};
 use exeat_ledger::{Kind, Outcome, Reason};
-use serde_json::Value;
 
-use super::{field::Field, when::When};
+use super::{field::Field, selection::Selection};
 use crate::{
     failure::Failure,
     output::tell,
@@ -18,26 +17,12 @@ const RESERVED_KINDS: [&str; 4] = ["archived", "hold", "mark", "succession"];
 const UNNAMED: [&str; 3] = ["$all", "$text", "$error"];
 
 #[derive(Args)]
-#[command(next_help_heading = "Filters (an entry must pass all; repeat one to mean \"or\")")]
 pub struct Filter {
-    /// Of this tenant
-    #[arg(long, value_name = "NAME")]
-    tenant: Vec<String>,
-    /// By this agent
-    #[arg(long, value_name = "NAME")]
-    agent: Vec<String>,
-    /// With this agent key
-    #[arg(long, value_name = "ID")]
-    key_id: Vec<String>,
-    /// On behalf of this person
-    #[arg(long, value_name = "NAME")]
-    user: Vec<String>,
+    #[command(flatten)]
+    pub selection: Selection,
     /// Approvals and denials that this person gave
     #[arg(long, value_name = "NAME")]
     approver: Vec<String>,
-    /// Calls of this tool, even if there is no such tool
-    #[arg(long, value_name = "NAME")]
-    tool: Vec<String>,
     /// Calls that ended this way
     #[arg(long, value_delimiter = ',', value_parser = outcomes())]
     outcome: Vec<String>,
@@ -50,13 +35,6 @@ pub struct Filter {
     /// Calls about this subject, such as customer:42
     #[arg(long, value_name = "TYPE:ID", value_parser = subject)]
     subject: Vec<String>,
-    /// From this time: 2026-10-01, "2026-10-01 14:00", yesterday, 7d, 90m.
-    /// UTC unless it has an offset
-    #[arg(long, value_name = "WHEN")]
-    since: Option<When>,
-    /// Up to and including this time; a date includes the whole day
-    #[arg(long, value_name = "WHEN")]
-    until: Option<When>,
     /// Entries of this kind
     #[arg(long, value_delimiter = ',', value_parser = kinds())]
     kind: Vec<String>,
@@ -82,16 +60,18 @@ pub enum Doubt {
 impl Filter {
     /// Says how `--since` and `--until` were understood.
     pub fn announce_period(&self) -> Result<(), Failure> {
-        let since = self.since.map(|since| format!("from {}", words::utc(since.first)));
-        let until = self.until.map(|until| format!("up to {}", words::utc(until.last)));
-        let period = since.into_iter().chain(until).collect::<Vec<_>>().join(" ");
-        if self.since.zip(self.until).is_some_and(|(since, until)| since.first > until.last) {
-            return Err(Failure::EmptyPeriod(period));
-        }
-        if !period.is_empty() {
+        if let Some(period) = self.selection.period.describe()? {
             tell("note", &format!("searching {period}"));
         }
         Ok(())
+    }
+
+    pub fn names_kinds(&self) -> bool {
+        !self.kind.is_empty()
+    }
+
+    pub fn is_about_contents(&self) -> bool {
+        !self.field.is_empty() || !self.subject.is_empty()
     }
 
     pub fn test(&self, row: &Row) -> Match {
@@ -99,35 +79,22 @@ impl Filter {
         let pruned = (row.state == State::Pruned).then_some(Doubt::Pruned);
         let removed = pruned.or((row.state == State::Erased).then_some(Doubt::Erased));
         let prunable = self.kind.iter().any(|kind| kind == "call" || kind == "intent");
-        let may_have_more =
-            row.keys.get("data").is_some_and(|data| data.get("subjects_unknown").is_some());
-        let silent = may_have_more
-            || (row.text("outcome") == Some("released") && !row.keys.contains_key("subjects"));
         let tests = [
             any_of(&self.kind, text("kind"), pruned.filter(|_| prunable)),
-            any_of(&self.tenant, text("tenant"), pruned),
-            any_of(&self.agent, text("agent"), pruned),
-            any_of(&self.key_id, text("key_id").chain(turned_away(row, "key_id")), pruned),
+            self.selection.test(row),
             any_of(&self.outcome, text("outcome"), pruned),
             any_of(&self.reason, text("reason").chain(turned_away(row, "reason")), pruned),
-            any_of(&self.user, text("user"), removed),
             any_of(
                 &self.approver,
                 row.text_in("approver", "name").into_iter(),
                 removed.filter(|_| row.text("kind") == Some("approval")),
             ),
             any_of(
-                &self.tool,
-                text("tool").chain(text("unknown_tool")),
-                removed.filter(|_| row.text("tool").is_none()),
-            ),
-            any_of(
                 &self.subject,
                 row.list("subjects"),
-                removed.or(silent.then_some(Doubt::NoSubjects)),
+                removed.or(row.may_have_more_subjects().then_some(Doubt::NoSubjects)),
             ),
             self.test_fields(row),
-            self.test_time(row),
         ];
         tests.into_iter().fold(Match::Yes, Match::min)
     }
@@ -148,18 +115,6 @@ impl Filter {
             Match::CannotSay(Doubt::Erased)
         } else {
             Match::No
-        }
-    }
-
-    fn test_time(&self, row: &Row) -> Match {
-        let early = |time| self.since.is_some_and(|since| time < since.first);
-        let late = |time| self.until.is_some_and(|until| time > until.last);
-        match row.time {
-            Some(time) if early(time) || late(time) => Match::No,
-            None if row.state == State::Pruned && self.since.or(self.until).is_some() => {
-                Match::CannotSay(Doubt::Pruned)
-            }
-            _ => Match::Yes,
         }
     }
 }
@@ -183,7 +138,7 @@ impl Doubt {
 }
 
 /// `doubt` is why `found` may be incomplete.
-fn any_of<'a>(
+pub(super) fn any_of<'a>(
     wanted: &[String],
     mut found: impl Iterator<Item = &'a str>,
     doubt: Option<Doubt>,
@@ -196,10 +151,8 @@ fn any_of<'a>(
 }
 
 /// Requests that were turned away at the door share one entry, which counts them by reason and key.
-fn turned_away<'a>(row: &'a Row, key: &'a str) -> impl Iterator<Item = &'a str> {
-    let data = row.keys.get("data").filter(|_| row.text("kind") == Some("turned_away"));
-    let counts = data.and_then(|data| data.get("counts")).and_then(Value::as_array);
-    counts.into_iter().flatten().filter_map(move |count| count.get(key)?.as_str())
+pub(super) fn turned_away<'a>(row: &'a Row, key: &'a str) -> impl Iterator<Item = &'a str> {
+    row.turned_away().filter_map(move |count| count.get(key)?.as_str())
 }
 
 fn outcomes() -> PossibleValuesParser {
@@ -214,7 +167,7 @@ fn kinds() -> PossibleValuesParser {
     Kind::ALL.iter().map(|kind| kind.as_str()).chain(RESERVED_KINDS).into()
 }
 
-fn subject(text: &str) -> Result<String, &'static str> {
+pub fn subject(text: &str) -> Result<String, &'static str> {
     let whole = text.split_once(':').is_some_and(|(kind, id)| !kind.is_empty() && !id.is_empty());
     whole.then(|| text.into()).ok_or("write the subject's type and id, as in customer:42")
 }

@@ -77,12 +77,7 @@ impl<'a> Merge<'a> {
         for cursor in self.cursors.iter().filter(|cursor| cursor.at_end) {
             let size = cursor.position.next_seq;
             if let Some(known) = cursor.remembered_size.filter(|&known| known > size) {
-                let (dir, size) = (cursor.dir.display(), words::entries(size));
-                let short = format!(
-                    "{dir} has {size}, but had {known} when it was last verified, so this answer \
-                     may be incomplete; run `exeat-audit verify`"
-                );
-                tell("warning", &short);
+                tell("warning", &words::shorter(cursor.dir, size, known));
             }
         }
     }

@@ -4,7 +4,9 @@ mod cursor;
 mod field;
 mod filter;
 mod merge;
+mod period;
 mod position;
+mod selection;
 mod when;
 
 use std::{num::NonZero, path::Path, thread, time::Duration};
@@ -12,7 +14,13 @@ use std::{num::NonZero, path::Path, thread, time::Duration};
 use exeat_ledger::{Start, VerifierKey};
 
 use self::{cursor::Cursor, merge::Merge};
-pub use self::{filter::Filter, position::Position};
+pub use self::{
+    field::Field,
+    filter::{Doubt, Filter, Match, subject},
+    period::Period,
+    position::Position,
+    selection::Selection,
+};
 use crate::{failure::Failure, input::Scope, output::tell, progress::Meter};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);

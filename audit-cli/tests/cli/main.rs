@@ -7,6 +7,7 @@ mod filters;
 mod formats;
 mod live;
 mod memory;
+mod questions;
 mod reading;
 mod several;
 mod verify;

@@ -1,0 +1,45 @@
+//! Requests that were turned away before they became calls. One entry counts many of them.
+
+use serde_json::Value;
+
+use crate::{failure::Failure, output::Answer, row::Row, search::Selection, words};
+
+#[derive(Default)]
+pub struct Door {
+    pub selected: u64,
+    /// They have no tenant, agent, user or tool to be selected by.
+    unattributed: u64,
+}
+
+impl Door {
+    /// The reason and number of each of the row's counts that is surely selected.
+    pub fn see<'r>(&mut self, row: &'r Row, selection: &Selection) -> Vec<(&'r str, u64)> {
+        let mut found = Vec::new();
+        if row.time.is_some_and(|time| !selection.period.contains(time)) {
+            return found;
+        }
+        for count in row.turned_away() {
+            let text = |key| count.get(key).and_then(Value::as_str);
+            let number = count.get("count").and_then(Value::as_u64).unwrap_or(0);
+            if !selection.allows_key(text("key_id")) {
+                continue;
+            }
+            if selection.needs_a_call() {
+                self.unattributed = self.unattributed.saturating_add(number);
+            } else {
+                self.selected = self.selected.saturating_add(number);
+                found.push((text("reason").unwrap_or_default(), number));
+            }
+        }
+        found
+    }
+
+    pub fn report(&self, answer: &mut Answer) -> Result<(), Failure> {
+        if self.unattributed == 0 {
+            return Ok(());
+        }
+        let requests = words::count(self.unattributed, "request", "requests");
+        let why = "turned away at the door, where no tenant, agent, user or tool is recorded";
+        answer.say("Cannot say", &format!("{requests}: {why}"))
+    }
+}

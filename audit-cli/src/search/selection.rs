@@ -1,0 +1,70 @@
+//! Whose calls, and when: the filters that suit every question.
+
+use clap::Args;
+
+use super::{
+    filter::{Doubt, Match, any_of, turned_away},
+    period::Period,
+};
+use crate::row::{Row, State};
+
+#[derive(Args)]
+#[command(next_help_heading = "Filters (an entry must pass all; repeat one to mean \"or\")")]
+pub struct Selection {
+    /// Of this tenant
+    #[arg(long, value_name = "NAME")]
+    tenant: Vec<String>,
+    /// By this agent
+    #[arg(long, value_name = "NAME")]
+    agent: Vec<String>,
+    /// With this agent key
+    #[arg(long, value_name = "ID")]
+    key_id: Vec<String>,
+    /// On behalf of this person
+    #[arg(long, value_name = "NAME")]
+    user: Vec<String>,
+    /// Calls of this tool, even if there is no such tool
+    #[arg(long, value_name = "NAME")]
+    tool: Vec<String>,
+    #[command(flatten)]
+    pub period: Period,
+}
+
+impl Selection {
+    pub fn test(&self, row: &Row) -> Match {
+        let text = |key| row.text(key).into_iter();
+        let pruned = (row.state == State::Pruned).then_some(Doubt::Pruned);
+        let removed = pruned.or((row.state == State::Erased).then_some(Doubt::Erased));
+        let tests = [
+            any_of(&self.tenant, text("tenant"), pruned),
+            any_of(&self.agent, text("agent"), pruned),
+            any_of(&self.key_id, text("key_id").chain(turned_away(row, "key_id")), pruned),
+            any_of(&self.user, text("user"), removed),
+            any_of(
+                &self.tool,
+                text("tool").chain(text("unknown_tool")),
+                removed.filter(|_| row.text("tool").is_none()),
+            ),
+            self.test_time(row),
+        ];
+        tests.into_iter().fold(Match::Yes, Match::min)
+    }
+
+    pub fn allows_key(&self, key_id: Option<&str>) -> bool {
+        any_of(&self.key_id, key_id.into_iter(), None) == Match::Yes
+    }
+
+    /// Whether it asks for something that is not recorded of a request that is turned away.
+    pub fn needs_a_call(&self) -> bool {
+        [&self.tenant, &self.agent, &self.user, &self.tool].iter().any(|names| !names.is_empty())
+    }
+
+    fn test_time(&self, row: &Row) -> Match {
+        let bounded = self.period.first().or(self.period.last()).is_some();
+        match row.time {
+            Some(time) if !self.period.contains(time) => Match::No,
+            None if row.state == State::Pruned && bounded => Match::CannotSay(Doubt::Pruned),
+            _ => Match::Yes,
+        }
+    }
+}
