@@ -15,6 +15,7 @@ use sqlparser::{
 pub(crate) use self::{
     items::ItemTexts,
     marker::{Marked, marked_operator},
+    respell::respell,
 };
 use crate::{
     Code, Dialect, Refusal,
@@ -63,12 +64,18 @@ pub(crate) fn query(dialect: Dialect, sql: &str) -> Result<Box<Parsed>> {
         return refuse(Code::Unsupported, "Send one statement at a time.");
     }
     tokens.retain(|token| token.token != Token::SemiColon);
+    if tokens.windows(2).any(is_split_number) {
+        return refuse(
+            Code::Syntax,
+            "A number runs into a word. Write it in decimal, or put the name in quotes.",
+        );
+    }
     let item_texts = if dialect == Dialect::Sqlite {
         ItemTexts::new(sql, &tokens)
     } else {
         ItemTexts::default()
     };
-    let mut parser = parser(dialect, respell::respell(dialect, tokens)?);
+    let mut parser = parser(dialect, respell(dialect, tokens)?);
     let query = *parser.parse_query().map_err(syntax)?;
     expect_end(&parser).map(|()| Box::new(Parsed { query, item_texts }))
 }
@@ -83,7 +90,7 @@ pub fn check_expression(dialect: Dialect, sql: &str) -> std::result::Result<(), 
         {
             return refuse(Code::Syntax, "It cannot hold a parameter or a semicolon.");
         }
-        let mut parser = parser(dialect, tokens);
+        let mut parser = parser(dialect, respell(dialect, tokens)?);
         parser.parse_expr().map_err(syntax)?;
         expect_end(&parser)
     })
@@ -161,6 +168,13 @@ pub(crate) fn too_deep() -> Refusal {
         "The SQL is nested more than {MAX_NESTING} deep, or chains too many operators. Simplify it."
     );
     Refusal { code: Code::TooLarge, message }
+}
+
+/// The tokenizer reads `0b101` as 0 with the alias `b101`.
+fn is_split_number(pair: &[TokenWithSpan]) -> bool {
+    matches!(pair, [number, word] if number.span.end == word.span.start
+        && matches!(number.token, Token::Number(..))
+        && matches!(word.token, Token::Word(Word { quote_style: None, .. })))
 }
 
 fn starts_other_statement(first: &Token) -> bool {

@@ -35,6 +35,7 @@ impl Statement {
             let mut tokens = parse::tokens(dialect, sql).map_err(|refusal| refusal.message)?;
             tokens.pop_if(|last| last.token == Token::SemiColon);
             let (mut statement, tokens) = Self::split(dialect, sql, tokens)?;
+            let tokens = parse::respell(dialect, tokens).map_err(|refusal| refusal.message)?;
             let mut parser = parse::parser(dialect, tokens);
             let parsed = parser
                 .parse_statement()

@@ -83,8 +83,8 @@ def queries(file):
 
 
 def fenced(sql):
-    """A condition that can fail, anywhere in a query, fences all its tables."""
-    risk = "risk AS (SELECT id FROM payments WHERE abs(id) >= 0)"
+    """Such a condition, anywhere in a query, fences all its tables."""
+    risk = "risk AS (SELECT id FROM payments WHERE abs(id) <> 0)"
     own = re.match(r"(?i)WITH( RECURSIVE)? ", sql)
     return f"{own[0]}{risk}, {sql[own.end() :]}" if own else f"WITH {risk} {sql}"
 

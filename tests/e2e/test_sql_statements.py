@@ -323,3 +323,11 @@ def test_a_rule_that_does_not_fit_the_database_does_not_load(deployment, databas
         assert_wrong(deployment, database.policy() + tool, words, "tables.")
     deployment.mint()
     assert "does not accept" in deployment.exeat("serve", code=1).stderr
+
+
+def test_a_statement_may_use_what_an_agent_may(deployment, database):
+    hinted = "WITH c AS NOT MATERIALIZED (SELECT :v + 1 AS n) SELECT n FROM c"
+    named = "WITH :v + 1 AS more SELECT more AS n"
+    sql = named if database.engine == "clickhouse" else hinted
+    tool = statement("own", sql, SHARED, 'params = { v = { type = "integer" } }')
+    assert call(serve(deployment, database, tool), "own", v=1).data["rows"] == [[2]]

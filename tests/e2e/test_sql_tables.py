@@ -404,3 +404,17 @@ def test_the_operator_can_allow_more_functions(deployment, database):
     assert ask(deployment, f"SELECT {name}() FROM t").reason == "sql_function"
     assert "." in rows(deployment, f"SELECT {name}() FROM t", tool="more")[0][0]
     assert name in deployment.tools(deployment.key)["more"]["description"]
+
+
+@pytest.mark.parametrize(**on("clickhouse"))
+def test_a_row_that_the_engine_makes_up_has_no_subject(deployment, database):
+    table(database, "people", "id Int64", "(1), (3)")
+    tool = query_tool('tables.people = { shared = true, columns = ["id"], subjects.person = "id" }')
+    gateway = serve(deployment, database, tool)
+    for sql in [
+        "SELECT id FROM numbers(4) n LEFT JOIN people p ON id = toInt64(number)",
+        "SELECT id FROM people ORDER BY id WITH FILL FROM 0",
+    ]:
+        reply = ask(gateway, sql)
+        assert len(reply.data["rows"]) == 4
+        assert sorted(gateway.entry(reply)["subjects"]) == ["person:1", "person:3"]

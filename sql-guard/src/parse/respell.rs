@@ -23,7 +23,7 @@ pub(super) struct Tape {
     span: Span,
 }
 
-pub(super) fn respell(
+pub(crate) fn respell(
     dialect: Dialect,
     mut tokens: Vec<TokenWithSpan>,
 ) -> Result<Vec<TokenWithSpan>> {
@@ -99,16 +99,10 @@ fn standard(tape: &mut Tape) -> bool {
 }
 
 fn sqlite(tape: &mut Tape) -> Result<bool> {
-    use Token::{Div, Gt, GtEq, Lt, LtEq, Minus, Mod, Mul, Plus, StringConcat};
     let is_postfix = tape.is(0, "ISNULL") || tape.is(0, "NOTNULL");
     let is_postfix = is_postfix || (tape.word(0) == K::NULL && tape.ends_in_lone_not());
     // We write IS NULL, whose NULL such an operator would take for its own operand.
-    if is_postfix
-        && matches!(
-            tape.peek(1),
-            Plus | Minus | Mul | Div | Mod | StringConcat | Lt | LtEq | Gt | GtEq
-        )
-    {
+    if is_postfix && binds_before_is(tape.peek(1)) {
         return unsupported("An operator straight after ISNULL or NOTNULL");
     }
     let opens = |place| *tape.peek(place) == Token::LParen;
@@ -129,6 +123,13 @@ fn sqlite(tape: &mut Tape) -> Result<bool> {
         }
         _ => false,
     })
+}
+
+fn binds_before_is(operator: &Token) -> bool {
+    use Token as T;
+    matches!(operator, T::Plus | T::Minus | T::Mul | T::Div | T::Mod | T::StringConcat)
+        || matches!(operator, T::Lt | T::LtEq | T::Gt | T::GtEq | T::Arrow | T::LongArrow)
+        || matches!(operator, T::Ampersand | T::Pipe | T::ShiftLeft | T::ShiftRight)
 }
 
 fn postgres(tape: &mut Tape) -> bool {

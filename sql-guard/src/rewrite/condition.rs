@@ -38,7 +38,17 @@ impl Rewriter<'_> {
             let (risks, touched, subqueries) = (this.risks, this.touched.len(), this.subqueries);
             let sql = this.expression(conjunct)?;
             if this.risks > risks {
-                this.risky_condition = true;
+                match this.confined(conjunct, touched).filter(|_| this.subqueries == subqueries) {
+                    Some(places) => {
+                        for place in places {
+                            this.stand_ins
+                                .get_mut(place)
+                                .into_iter()
+                                .for_each(|table| table.fenced = true);
+                        }
+                    }
+                    None => this.risky_condition = true,
+                }
             } else if this.subqueries == subqueries {
                 this.learn(conjunct, &sql, touched, facts, limited);
             }
@@ -85,6 +95,26 @@ impl Rewriter<'_> {
                 table.copies.push(format!("({condition})"));
             }
         }
+    }
+
+    /// The only stand-ins on whose rows the engine can try a conjunct, if that is known.
+    /// PostgreSQL carries an equality over to other tables, but never a `<` or its like.
+    fn confined(&self, conjunct: &Expr, touched: usize) -> Option<Vec<usize>> {
+        use BinaryOperator::{Gt, GtEq, Lt, LtEq};
+        let compares = match conjunct {
+            Expr::BinaryOp { left, op: Lt | LtEq | Gt | GtEq, right } => {
+                [left, right].into_iter().all(|side| is_term(side))
+            }
+            Expr::Between { expr, negated: false, low, high } => {
+                [expr, low, high].into_iter().all(|side| is_term(side))
+            }
+            _ => false,
+        };
+        let columns = self.touched.get(touched..).filter(|columns| {
+            self.dialect == Dialect::Postgres && compares && !columns.is_empty()
+        })?;
+        let own = |touch: &Touch| touch.stored.filter(|_| touch.scope + 1 == self.scopes.len());
+        columns.iter().map(|touch| Some(own(touch)?.0)).collect()
     }
 
     fn conjuncts(
@@ -203,4 +233,19 @@ impl Rewriter<'_> {
             _ => false,
         })
     }
+}
+
+/// Whether it binds more tightly than a comparison, to the engine as to the parser.
+fn is_term(mut expr: &Expr) -> bool {
+    use BinaryOperator::{Divide, Minus, Modulo, Multiply, Plus};
+    while let Expr::BinaryOp { left, op: Plus | Minus | Multiply | Divide | Modulo, right } = expr {
+        if !is_term(right) {
+            return false;
+        }
+        expr = left;
+    }
+    matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_))
+        || matches!(expr, Expr::Nested(_) | Expr::Function(_) | Expr::Case { .. })
+        || matches!(expr, Expr::Extract { .. } | Expr::Cast { .. } | Expr::TypedString(_))
+        || matches!(expr, Expr::Interval(_))
 }

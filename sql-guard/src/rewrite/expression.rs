@@ -157,11 +157,7 @@ impl Rewriter<'_> {
             Expr::Identifier(name) => self.column(std::slice::from_ref(name))?,
             Expr::CompoundIdentifier(parts) => self.column(parts)?,
             Expr::Value(value) => self.literal(&value.value)?,
-            Expr::TypedString(typed) => format!(
-                "CAST({} AS {})",
-                self.literal(&typed.value.value)?,
-                self.type_name(&typed.data_type)?
-            ),
+            Expr::TypedString(typed) => self.typed_literal(typed)?,
             Expr::Interval(interval) => self.interval(interval)?,
             Expr::Nested(inner) => format!("({})", self.expression(inner)?),
             Expr::Tuple(items) => format!(

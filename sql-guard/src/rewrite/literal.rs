@@ -1,8 +1,8 @@
 //! Literals and types, written anew from their values.
 
 use sqlparser::ast::{
-    BinaryOperator, DataType, DateTimeField, Expr, FunctionArguments, Interval, UnaryOperator,
-    Value,
+    BinaryOperator, DataType, DateTimeField, Expr, FunctionArguments, Interval, TypedString,
+    UnaryOperator, Value,
 };
 
 use super::{Rewriter, order::bare};
@@ -39,6 +39,27 @@ impl Rewriter<'_> {
             ),
             other => value_text(other)
                 .map_or_else(|| unsupported("This form of literal"), |text| self.string(text)),
+        }
+    }
+
+    /// `DATE '2026-01-01'`, as a cast where that means the same.
+    pub(super) fn typed_literal(&self, typed: &TypedString) -> Result<String> {
+        match (self.dialect, &typed.data_type) {
+            // There a cast to DATE gives the number 2026.
+            (Dialect::Sqlite, _) => refuse(
+                Code::Unsupported,
+                "SQLite takes no type before a string. Write the string alone, or AS before an alias.",
+            ),
+            // A cast to these keeps only the first character.
+            (
+                Dialect::Postgres,
+                DataType::Char(None) | DataType::Character(None) | DataType::Bit(None),
+            ) => unsupported("CHAR or BIT without a length before a string"),
+            (_, data_type) => Ok(format!(
+                "CAST({} AS {})",
+                self.literal(&typed.value.value)?,
+                self.type_name(data_type)?
+            )),
         }
     }
 

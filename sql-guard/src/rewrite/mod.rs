@@ -11,6 +11,7 @@
 //! shows only if a condition fails there. So the rewriter counts *risks*: operations that can
 //! fail. If a condition holds one, every stand-in is fenced off from the query around it, and the
 //! conditions that hold none are copied inside the fence, where they still find their indexes.
+//! Where the engine keeps such a condition to the tables that it reads, the others need no fence.
 
 mod call;
 mod condition;

@@ -23,8 +23,10 @@ pub(super) struct Scope<'s> {
     pub aliases: Vec<(String, String)>,
     /// The output being written, whose alias cannot stand in it.
     pub defining: Option<String>,
-    /// The names that lambdas and ARRAY JOIN bring in, and ours.
+    /// The names that lambdas bring in, and ours.
     pub parameters: Vec<(String, String)>,
+    /// The same for ARRAY JOIN. An output's alias hides them.
+    pub elements: Vec<(String, String)>,
     /// Types of subject, and SQL for their ids, that come up from subqueries.
     pub carried: Vec<(String, String)>,
     pub stand_ins: Vec<usize>,
@@ -96,7 +98,7 @@ impl<'s> Scope<'s> {
             .unwrap_or_default()
     }
 
-    fn columns(&self) -> &[Column<'s>] {
+    pub fn columns(&self) -> &[Column<'s>] {
         self.visible
             .as_ref()
             .map_or(Some(&*self.columns), |(_, columns)| self.columns.get(columns.clone()))
@@ -193,8 +195,9 @@ impl<'s> Rewriter<'s> {
             let sees_aliases = scope.visible.is_none()
                 && (dialect == Dialect::Clickhouse
                     || (dialect == Dialect::Sqlite && found.is_empty()));
-            if let Some(alias) =
-                ours(&scope.parameters).or_else(|| ours(&scope.aliases).filter(|_| sees_aliases))
+            if let Some(alias) = ours(&scope.parameters)
+                .or_else(|| ours(&scope.aliases).filter(|_| sees_aliases))
+                .or_else(|| ours(&scope.elements))
             {
                 self.risks += 1;
                 self.touched.push(Touch { scope: level, stored: None });

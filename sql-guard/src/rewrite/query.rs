@@ -133,8 +133,9 @@ impl Rewriter<'_> {
         let (values, tables): (Vec<_>, Vec<_>) =
             with.cte_tables.iter().partition(|cte| NamedValue::is(cte));
         for value in values {
-            self.count_columns(1)?;
-            self.named_values.push(NamedValue::new(value)?);
+            let value = NamedValue::new(value)?;
+            self.count_columns(value.weight)?;
+            self.named_values.push(value);
         }
         if sees_all {
             tables.iter().try_for_each(|cte| self.declare(cte))?;

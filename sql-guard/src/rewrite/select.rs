@@ -41,7 +41,11 @@ impl Rewriter<'_> {
         let (from, mut facts) = self.from(&select.from)?;
         let outputs = self.outputs(select, &aliases)?;
 
-        // PREWHERE is only an order of work, which a stand-in leaves to the engine.
+        // PREWHERE is only an order of work, which a stand-in leaves to the engine, unless a join
+        // makes up or picks rows by what it left.
+        if select.prewhere.is_some() && self.scope().before_right_join > 0 {
+            return unsupported("PREWHERE with a RIGHT, FULL, ANY or ASOF JOIN");
+        }
         let mut conditions = Vec::new();
         for condition in select.prewhere.iter().chain(&select.selection) {
             conditions.push(self.condition(condition, &mut facts, None)?);

@@ -4,7 +4,10 @@ use std::rc::Rc;
 
 use sqlparser::ast::{Cte, Expr, Ident, SelectItem};
 
-use super::{Rewriter, names::Touch};
+use super::{
+    Rewriter,
+    names::{Scope, Touch},
+};
 use crate::{
     Dialect,
     parse::Marked,
@@ -19,13 +22,15 @@ pub(super) struct NamedValue {
     name: String,
     /// Nothing while it is being written, so that it cannot hold itself.
     value: Option<Rc<Expr>>,
+    /// What copying or reading it counts as, however little of it is written out.
+    pub weight: usize,
     /// The scope of the SELECT that it belongs to, once that has begun.
     pub level: Option<usize>,
 }
 
 impl NamedValue {
     pub fn is(cte: &Cte) -> bool {
-        cte.alias.columns.first().is_some_and(|column| column.name.marker().is_some())
+        cte.alias.columns.first().is_some_and(|column| column.name.marker() == Some("VALUE"))
     }
 
     pub fn new(cte: &Cte) -> Result<Self> {
@@ -34,6 +39,7 @@ impl NamedValue {
             Some([SelectItem::UnnamedExpr(value)]) => Ok(Self {
                 name: cte.alias.name.value.clone(),
                 value: Some(Rc::new(value.clone())),
+                weight: 1 + value.to_string().len() / BYTES_A_COLUMN,
                 level: None,
             }),
             _ => unsupported("This form of WITH"),
@@ -51,13 +57,21 @@ impl Rewriter<'_> {
             .parameters
             .iter()
             .chain(&scope.aliases)
+            .chain(&scope.elements)
             .any(|(given, ours)| *given == name.value && Some(ours) != scope.defining.as_ref());
         // It hides a column of its own SELECT, but not one of a subquery.
         let named = self.named_values.get_mut(place);
         let named = named.filter(|named| !is_nearer && (named.level == Some(level) || !is_input));
-        let Some(value) = named.and_then(|named| named.value.take()) else { return Ok(None) };
+        let Some((value, weight)) =
+            named.and_then(|named| Some((named.value.take()?, named.weight)))
+        else {
+            return Ok(None);
+        };
+        // It was written outside any lambda that it is used in.
+        let parameters = std::mem::take(&mut self.scope().parameters);
         let touched = self.touched.len();
         let sql = self.expression(&value)?;
+        self.scope().parameters = parameters;
         self.named_values
             .get_mut(place)
             .into_iter()
@@ -66,7 +80,7 @@ impl Rewriter<'_> {
         if self.touched.len() > touched {
             self.touched.insert(touched, Touch { scope: level, stored: None });
         }
-        self.count_columns(1 + sql.len() / BYTES_A_COLUMN)?;
+        self.count_columns(weight.max(1 + sql.len() / BYTES_A_COLUMN))?;
         Ok(Some(format!("({sql})")))
     }
 
@@ -108,9 +122,12 @@ impl Rewriter<'_> {
 
     /// The row in PostgreSQL's `json_agg(t)`, built from the columns that `t.*` gives.
     pub(super) fn whole_row(&mut self, name: &Ident) -> Result<Option<String>> {
-        let (dialect, level, is_column) =
-            (self.dialect, self.scopes.len().saturating_sub(1), self.is_input(name));
-        let (scope, folded) = (self.scope(), dialect.fold(name));
+        let (dialect, level) = (self.dialect, self.scopes.len().saturating_sub(1));
+        let folded = dialect.fold(name);
+        // A column comes first, even an outer query's.
+        let mut visible = self.scopes.iter().flat_map(Scope::columns);
+        let is_column = visible.any(|column| *column.name == *folded);
+        let scope = self.scope();
         let source = scope.sources().iter().find(|source| source.name.as_deref() == Some(&folded));
         let Some(source) = source.filter(|source| !source.is_value && !is_column) else {
             return Ok(None);

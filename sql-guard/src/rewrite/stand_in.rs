@@ -18,6 +18,8 @@ pub(super) struct StandIn<'s> {
     pub carries_subjects: bool,
     /// An outer join may give rows where all its columns are NULL.
     pub nullable: bool,
+    /// A condition that can fail reads it, and can reach no table that it does not read.
+    pub fenced: bool,
     /// The agent's conditions on it that cannot fail.
     pub copies: Vec<String>,
 }
@@ -33,7 +35,15 @@ pub(super) enum Use {
 impl<'s> StandIn<'s> {
     pub fn new(table: &'s Table, alias: String) -> Self {
         let uses = vec![Use::None; table.columns.len()];
-        Self { table, alias, uses, carries_subjects: false, nullable: false, copies: Vec::new() }
+        Self {
+            table,
+            alias,
+            uses,
+            carries_subjects: false,
+            nullable: false,
+            fenced: false,
+            copies: Vec::new(),
+        }
     }
 
     pub fn read(&self) -> impl Iterator<Item = &'s Column> {
@@ -120,7 +130,7 @@ impl Rewriter<'_> {
             let table = stand_in.table;
             let risky = self.risks > 0 || (stand_in.carries_subjects && table.subjects_can_fail);
             // The join that says whose a row is may come after any other work on it.
-            let fenced = self.risky_condition || (table.owned_by_join && risky);
+            let fenced = self.risky_condition || stand_in.fenced || (table.owned_by_join && risky);
             stand_in.sql(self.dialect, tenant, risky, fenced)
         };
         sql.split(MARK).enumerate().map(part).collect()

@@ -86,7 +86,12 @@ pub(super) fn table(
     let subject = |(kind, path): &(String, Vec<String>)| {
         let (name, keys) =
             path.split_first().map_or(("", &[][..]), |(name, keys)| (name.as_str(), keys));
-        Ok((kind.clone(), values::as_text(dialect, &stored.sql(name)?, stored.column(name)?, keys)))
+        let id = values::as_text(dialect, &stored.sql(name)?, stored.column(name)?, keys);
+        // A row that ClickHouse makes up, as in an outer join, would otherwise have the id ''.
+        Ok((
+            kind.clone(),
+            if dialect == Dialect::Clickhouse { format!("toNullable({id})") } else { id },
+        ))
     };
     let rows = rows(&stored, rules, catalog, 0)?;
     Ok(Table {

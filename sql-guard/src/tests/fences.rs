@@ -27,6 +27,28 @@ fn only_what_can_fail_brings_a_fence() {
 }
 
 #[test]
+fn a_comparison_of_size_fences_only_its_own_tables() {
+    let fences = |dialect, condition: &str| {
+        let from = "bookings a, bookings b, (SELECT id FROM bookings) s";
+        let sql = guard(dialect, &format!("SELECT 1 FROM {from} WHERE {condition}")).unwrap().sql;
+        sql.matches(" OFFSET 0)").count() + sql.matches(" LIMIT 9223372036854775807)").count()
+    };
+    for (condition, count) in [
+        ("1 / a.qty > 1", 1),
+        ("a.id BETWEEN b.id AND b.id + 5", 2),
+        ("1 / a.qty = 1", 3),
+        ("NOT 1 / a.qty <> 1", 3),
+        ("1 / a.qty > 1 OR a.id = 1", 3),
+        ("1 / s.id > a.id", 3),
+        ("1 / 0 > 1", 3),
+        ("a.id > (SELECT 1 / a.qty)", 3),
+    ] {
+        assert_eq!(fences(Postgres, condition), count, "{condition}");
+        assert_eq!(fences(Clickhouse, condition), 3, "{condition}");
+    }
+}
+
+#[test]
 fn finding_a_common_type_can_fail() {
     let case = "SELECT 1 FROM fines WHERE CASE WHEN id = 1 THEN id ELSE qty END = 1";
     assert!(is_fenced(Postgres, case) && is_fenced(Clickhouse, case));

@@ -215,3 +215,10 @@ fn named_values_do_not_multiply() {
     let sql = format!("WITH 1 AS v0{doubled} SELECT v99");
     assert_eq!(answer(Dialect::Clickhouse, &sql), Err(TOO_WIDE.into()));
 }
+
+#[test]
+fn a_named_value_counts_though_it_is_not_written_out() {
+    let unused = format!("WITH [{}1] AS unused", "1,".repeat(15_000));
+    let sql = format!("WITH ({unused} SELECT 1) AS x SELECT [{}x]", "x,".repeat(20));
+    assert_eq!(answer(Dialect::Clickhouse, &sql), Err(TOO_WIDE.into()));
+}

@@ -18,6 +18,8 @@ const REFUSALS: &[(Dialect, &str, Code, &str)] = &[
     (Postgres, "WITH d AS (DELETE FROM fines RETURNING id) SELECT 1", NotReadOnly, READ_ONLY),
     (Sqlite, "SELECT 1; SELECT 2", Unsupported, "Send one statement at a time."),
     (Sqlite, "SELECT 'a", Syntax, "The SQL cannot be parsed. Unterminated string literal at Line: 1, Column: 8."),
+    (Clickhouse, "SELECT 0b101", Syntax, "A number runs into a word. Write it in decimal, or put the name in quotes."),
+    (Sqlite, "SELECT DATE '2026-01-01'", Unsupported, "SQLite takes no type before a string. Write the string alone, or AS before an alias."),
     (Sqlite, "SELECT 1 )", Syntax, "The SQL cannot be parsed. Expected: the end of the statement, found: ) at Line: 1, Column: 10."),
     (Sqlite, "SELECT 1 UNION SELECT 1, 2", Syntax, "The two sides of UNION give 1 and 2 columns. They must give as many."),
     (Sqlite, "SELECT * FROM vault", Table, "There is no table `vault`. The tables are: bookings, fines, countries."),

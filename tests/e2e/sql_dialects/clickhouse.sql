@@ -119,3 +119,7 @@ SELECT o.id + 1 AS id, amount FROM orders o JOIN payments p USING (id)
 SELECT status, qty FROM orders ORDER BY ALL DESC
 SELECT 5 AS qty, n FROM (SELECT sum(qty) AS n FROM orders)
 SELECT o.id AS id, p.amount FROM orders o JOIN payments p USING (id)
+WITH id + 1 AS n SELECT arrayMap(id -> id + n, [100]) AS a FROM orders
+WITH s * 2 AS n SELECT arrayMap(x -> x + n, [100]) AS a FROM posts ARRAY JOIN scores AS s
+SELECT s + 1 AS s FROM posts ARRAY JOIN scores AS s WHERE s > 3
+SELECT upper(tag) AS tag, count() FROM posts ARRAY JOIN tags AS tag GROUP BY tag

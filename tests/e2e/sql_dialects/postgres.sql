@@ -98,3 +98,5 @@ SELECT extract(year FROM age(DATE '2024-06-01', born))::int AS years, extract(we
 SELECT 1.10, 1e-2, 00012, 12345678901234567890.123, 'NaN'::float8, '{"a": 1.0}'::jsonb, NULL::uuid
 SELECT x FROM (SELECT id AS x FROM orders ORDER BY total DESC) t LIMIT 2
 SELECT id FROM orders WHERE id>=+1
+SELECT (SELECT to_json(name) FROM payments name WHERE id = 10) AS j FROM customers
+SELECT c.name, p.id FROM customers c JOIN orders o ON o.customer_id = c.id LEFT JOIN payments p ON p.id = o.id WHERE o.placed > c.born + 5 AND o.total / o.qty BETWEEN 2.0 / 3.0 AND 50

@@ -53,7 +53,7 @@ impl Rewriter<'_> {
                 _ => scope.qualified(dialect, qualifier).find(|column| *column.name == name.value),
             });
             let Some(array) = array.map(|column| column.value.clone()) else {
-                scope.parameters.insert(0, (name.value.clone(), ours));
+                scope.elements.insert(0, (name.value.clone(), ours));
                 continue;
             };
             let own = scope.sources.iter_mut().flat_map(|source| &mut source.columns);

@@ -92,6 +92,7 @@ impl Rewriter<'_> {
     /// All the items come first, since SQLite lets an ON name a table that is joined after it.
     pub(super) fn joined(&mut self, links: Vec<Link<'_>>, facts: &mut Facts) -> Result<String> {
         let start = self.extent();
+        self.scope().has_outer_join |= links.iter().any(|link| link.kept != Kept::Neither);
         let mut items = Vec::new();
         for link in &links {
             let before = self.extent();
@@ -122,7 +123,6 @@ impl Rewriter<'_> {
             } else {
                 link.kept
             };
-            self.scope().has_outer_join |= kept != Kept::Neither;
             if matches!(kept, Kept::Right | Kept::Both) {
                 self.scope().before_right_join = before.sources;
             }

@@ -15,3 +15,5 @@ SELECT concat(VARIADIC ARRAY['a', 'b'])
 SELECT N'x'
 SELECT json_agg(o) FROM customers c LEFT JOIN orders o ON o.customer_id = c.id
 SELECT id FROM orders WHERE id = ANY (VALUES (10))
+SELECT char 'abc' AS c
+SELECT e.key FROM customers c LEFT JOIN payments p ON p.customer_id = c.id CROSS JOIN LATERAL jsonb_each(to_jsonb(p)) e
