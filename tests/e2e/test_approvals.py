@@ -234,3 +234,11 @@ def test_an_auditor_sees_who_decided_what(deployment, key):
         deployment.audit("show", denial["seq"], "--format=csv").stdout.split("\n")
     )
     assert json.loads(row["approver"]) == denial["approver"]
+
+
+def test_nobody_is_asked_about_a_call_that_has_no_budget(deployment, policy):
+    key = deployment.start(policy.replace("approval = true", 'approval = true\nbudget = "1/day"'))
+    approve(deployment, key)
+    assert deployment.call(key, "charge", CHARGE).data == {"receipt": "r-1"}
+    assert deployment.call(key, "charge", CHARGE).reason == "budget_spent"
+    assert "Nothing waits" in deployment.exeat("approve").stdout

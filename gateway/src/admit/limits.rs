@@ -13,7 +13,7 @@ use exeat_ledger::{BudgetKey, Reason};
 use jiff::{Timestamp, civil::Date, tz::Offset};
 use parking_lot::Mutex;
 
-use crate::{policy::Tool, rate::Bucket, release::Refusal};
+use crate::{policy::Tool, rate::Bucket, release::Refusal, text};
 
 type Spent = Arc<Mutex<BTreeMap<BudgetKey, u64>>>;
 
@@ -36,15 +36,15 @@ impl Limits {
         Self { rates: Mutex::default(), spent: Arc::new(Mutex::new(spent)) }
     }
 
-    pub(super) fn admit(
+    pub(super) fn budget(
         &self,
         tool: &Tool,
         tenant: Option<&str>,
     ) -> Result<Option<Reservation>, Refusal> {
-        let reservation = tool
-            .budget
-            .map(|budget| self.reserve(tool, tenant, budget, Timestamp::now()))
-            .transpose()?;
+        tool.budget.map(|budget| self.reserve(tool, tenant, budget, Timestamp::now())).transpose()
+    }
+
+    pub(super) fn take_turn(&self, tool: &Tool, tenant: Option<&str>) -> Result<(), Refusal> {
         if let Some(rate) = tool.rate {
             let mut rates = self.rates.lock();
             let bucket = rates
@@ -59,7 +59,7 @@ impl Limits {
             };
             bucket.take().map_err(limit)?;
         }
-        Ok(reservation)
+        Ok(())
     }
 
     fn reserve(
@@ -83,7 +83,8 @@ impl Limits {
             let until_midnight =
                 Duration::from_secs(86_399 - now.as_second().rem_euclid(86_400).unsigned_abs());
             let limit = format!(
-                "This tool's budget of {budget} calls a day is spent, and renews at 00:00 UTC"
+                "This tool's budget of {} a day is spent, and renews at 00:00 UTC",
+                text::count(budget as usize, "call")
             );
             return Err(Refusal::limit(Reason::BudgetSpent, &limit, until_midnight));
         }
@@ -129,7 +130,7 @@ mod tests {
         let refusal = reserve("north", "2026-03-01T23:59Z").err().unwrap();
         assert_eq!(
             refusal.account(),
-            "This tool's budget of 1 calls a day is spent, and renews at 00:00 UTC. Retry in 60 s."
+            "This tool's budget of 1 call a day is spent, and renews at 00:00 UTC. Retry in 60 s."
         );
         assert!(reserve("south", "2026-03-01T23:59Z").is_ok());
         assert!(reserve("north", "2026-03-02T00:00Z").is_ok());

@@ -67,11 +67,13 @@ pub(crate) async fn admit(
     let arguments = reached.contract().check(tool, call.arguments(), &key.grant)?;
     let subjects = subjects::in_arguments(tool, &arguments)?;
     let job = reached.prepare(tool, arguments, &gateway.pseudonyms(tenant))?;
+    // Nobody is asked to approve a call that has no budget, and asking takes none of the rate.
+    let budget = gateway.limits.budget(tool, tenant)?;
     let approved = tool
         .approval
         .then(|| gateway.approvals.ask(tool, call, &subjects, &gateway.policy))
         .transpose()?;
-    let budget = gateway.limits.admit(tool, tenant)?;
+    gateway.limits.take_turn(tool, tenant)?;
     reached.take_turn()?;
     let leasing = timeout_at(deadline, reached.lease());
     let lease = cancellation.unless(leasing).await?.map_err(late(

@@ -118,7 +118,7 @@ fn init(dir: &Path) -> Result<()> {
          2. exeat key mint --tenant T --agent A --user U --role R --catalogue C\n  \
          3. exeat check\n  \
          4. exeat serve",
-        dir.display()
+        deployment.home.display()
     ))
 }
 

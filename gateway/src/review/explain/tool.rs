@@ -10,6 +10,7 @@ use crate::{
         Treatment, Variable,
     },
     review::{line, names, written::Written},
+    text::count,
 };
 
 pub(super) struct Explained<'a> {
@@ -238,7 +239,7 @@ impl Explained<'_> {
             tool.rate.map(|rate| format!("{rate}{each}")),
             service.map(|rate| format!("{rate} for all callers of the source")),
             Some(tool.budget.map_or("no daily budget, so many calls can read more".into(), |n| {
-                format!("{n} calls a day{each}")
+                format!("{} a day{each}", count(n as usize, "call"))
             })),
         ];
         limits.into_iter().flatten().collect::<Vec<_>>().join("; ")
