@@ -145,7 +145,7 @@ fn a_tool_must_state_its_tie_effect_and_fields() {
     wrong(
         "[tools.»t]\nsource = \"app\"\nfields = []",
         "`effect` is missing here",
-        "add effect = \"read\", \"append\" or \"write\"",
+        "add effect = \"read\", \"append\", \"write\" or \"irreversible\"",
     );
     wrong("[tools.t]\nsource = »\"ap\"", "there is no source `ap`", "did you mean `app`?");
     wrong(
