@@ -154,7 +154,7 @@ fn a_tool_must_state_its_tie_effect_and_fields() {
         "add fields = [\"path\", …], fields = [] for nothing, or text = true for prose about no one",
     );
     wrong(
-        "[tools.t]\neffect = »\"irreversible\"\nsource = \"crm\"",
+        "[tools.t]\neffect = »\"irreversible\"\nsource = \"app\"",
         "an irreversible tool must wait for a person's approval",
         "add approval = true, or list the tool under [withheld]",
     );
