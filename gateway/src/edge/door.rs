@@ -95,11 +95,13 @@ async fn authenticate(gateway: &Gateway, headers: &HeaderMap) -> Result<Arc<Key>
     }
     let (issuer, settings) =
         gateway.issuer.as_ref().zip(policy.oidc.as_ref()).ok_or_else(|| unknown(None))?;
-    issuer.key_for(credential, settings, policy).await.map_err(|rejected| match rejected {
-        Rejected::Invalid(why) => unknown(Some(why)),
-        // A 401 would make the client throw away a token that may be good.
-        Rejected::IssuerDown => recorder.turn_away(Reason::SourceUnavailable, None),
-    })
+    Box::pin(issuer.key_for(credential, settings, policy)).await.map_err(
+        |rejected| match rejected {
+            Rejected::Invalid(why) => unknown(Some(why)),
+            // A 401 would make the client throw away a token that may be good.
+            Rejected::IssuerDown => recorder.turn_away(Reason::SourceUnavailable, None),
+        },
+    )
 }
 
 impl Caller {

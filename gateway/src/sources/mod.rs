@@ -235,10 +235,10 @@ impl Reached {
         Ok(Lease { reached: self, _place: place })
     }
 
+    /// Boxed, since each future that wraps it would otherwise hold room for it twice.
     async fn call(&self, admitted: &Admitted, grant: &Grant) -> Result<Unfiltered, Failure> {
-        self.link
-            .run(admitted.tool(), admitted.job(), self.contract(), grant, admitted.deadline())
-            .await
+        let (tool, job, deadline) = (admitted.tool(), admitted.job(), admitted.deadline());
+        Box::pin(self.link.run(tool, job, self.contract(), grant, deadline)).await
     }
 }
 
