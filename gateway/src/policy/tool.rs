@@ -274,6 +274,11 @@ impl Tool {
         }
     }
 
+    /// The tools that a call of this one runs.
+    pub fn with_lookup(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
+        self.lookup.iter().chain([self])
+    }
+
     pub fn binds(&self, variable: Variable) -> bool {
         self.bind.iter().any(|bound| bound.value.1.uses(variable))
     }

@@ -30,7 +30,7 @@ use crate::{
     gateway::Gateway,
     identity::{Issuer, Keyring, Signer, StoredKey},
     metrics::Metrics,
-    policy::Policy,
+    policy::{Policy, Tool},
     release::Recorder,
     sources::{Finding, Sources},
 };
@@ -191,7 +191,7 @@ pub(crate) async fn try_sources<'a>(
                     catalogue
                         .tools
                         .values()
-                        .flat_map(|tool| tool.lookup.iter().chain([tool]))
+                        .flat_map(Tool::with_lookup)
                         .any(|tool| tool.source.name == source)
                 })
         };

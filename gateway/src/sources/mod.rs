@@ -86,7 +86,7 @@ impl Sources {
             let tools = policy
                 .tools
                 .values()
-                .flat_map(|tool| tool.lookup.iter().chain([tool]))
+                .flat_map(Tool::with_lookup)
                 .filter(|tool| tool.source.name == *name)
                 .cloned()
                 .collect();

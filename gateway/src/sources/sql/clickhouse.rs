@@ -291,8 +291,5 @@ fn trouble(status: u16, said: String, appends: bool) -> Trouble {
 }
 
 fn lost(error: reqwest::Error) -> Trouble {
-    Trouble::Connection(Failure::new(
-        Kind::Lost,
-        format!("the connection to it broke: {}", root_cause(error)),
-    ))
+    Trouble::Connection(Failure::broken(error))
 }
