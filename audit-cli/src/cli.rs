@@ -5,11 +5,14 @@ use std::{collections::HashSet, num::NonZero, path::PathBuf};
 use clap::{Args, Parser, Subcommand};
 
 use crate::{
+    evidence::{check, export, prove},
     input::{Scope, real_path},
     output::Format,
     questions::stats::By,
+    report,
     search::{Field, Filter, Period, Selection, subject},
     verify::AnchorFiles,
+    witness,
 };
 
 /// Verifies and searches an Exeat ledger, offline. It never writes to the ledger.
@@ -31,6 +34,8 @@ pub enum Command {
     Verify {
         #[command(flatten)]
         anchors: AnchorFiles,
+        #[command(flatten)]
+        files: check::Files,
         #[command(flatten)]
         after: Shared,
     },
@@ -125,6 +130,34 @@ pub enum Command {
         follow: bool,
         #[command(flatten)]
         filter: Filter,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// Print a proof of one entry, which shows no other
+    Prove {
+        #[command(flatten)]
+        arguments: prove::Arguments,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// Write out entries: a tenant's pack that verifies by itself, CSV or OCSF
+    Export {
+        #[command(flatten)]
+        arguments: export::Arguments,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// Write a report to file, as one HTML page
+    Report {
+        #[command(flatten)]
+        arguments: report::Arguments,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// Run a witness, which cosigns a gateway's checkpoints and remembers them
+    Witness {
+        #[command(flatten)]
+        arguments: witness::Arguments,
         #[command(flatten)]
         after: Shared,
     },

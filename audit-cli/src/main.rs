@@ -2,16 +2,19 @@
 
 mod checkpoint;
 mod cli;
+mod evidence;
 mod failure;
 mod input;
 mod memory;
 mod output;
 mod progress;
 mod questions;
+mod report;
 mod row;
 mod search;
 mod show;
 mod verify;
+mod witness;
 mod words;
 
 use std::process::ExitCode;
@@ -20,6 +23,7 @@ use clap::Parser;
 
 use crate::{
     cli::{Cli, Command},
+    evidence::{check, export, prove},
     failure::{Exit, Failure},
     questions::{field, gaps, policy, refusals, reply, stats, subject, unfiltered},
 };
@@ -38,7 +42,16 @@ fn main() -> ExitCode {
 
 fn run(Cli { before, command }: Cli) -> Result<Exit, Failure> {
     match command {
-        Command::Verify { anchors, after } => return verify::run(&before.and(after), &anchors),
+        Command::Verify { anchors, files, after } if files.are_given() => {
+            return check::run(&before.and(after), &files, &anchors);
+        }
+        Command::Verify { anchors, after, .. } => return verify::run(&before.and(after), &anchors),
+        Command::Prove { arguments, after } => return prove::run(&before.and(after), arguments),
+        Command::Export { arguments, after } => return export::run(&before.and(after), arguments),
+        Command::Report { arguments, after } => return report::run(&before.and(after), arguments),
+        Command::Witness { arguments, after } => {
+            return witness::run(&before.and(after), arguments);
+        }
         Command::Query { filter, limit, after } => search::query(&before.and(after), filter, limit),
         Command::Stats { by, filter, after } => stats::run(&before.and(after), &filter, &by),
         Command::Subject { subject, selection, after } => {

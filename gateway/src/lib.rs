@@ -31,3 +31,4 @@ mod serve;
 pub mod sources;
 mod text;
 mod wire;
+mod witness;

@@ -15,7 +15,7 @@ use crate::{
 pub(crate) const ENTRY_START: &str = r#"{"entry":"#;
 pub(crate) const DETAIL_START: &str = r#","detail":"#;
 pub(crate) const SEAL_START: &str = r#"{"seal":"#;
-const STUB_START: &str = r#"{"pruned":"#;
+pub(crate) const STUB_START: &str = r#"{"pruned":"#;
 pub(crate) static DETAIL_MARK: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(DETAIL_START));
 
 pub(crate) enum Line<'a> {
@@ -70,6 +70,14 @@ impl<'a> Line<'a> {
             Self::Seal(seal) => Some(seal.prev),
             Self::Stub(_) => None,
         }
+    }
+}
+
+/// The hash of an entry's or stub's line, found without reading its JSON.
+pub(crate) fn leaf_of(line: &[u8]) -> Option<Hash> {
+    match line.strip_prefix(ENTRY_START.as_bytes()) {
+        Some(rest) => rest.get(..DETAIL_MARK.find(rest)?).map(Hash::of),
+        None => Hash::from_hex(line.strip_prefix(STUB_START.as_bytes())?.get(1..65)?),
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    Batch, Checkpoint, Damage, Error, FORMAT, Hash, Kind, VerifierKey,
+    Batch, Checkpoint, Damage, Error, FORMAT, Hash, Kind, Place, VerifierKey,
     chain::{Chain, Opener},
     files::Segment,
     line::{Line, SEAL_START},
@@ -64,6 +64,15 @@ impl Scanner {
             sealed: None,
             tail_bytes: 0,
         })
+    }
+
+    /// Where a segment starts, by its opener's own account.
+    pub fn opening_place(segment: &Segment) -> Result<Place, Error> {
+        let mut scanner = Self::open(segment.clone(), false)?;
+        scanner.read_line()?;
+        let opened = scanner.opener(scanner.batch.bytes.trim_ascii_end());
+        let bad = || Error::broken(&segment.path, Some(1), segment.first, Damage::BadOpener);
+        opened.map(|(_, chain)| Place::new(&chain, 0, 0)).ok_or_else(bad)
     }
 
     /// Reads the next batch into `self.batch`, or finds the end of what is sealed. After the

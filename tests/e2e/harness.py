@@ -72,7 +72,8 @@ class Deployment:
     def __init__(self, root):
         self.root = root
         self.home = root / "deployment"
-        self.env = {**os.environ, "XDG_STATE_HOME": str(root / "state"), "EXEAT_LOG": "debug"}
+        folders = {"XDG_STATE_HOME": str(root / "state"), "XDG_CACHE_HOME": str(root / "cache")}
+        self.env = {**os.environ, **folders, "EXEAT_LOG": "debug"}
         self.process = None
         self.home.mkdir(parents=True)
         self.exeat("init", ".")

@@ -11,13 +11,12 @@ use std::{io, path::Path};
 
 use exeat_ledger::{Reader, Start, VerifierKey};
 
-pub use self::anchors::AnchorFiles;
-use self::{
-    anchors::Evidence,
-    judge::Case,
-    problem::Problem,
+pub use self::{
+    anchors::AnchorFiles,
+    render::sentences,
     report::{Report, Verdict},
 };
+use self::{anchors::Evidence, judge::Case, problem::Problem};
 use crate::{
     failure::{Exit, Failure},
     input::{Scope, read_key},
@@ -27,6 +26,19 @@ use crate::{
 };
 
 pub fn run(scope: &Scope, files: &AnchorFiles) -> Result<Exit, Failure> {
+    let reports = reports(scope, files);
+    for (index, report) in reports.iter().enumerate() {
+        match output::print(&render::report(report, scope.format, index == 0)) {
+            // The exit status must still be the verdict.
+            Err(failure) if !failure.is_closed_pipe() => return Err(failure),
+            _ => {}
+        }
+    }
+    Ok(reports.iter().map(Report::verdict).fold(Verdict::Intact, Verdict::max).exit())
+}
+
+/// One for each ledger.
+pub fn reports(scope: &Scope, files: &AnchorFiles) -> Vec<Report> {
     // A file that cannot be read does not stop the check, since a broken ledger outranks it.
     let (evidence, mut unreadable) = watch("reading checkpoints and receipts", |_| files.read());
     let mut keys = Vec::new();
@@ -39,19 +51,9 @@ pub fn run(scope: &Scope, files: &AnchorFiles) -> Result<Exit, Failure> {
     let all_keys_read = keys.len() == scope.key_files.len();
     let origins: Vec<_> = scope.ledgers.iter().map(|dir| origin(dir, &keys)).collect();
 
-    let mut worst = Verdict::Intact;
     let shares = scope.ledgers.iter().zip(Evidence::share_out(&evidence, &origins));
-    for (index, (dir, evidence)) in shares.enumerate() {
-        let case = Case { dir, keys: &keys, all_keys_read, evidence };
-        let report = check_and_remember(case, unreadable.clone());
-        worst = worst.max(report.verdict());
-        match output::print(&render::report(&report, scope.format, index == 0)) {
-            // The exit status must still be the verdict.
-            Err(failure) if !failure.is_closed_pipe() => return Err(failure),
-            _ => {}
-        }
-    }
-    Ok(worst.exit())
+    let cases = shares.map(|(dir, evidence)| Case { dir, keys: &keys, all_keys_read, evidence });
+    cases.map(|case| check_and_remember(case, unreadable.clone())).collect()
 }
 
 /// Nothing if the ledger's start cannot be read; the full check then says why.

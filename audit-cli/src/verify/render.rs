@@ -48,6 +48,13 @@ fn facts(report: &Report, problems: Value) -> Map<String, Value> {
 }
 
 fn in_words(report: &Report) -> String {
+    let (verdict, lines) = sentences(report);
+    let lines = lines.iter().map(|(label, text)| format!("  {label:9} {}\n", escape(text)));
+    escape(&verdict) + "\n" + &lines.collect::<String>()
+}
+
+/// The verdict, and labelled lines that explain it. Not yet escaped.
+pub fn sentences(report: &Report) -> (String, Vec<(&'static str, String)>) {
     let dir = report.dir.display();
     let verdict = match report.verdict() {
         Verdict::Intact => format!("INTACT: {dir}"),
@@ -71,9 +78,7 @@ fn in_words(report: &Report) -> String {
                       that the ledger extends it";
         lines.push(("Next:", advice.into()));
     }
-
-    let lines = lines.iter().map(|(label, text)| format!("  {label:9} {}\n", escape(text)));
-    escape(&verdict) + "\n" + &lines.collect::<String>()
+    (verdict, lines)
 }
 
 fn about_chain(chain: &Verified, report: &Report) -> Vec<(&'static str, String)> {

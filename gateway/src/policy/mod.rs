@@ -6,6 +6,7 @@ mod oidc;
 mod paths;
 mod problem;
 mod reader;
+mod retention;
 mod selection;
 mod server;
 mod source;
@@ -14,6 +15,7 @@ mod template;
 pub(crate) mod tests;
 mod tool;
 mod units;
+mod witness;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
@@ -25,11 +27,13 @@ pub(crate) use self::{
     oidc::{CatalogueFrom, Oidc, is_private},
     paths::{FieldPath, Step},
     problem::{Located, Problem},
+    retention::Retention,
     selection::{CAPPED_KEY, Node, Selection, Treatment},
     server::Server,
     source::{Connection, Database, Endpoint, Folder, Mcp, Service, Source},
     template::{Template, Variable},
     tool::{Action, Bound, Caps, Effect, Piece, Release, Request, Tables, Tool},
+    witness::Witness,
 };
 use self::{problem::Origin, reader::Table};
 use crate::error::{Error, Result};
@@ -41,6 +45,8 @@ pub(crate) struct Policy {
     pub tenancy: Tenancy,
     pub server: Server,
     pub oidc: Option<Oidc>,
+    pub retention: Retention,
+    pub witnesses: BTreeMap<String, Witness>,
     pub sources: BTreeMap<String, Arc<Source>>,
     pub tools: BTreeMap<String, Arc<Tool>>,
     /// What is never offered, and why.
@@ -89,12 +95,24 @@ impl Policy {
     /// Each part is read only if those that it refers to were sound, so that one mistake is
     /// reported once.
     fn read(root: &Table<'_>, masked_text: String, origin: Origin) -> Result<Self, Vec<Problem>> {
-        root.only(&["tenancy", "server", "oidc", "sources", "tools", "withheld", "catalogues"])?;
+        root.only(&[
+            "tenancy",
+            "server",
+            "oidc",
+            "sources",
+            "tools",
+            "withheld",
+            "catalogues",
+            "ledger",
+            "witnesses",
+        ])?;
         let tenancy = root.optional("tenancy", |field| {
             field.choice(&[("multi", Tenancy::Multi), ("single", Tenancy::Single)])
         })?;
         let tenancy = tenancy.unwrap_or(Tenancy::Multi);
         let server = Server::read(&root.table("server")?)?;
+        let retention = Retention::read(&root.table("ledger")?)?;
+        let witnesses = root.table("witnesses")?.each(Witness::read)?;
         let withheld = root.table("withheld")?.each(|field| field.prose())?;
 
         let source_tables = root.table("sources")?;
@@ -132,6 +150,8 @@ impl Policy {
             tenancy,
             server,
             oidc,
+            retention,
+            witnesses,
             sources,
             tools,
             withheld,

@@ -33,6 +33,7 @@ use crate::{
     policy::{Policy, Tool},
     release::Recorder,
     sources::{Finding, Sources},
+    witness::Witnesses,
 };
 
 /// How long start-up waits for a source before it serves without it.
@@ -52,6 +53,7 @@ pub(crate) struct Running {
     /// Stops the chores and the metrics, which go on while calls drain.
     closed: CancellationToken,
     chores: JoinHandle<()>,
+    witnesses: Witnesses,
 }
 
 /// Nothing is served unless all of this succeeds.
@@ -88,6 +90,7 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         tasks: TaskTracker::new(),
         policy,
     });
+    let witnesses = Witnesses::start(deployment, &gateway.policy, &guarded.ledger, &metrics)?;
     let keys = Keys::new(deployment, guarded.ledger.clone(), Some(gateway.clone()))?;
     let ((closing, listeners), closed) =
         (<(CancellationToken, TaskTracker)>::default(), CancellationToken::new());
@@ -140,6 +143,7 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         closing: (closing, listeners),
         closed,
         chores,
+        witnesses,
     })
 }
 
@@ -152,6 +156,7 @@ impl Running {
             closing: (closing, listeners),
             closed,
             chores,
+            witnesses,
             ..
         } = self;
         tracing::info!("stopping");
@@ -172,7 +177,7 @@ impl Running {
         let stopped =
             record(&guarded.ledger, Kind::Stop, &Entry::default(), &Detail::default()).await;
         let saved = guarded.close();
-        gateway.sources.close().await;
+        tokio::join!(gateway.sources.close(), witnesses.finish());
         stopped.map(drop).and(saved)
     }
 }

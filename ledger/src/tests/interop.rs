@@ -3,7 +3,7 @@
 use super::*;
 use crate::tree::Tree;
 
-struct Stored(Vec<tlog_tiles::Hash>);
+pub struct Stored(pub Vec<tlog_tiles::Hash>);
 
 impl tlog_tiles::HashReader for Stored {
     fn read_hashes(&self, indexes: &[u64]) -> Result<Vec<tlog_tiles::Hash>, tlog_tiles::Error> {

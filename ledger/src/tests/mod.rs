@@ -1,9 +1,13 @@
 //! Ledgers on real files, written by the real writer or, for what only later commands write,
 //! batch by batch with its sealer.
 
+mod forgetting;
 mod interop;
+mod packs;
+mod proofs;
 mod removals;
 mod tampering;
+mod witnessing;
 mod writing;
 
 use std::{

@@ -1,0 +1,5 @@
+//! Evidence that travels: proofs, packs and exports.
+
+pub mod check;
+pub mod export;
+pub mod prove;

@@ -1,0 +1,146 @@
+//! Makes proofs from a ledger's files. Openers hold the tree so far, so it reads parts of a few
+//! segments. It only hashes what it reads, and checks the finished proof instead.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Seek, SeekFrom},
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    Checkpoint, Damage, Error, Hash, Place,
+    files::Segment,
+    line::leaf_of,
+    proof::{self, consistency_spans, inclusion_spans},
+    scan::Scanner,
+    tree::{Node, Tree},
+};
+
+/// Used again for later entries, it goes on from where it stopped.
+pub struct Prover {
+    dir: PathBuf,
+    shortcut: Box<dyn Fn(u64) -> Option<Place> + Send>,
+    open: Option<Open>,
+}
+
+struct Open {
+    segment: Segment,
+    file: BufReader<File>,
+    /// Of the entries before the file's next line.
+    tree: Tree,
+    line: Vec<u8>,
+}
+
+impl Prover {
+    pub fn new(dir: &Path) -> Self {
+        Self::with_shortcut(dir, |_| None)
+    }
+
+    /// `shortcut` gives a place shortly before an entry. A wrong one makes the proof fail.
+    pub fn with_shortcut(
+        dir: &Path,
+        shortcut: impl Fn(u64) -> Option<Place> + Send + 'static,
+    ) -> Self {
+        Self { dir: dir.into(), shortcut: Box::new(shortcut), open: None }
+    }
+
+    /// Nothing unless the checkpoint is of this ledger, and covers this entry.
+    pub fn inclusion(
+        &mut self,
+        seq: u64,
+        entry: &Hash,
+        checkpoint: &Checkpoint,
+    ) -> Result<Option<Vec<Node>>, Error> {
+        if seq >= checkpoint.size() {
+            return Ok(None);
+        }
+        let (_, nodes) = self.nodes(seq, &inclusion_spans(seq, checkpoint.size()))?;
+        Ok(proof::includes(checkpoint, seq, entry, &nodes).then_some(nodes))
+    }
+
+    /// Nothing unless the checkpoint is of this ledger, and has at least `old_size` entries.
+    pub fn consistency(
+        &mut self,
+        old_size: u64,
+        checkpoint: &Checkpoint,
+    ) -> Result<Option<Vec<Node>>, Error> {
+        if old_size > checkpoint.size() {
+            return Ok(None);
+        }
+        let (old, nodes) = self.nodes(old_size, &consistency_spans(old_size, checkpoint.size()))?;
+        Ok(proof::extends(checkpoint, old_size, &old.root(), &nodes).then_some(nodes))
+    }
+
+    /// The tree of `pivot` entries, whose frontier holds the spans before it, and each span's root.
+    fn nodes(&mut self, pivot: u64, spans: &[Range<u64>]) -> Result<(Tree, Vec<Node>), Error> {
+        let segments = Segment::list(&self.dir)?;
+        let mut open = match pivot.checked_sub(1) {
+            Some(last) => Some(self.reach(last, &segments)?),
+            None => None,
+        };
+        open.iter_mut().try_for_each(|open| open.step().map(drop))?;
+        let before = open.as_ref().map(|open| open.tree.clone()).unwrap_or_default();
+        self.open = open;
+        let mut nodes = Vec::new();
+        for span in spans {
+            if span.end <= pivot {
+                nodes.push(before.since(span.start).first_node());
+                continue;
+            }
+            // Its last leaf may join it to its left sibling, so it is finished apart.
+            let mut open = self.reach(span.end - 1, &segments)?;
+            let mut subtree = open.tree.since(span.start);
+            subtree.push(&open.step()?);
+            nodes.push(subtree.root());
+            self.open = Some(open);
+        }
+        Ok((before, nodes))
+    }
+
+    /// A file whose next leaf is `seq`.
+    fn reach(&mut self, seq: u64, segments: &[Segment]) -> Result<Open, Error> {
+        let segment = segments.iter().rfind(|segment| segment.first <= seq);
+        let segment = segment.ok_or_else(|| Error::NoLedger(self.dir.clone()))?;
+        let open = self.open.take();
+        let open = open.filter(|open| open.segment == *segment && open.tree.size() <= seq);
+        let place = (self.shortcut)(seq).filter(|place| {
+            let reached = open.as_ref().map_or(segment.first, |open| open.tree.size());
+            (reached + 1..=seq).contains(&place.next_seq())
+        });
+        let mut open = match (place, open) {
+            (Some(place), _) => Open::at(segment, place)?,
+            (None, Some(open)) => open,
+            (None, None) => Open::at(segment, Scanner::opening_place(segment)?)?,
+        };
+        while open.tree.size() < seq {
+            open.step()?;
+        }
+        Ok(open)
+    }
+}
+
+impl Open {
+    fn at(segment: &Segment, place: Place) -> Result<Self, Error> {
+        let cannot_read = Error::io("read", &segment.path);
+        let mut file = File::open(&segment.path).map_err(cannot_read)?;
+        file.seek(SeekFrom::Start(place.offset())).map_err(cannot_read)?;
+        let file = BufReader::with_capacity(64 << 10, file);
+        Ok(Self { segment: segment.clone(), file, tree: place.into_tree(), line: Vec::new() })
+    }
+
+    fn step(&mut self) -> Result<Hash, Error> {
+        loop {
+            self.line.clear();
+            let read = self.file.read_until(b'\n', &mut self.line);
+            if read.map_err(Error::io("read", &self.segment.path))? == 0 {
+                let seq = self.tree.size();
+                return Err(Error::broken(&self.segment.path, None, seq, Damage::Unreadable));
+            }
+            if let Some(leaf) = leaf_of(&self.line) {
+                self.tree.push(&leaf);
+                return Ok(leaf);
+            }
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! C2SP witnesses: their keys, cosignatures and protocol. No HTTP.
