@@ -1,12 +1,17 @@
 //! `checkpoint`: the last seal, as a signed note.
 
-use exeat_ledger::{Reader, Start};
+use std::path::Path;
+
+use exeat_ledger::{Checkpoint, Reader, Start, VerifierKey};
 
 use crate::{failure::Failure, input::Scope, output, progress::Meter, search::Position};
 
 pub fn run(scope: &Scope) -> Result<(), Failure> {
-    let dir = scope.only_ledger("checkpoint")?;
-    let mut reader = Reader::open(dir, &scope.keys()?, Start::Last)?;
+    output::print(&latest(scope.only_ledger("checkpoint")?, &scope.keys()?)?.to_string())
+}
+
+pub fn latest(dir: &Path, keys: &[VerifierKey]) -> Result<Checkpoint, Failure> {
+    let mut reader = Reader::open(dir, keys, Start::Last)?;
     let mut position = Position::new(&reader);
     let mut meter = Meter::new("reading");
     while let Some(batch) = reader.next_batch()? {
@@ -14,5 +19,5 @@ pub fn run(scope: &Scope) -> Result<(), Failure> {
         meter.show(position.done_bytes, position.total_bytes);
     }
     meter.clear();
-    output::print(&reader.checkpoint()?.to_string())
+    Ok(reader.checkpoint()?)
 }

@@ -9,8 +9,10 @@ mod chain;
 mod checkpoint;
 mod entry;
 mod error;
+mod excerpt;
 pub mod files;
 pub mod forget;
+mod handover;
 mod hash;
 mod key;
 mod line;
@@ -30,21 +32,24 @@ mod writer;
 
 pub use anchor::{Anchor, AnchorError, Standing};
 pub use batch::{Batch, Record};
-pub use chain::BudgetKey;
+pub use chain::{BudgetKey, Holds};
 pub use checkpoint::Checkpoint;
 pub use entry::{Approver, Claimed, Context, Detail, Draft, Entry, TooLarge, reply_digest};
 pub use error::{Damage, Error, Fault};
+pub use excerpt::{Excerpt, segments};
+pub use handover::{Handover, handovers};
 pub use hash::{Hash, random_hex};
 pub use key::{KeyError, SigningKey, VerifierKey};
 pub use place::Place;
 pub use prover::Prover;
 pub use ranges::Ranges;
 pub use reader::{Reader, Start};
+pub use removals::{Removals, Successors};
 pub use scan::Tail;
 pub use tree::{Node, decode_node, encode_node};
-pub use verify::{Progress, Verified, verify};
+pub use verify::{Progress, Verified, verify, verify_beside};
 pub use vocabulary::{Kind, Outcome, Reason};
-pub use writer::{Ledger, Options, Receipt, Resumed, Unrecorded};
+pub use writer::{Ledger, Options, Receipt, Resumed, Summary, Unrecorded};
 
 /// The format that this crate writes.
 pub const FORMAT: u64 = 1;

@@ -111,7 +111,7 @@ impl Prover {
         let mut open = match (place, open) {
             (Some(place), _) => Open::at(segment, place)?,
             (None, Some(open)) => open,
-            (None, None) => Open::at(segment, Scanner::opening_place(segment)?)?,
+            (None, None) => Open::at(segment, Place::new(&Scanner::opening(segment)?, 0, 0))?,
         };
         while open.tree.size() < seq {
             open.step()?;

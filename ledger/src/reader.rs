@@ -1,11 +1,14 @@
 //! Reads a ledger in order, live or not, and yields only what a good seal covers.
 
-use std::path::{Path, PathBuf};
+use std::{
+    cell::LazyCell,
+    path::{Path, PathBuf},
+};
 
 use crate::{
-    Batch, Checkpoint, Error, Tail, VerifierKey,
+    Batch, Checkpoint, Damage, Error, Place, Removals, Successors, Tail, VerifierKey,
     files::Segment,
-    removals::Removals,
+    handovers,
     scan::{Scanner, Sealed},
 };
 
@@ -29,13 +32,34 @@ pub struct Reader {
     /// The scanner holds a batch that has not been handed out.
     pending: bool,
     removals: Removals,
+    successors: Successors,
 }
 
 impl Reader {
     /// `trusted` must hold the ledger's first key.
     pub fn open(dir: &Path, trusted: &[VerifierKey], start: Start) -> Result<Self, Error> {
-        // After a rotation, only the walk from the first entry shows a later key to be the ledger's.
-        Self::open_at(dir, start, true, |key| trusted.contains(key))
+        // If they cannot be followed, reading starts under the first key, and meets the fault.
+        let handovers = LazyCell::new(|| handovers(dir, trusted).unwrap_or_default());
+        let brought_in = |key: &VerifierKey| handovers.iter().any(|handover| handover.key == *key);
+        Self::open_at(dir, start, true, |key| trusted.contains(key) || brought_in(key))
+    }
+
+    /// Starts with the batch at `place`, which must be there, and sealed by `key`.
+    pub fn resume(dir: &Path, place: Place, key: VerifierKey) -> Result<Self, Error> {
+        let (segments, seq) = (Segment::list(dir)?, place.next_seq());
+        let segment = segments.iter().rfind(|segment| segment.first <= seq);
+        let segment = segment.ok_or_else(|| Error::NoLedger(dir.into()))?;
+        let mut scanner = Scanner::open(segment.clone(), true)?;
+        scanner.jump(place, key)?;
+        if !scanner.advance(Some(segment) != segments.last())? {
+            return Err(Error::broken(&segment.path, None, seq, Damage::CutShort));
+        }
+        Ok(Self::with_batch(dir, true, segments, scanner))
+    }
+
+    /// Accepts the removals that these ledgers order for this one.
+    pub fn beside(self, successors: &[PathBuf], keys: &[VerifierKey]) -> Self {
+        Self { successors: Successors { dirs: successors.into(), keys: keys.into() }, ..self }
     }
 
     /// Starts in the latest segment, at or before `start`, whose key `believes` accepts.
@@ -66,15 +90,7 @@ impl Reader {
                 let own = opening.map(|chain| chain.key.clone()).filter(&believes);
                 Scanner::link(segment, opening, None, own.as_slice())?;
             }
-            return Ok(Self {
-                dir: dir.into(),
-                check_signatures,
-                segments,
-                scanner,
-                before: None,
-                pending: true,
-                removals: Removals::default(),
-            });
+            return Ok(Self::with_batch(dir, check_signatures, segments, scanner));
         }
         Err(Error::NoLedger(dir.into()))
     }
@@ -89,17 +105,25 @@ impl Reader {
             self.removals.note(&self.scanner.batch);
             return Ok(Some(&self.scanner.batch));
         }
-        self.removals.check(&self.segments).map(|()| None)
+        let checkpoint = self.checkpoint_so_far()?;
+        self.removals.check(&self.dir, checkpoint.origin(), &self.successors).map(|()| None)
     }
 
     /// The checkpoint of the last batch read, once that batch is surely on disk.
     pub fn checkpoint(&self) -> Result<Checkpoint, Error> {
         self.scanner.sync()?;
-        let sealed =
-            self.scanner.sealed.as_ref().or(self.before.as_ref().map(|(_, sealed)| sealed));
-        sealed
-            .map(|sealed| sealed.checkpoint.clone())
-            .ok_or_else(|| Error::NoLedger(self.dir.clone()))
+        self.checkpoint_so_far()
+    }
+
+    /// The same, but a power cut could still take the batch: sync before you pass it on.
+    pub fn checkpoint_so_far(&self) -> Result<Checkpoint, Error> {
+        let checkpoint = self.last_sealed().map(|sealed| sealed.checkpoint.clone());
+        checkpoint.ok_or_else(|| Error::NoLedger(self.dir.clone()))
+    }
+
+    /// After the last batch read.
+    pub fn place(&self) -> Option<Place> {
+        self.last_sealed().map(Sealed::place)
     }
 
     /// The file that the last batch came from.
@@ -116,6 +140,21 @@ impl Reader {
     pub fn extent(&self) -> Vec<(u64, u64)> {
         let size = |segment: &Segment| segment.path.metadata().map_or(0, |file| file.len());
         self.segments.iter().map(|segment| (segment.first, size(segment))).collect()
+    }
+
+    fn with_batch(
+        dir: &Path,
+        check_signatures: bool,
+        segments: Vec<Segment>,
+        scanner: Scanner,
+    ) -> Self {
+        let (dir, (before, removals, successors)) = (dir.into(), Default::default());
+        let pending = true;
+        Self { dir, check_signatures, segments, scanner, before, pending, removals, successors }
+    }
+
+    fn last_sealed(&self) -> Option<&Sealed> {
+        self.scanner.sealed.as_ref().or(self.before.as_ref().map(|(_, sealed)| sealed))
     }
 
     fn next_segment(&self) -> Option<Segment> {

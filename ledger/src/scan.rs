@@ -45,6 +45,12 @@ pub(crate) struct Sealed {
     lines: u64,
 }
 
+impl Sealed {
+    pub fn place(&self) -> Place {
+        Place::new(&self.chain, self.end, self.lines)
+    }
+}
+
 /// The line at `at` in the batch's bytes failed a check.
 struct Stop {
     at: usize,
@@ -55,7 +61,7 @@ struct Stop {
 impl Scanner {
     pub fn open(segment: Segment, check_signatures: bool) -> Result<Self, Error> {
         let file = File::open(&segment.path).map_err(Error::io("open", &segment.path))?;
-        let file = BufReader::with_capacity(128 << 10, file);
+        let file = BufReader::with_capacity(64 << 10, file);
         Ok(Self {
             segment,
             file,
@@ -66,13 +72,23 @@ impl Scanner {
         })
     }
 
-    /// Where a segment starts, by its opener's own account.
-    pub fn opening_place(segment: &Segment) -> Result<Place, Error> {
+    /// The state before a segment, by its opener's own account.
+    pub fn opening(segment: &Segment) -> Result<Chain, Error> {
         let mut scanner = Self::open(segment.clone(), false)?;
         scanner.read_line()?;
         let opened = scanner.opener(scanner.batch.bytes.trim_ascii_end());
         let bad = || Error::broken(&segment.path, Some(1), segment.first, Damage::BadOpener);
-        opened.map(|(_, chain)| Place::new(&chain, 0, 0)).ok_or_else(bad)
+        opened.map(|(_, chain)| chain).ok_or_else(bad)
+    }
+
+    /// Goes on from `place`. Until a batch has been read, the checkpoint has no signature.
+    pub fn jump(&mut self, place: Place, key: VerifierKey) -> Result<(), Error> {
+        let (end, lines, chain) = (place.offset(), place.lines, place.into_chain(key));
+        let (size, root) = (chain.tree.size(), chain.tree.root());
+        let checkpoint = Checkpoint::new(chain.key.origin(), size, root, Vec::new());
+        let opening = chain.clone();
+        self.sealed = Some(Sealed { opening, chain, checkpoint, batch_start: end, end, lines });
+        self.rewind()
     }
 
     /// Reads the next batch into `self.batch`, or finds the end of what is sealed. After the

@@ -14,7 +14,7 @@ use crate::{
     Anchor, Checkpoint, Error, Hash, Standing, Tail, VerifierKey,
     batch::Meaning,
     files::Segment,
-    removals::Removals,
+    removals::{Removals, Successors},
     scan::{Scanner, Sealed},
     tree::Node,
 };
@@ -44,10 +44,21 @@ pub struct Verified {
     pub standings: Vec<Standing>,
 }
 
-/// `trusted` must hold the ledger's first key; its other keys count for anchors. Read the anchors before calling this, or a live
-/// ledger may seem to be behind them.
+/// `trusted` must hold the ledger's first key; its other keys count for anchors. Read the anchors
+/// before calling this, or a live ledger may seem to be behind them.
 pub fn verify(
     dir: &Path,
+    trusted: &[VerifierKey],
+    anchors: &[Anchor],
+    progress: &Progress,
+) -> Result<Verified, Error> {
+    verify_beside(dir, &[], trusted, anchors, progress)
+}
+
+/// Also accepts the removals that `successors` order for this ledger, if `trusted` has their keys.
+pub fn verify_beside(
+    dir: &Path,
+    successors: &[PathBuf],
     trusted: &[VerifierKey],
     anchors: &[Anchor],
     progress: &Progress,
@@ -81,8 +92,9 @@ pub fn verify(
             continue;
         }
         all.append(last, job.scan(scanner, false)?, trusted)?;
-        all.removals.check(&segments)?;
         let checkpoint = all.sealed.take().ok_or_else(|| Error::NoLedger(dir.into()))?.checkpoint;
+        let successors = Successors { dirs: successors.into(), keys: trusted.into() };
+        all.removals.check(dir, checkpoint.origin(), &successors)?;
         return Ok(Verified {
             standings: all.standings(anchors, trusted, &checkpoint),
             checkpoint,

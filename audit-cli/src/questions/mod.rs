@@ -1,16 +1,15 @@
 //! An auditor's questions, each answered in plain words from one pass over a ledger.
 
+pub mod door;
 pub mod field;
 pub mod gaps;
+mod kept;
 pub mod policy;
 pub mod refusals;
 pub mod reply;
 pub mod stats;
 pub mod subject;
+pub mod survey;
+pub mod tally;
 pub mod unfiltered;
-
-mod door;
-mod kept;
-mod survey;
-mod tally;
-mod writes;
+pub mod writes;
