@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use exeat_ledger::{Checkpoint, Ledger, Options, Resumed, SigningKey, files};
+use exeat_ledger::{Checkpoint, Ledger, Options, Resumed, VerifierKey, files};
 use parking_lot::Mutex;
 
 use crate::{
@@ -19,8 +19,13 @@ pub(crate) struct Guarded {
     pub ledger: Arc<Ledger>,
     /// The size of the checkpoint that it was checked against.
     pub checked: Option<u64>,
-    file: PathBuf,
+    pub state: State,
     saved: Mutex<Option<u64>>,
+}
+
+/// What is kept of one ledger outside its deployment.
+pub(crate) struct State {
+    folder: PathBuf,
     /// Two copies of a deployment would otherwise both extend the same guard.
     _lock: files::Lock,
 }
@@ -34,33 +39,33 @@ pub(crate) enum OpenError {
 impl Guarded {
     pub fn open(deployment: &Deployment) -> Result<(Self, Resumed), OpenError> {
         let key = deployment.signing_key()?;
-        let name: String = key
-            .verifier()
-            .origin()
-            .chars()
-            .map(|c| if c.is_ascii_alphanumeric() { c } else { '-' })
-            .collect();
-        let folder =
-            deployment.state.clone().map_or_else(state_folder, Ok)?.join("guard").join(name);
-        let file = folder.join("checkpoint");
-        let lock = files::create_private_dir(&folder).and_then(|()| files::lock_dir(&folder));
-        let lock = lock.map_err(|error| match error {
-            exeat_ledger::Error::Locked(_) => {
-                explain(exeat_ledger::Error::Locked(deployment.ledger()), &file)
-            }
-            error => Error::from(error)
-                .help("set XDG_STATE_HOME to a writable folder outside the deployment")
-                .into(),
-        })?;
-        let guard = read_guard(&file, &key)?;
+        let state = State::lock(deployment, key.verifier())?;
+        // Read again, since a rotation may have ended before the lock was ours.
+        let (key, next_key) = (deployment.signing_key()?, deployment.next_signing_key()?);
+        let guard = state.guard()?;
         let checked = guard.as_ref().map(Checkpoint::size);
-        let opened =
-            Ledger::open(&deployment.ledger(), key, &Options { guard, ..Options::default() });
-        let (ledger, resumed) = opened.map_err(|error| explain(error, &file))?;
-        let guarded =
-            Self { ledger: Arc::new(ledger), checked, file, saved: Mutex::new(None), _lock: lock };
-        guarded.save()?;
+        // One that a retired key signed is as good as any, if the ledger extends it.
+        let signed = guard.as_ref().is_some_and(|guard| guard.is_signed_by(key.verifier()));
+        let options = Options { guard, next_key, ..Options::default() };
+        let (ledger, resumed) =
+            Ledger::open(&deployment.ledger(), key, &options).map_err(|error| match error {
+                exeat_ledger::Error::Forked { .. } if !signed => state.damaged().into(),
+                error => explain(error, &state.guard_file()),
+            })?;
+        let guarded = Self { ledger: Arc::new(ledger), checked, state, saved: Mutex::new(None) };
+        guarded.end_rotation(deployment, &resumed.summary.key)?;
         Ok((guarded, resumed))
+    }
+
+    /// Leaves the key `in_force` as the only secret one, whether a rotation took place or not.
+    pub fn end_rotation(&self, deployment: &Deployment, in_force: &VerifierKey) -> Result<()> {
+        self.save()?;
+        let path = deployment.next_signing_key_path();
+        if deployment.next_signing_key()?.is_some_and(|next| next.verifier() == in_force) {
+            files::rename(&path, &deployment.signing_key_path())?;
+        }
+        files::remove(&path.with_added_extension("new"))?;
+        Ok(files::remove(&path)?)
     }
 
     /// Blocks on a sync, unless the ledger has not grown.
@@ -68,7 +73,7 @@ impl Guarded {
         let mut saved = self.saved.lock();
         let checkpoint = self.ledger.checkpoint();
         if *saved != Some(checkpoint.size()) {
-            files::replace(&self.file, checkpoint.to_string().as_bytes(), 0o600)?;
+            files::replace(&self.state.guard_file(), checkpoint.to_string().as_bytes(), 0o600)?;
             *saved = Some(checkpoint.size());
         }
         Ok(())
@@ -77,6 +82,40 @@ impl Guarded {
     pub fn close(&self) -> Result<()> {
         self.ledger.close();
         self.save()
+    }
+}
+
+impl State {
+    pub fn lock(deployment: &Deployment, key: &VerifierKey) -> Result<Self, OpenError> {
+        let name = key.origin().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let folder =
+            deployment.state.clone().map_or_else(state_folder, Ok)?.join("guard").join(name);
+        match files::create_private_dir(&folder).and_then(|()| files::lock_dir(&folder)) {
+            Ok(lock) => Ok(Self { folder, _lock: lock }),
+            Err(exeat_ledger::Error::Locked(_)) => {
+                Err(explain(exeat_ledger::Error::Locked(deployment.ledger()), &folder))
+            }
+            Err(error) => Err(Error::from(error)
+                .help("set XDG_STATE_HOME to a writable folder outside the deployment")
+                .into()),
+        }
+    }
+
+    pub fn guard(&self) -> Result<Option<Checkpoint>> {
+        let file = self.guard_file();
+        if !file.try_exists().map_err(Error::cannot(format_args!("read {}", file.display())))? {
+            return Ok(None);
+        }
+        read_text(&file)?.parse().map(Some).map_err(|_| self.damaged())
+    }
+
+    fn guard_file(&self) -> PathBuf {
+        self.folder.join("checkpoint")
+    }
+
+    fn damaged(&self) -> Error {
+        Error::new(format!("the guard in {} is damaged", self.guard_file().display()))
+            .help("check the ledger with `exeat-audit verify` against a checkpoint or receipt that you kept, then delete that file")
     }
 }
 
@@ -95,20 +134,6 @@ fn state_folder() -> Result<PathBuf> {
             .help("set XDG_STATE_HOME to a folder outside the deployment")
     };
     state.map(|state| state.join("exeat")).ok_or_else(missing)
-}
-
-fn read_guard(file: &Path, key: &SigningKey) -> Result<Option<Checkpoint>> {
-    if !file.try_exists().map_err(Error::cannot(format_args!("read {}", file.display())))? {
-        return Ok(None);
-    }
-    let guard = read_text(file)?
-        .parse::<Checkpoint>()
-        .ok()
-        .filter(|guard| guard.is_signed_by(key.verifier()));
-    guard.map(Some).ok_or_else(|| {
-        Error::new(format!("the guard in {} is damaged", file.display()))
-            .help("check the ledger with `exeat-audit verify` against a checkpoint or receipt that you kept, then delete that file")
-    })
 }
 
 fn explain(error: exeat_ledger::Error, guard: &Path) -> OpenError {

@@ -1,11 +1,12 @@
 //! The files of one deployment, which lie beside its policy.
 
 use std::{
-    fs,
+    fmt, fs,
     path::{Path, PathBuf},
+    str::FromStr,
 };
 
-use exeat_ledger::{Hash, Ledger, SigningKey, files, random_hex};
+use exeat_ledger::{Hash, Ledger, SigningKey, VerifierKey, files, random_hex};
 
 use crate::{
     error::{Error, Result},
@@ -60,8 +61,13 @@ impl Deployment {
 
     pub fn signing_key(&self) -> Result<SigningKey> {
         self.check_initialised()?;
-        let path = self.signing_key_path();
-        read_text(&path)?.parse().map_err(Error::cannot(format_args!("use {}", path.display())))
+        read_key(&self.signing_key_path())
+    }
+
+    /// The new key of a rotation that has not ended.
+    pub fn next_signing_key(&self) -> Result<Option<SigningKey>> {
+        let path = self.next_signing_key_path();
+        path.exists().then(|| read_key(&path)).transpose()
     }
 
     pub fn pseudonym_key(&self) -> Result<[u8; 32]> {
@@ -102,12 +108,8 @@ impl Deployment {
         }
         Signer::create(&self.home)?;
         let key = SigningKey::generate();
-        files::replace(
-            &self.signing_key_path(),
-            format!("{}\n", key.expose_secret()).as_bytes(),
-            0o600,
-        )?;
-        files::replace(&self.public_key(), format!("{}\n", key.verifier()).as_bytes(), 0o644)?;
+        save_signing_key(&self.signing_key_path(), &key)?;
+        save_public_key(&self.public_key(), key.verifier())?;
         Ok(Ledger::create(&self.ledger(), &key)?)
     }
 
@@ -127,13 +129,29 @@ impl Deployment {
         self.home.join("keys.toml")
     }
 
-    fn signing_key_path(&self) -> PathBuf {
+    pub fn signing_key_path(&self) -> PathBuf {
         self.secrets().join("ledger.key")
+    }
+
+    pub fn next_signing_key_path(&self) -> PathBuf {
+        self.secrets().join("ledger.key.next")
     }
 
     fn pseudonym_key_path(&self) -> PathBuf {
         self.secrets().join("pseudonym.key")
     }
+}
+
+pub(crate) fn read_key<K: FromStr<Err: fmt::Display>>(path: &Path) -> Result<K> {
+    read_text(path)?.parse().map_err(Error::cannot(format_args!("use {}", path.display())))
+}
+
+pub(crate) fn save_signing_key(path: &Path, key: &SigningKey) -> Result<()> {
+    Ok(files::replace(path, format!("{}\n", key.expose_secret()).as_bytes(), 0o600)?)
+}
+
+pub(crate) fn save_public_key(path: &Path, key: &VerifierKey) -> Result<()> {
+    Ok(files::replace(path, format!("{key}\n").as_bytes(), 0o644)?)
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
     BudgetKey, Checkpoint, Damage, Hash, Kind, VerifierKey,
-    chain::Chain,
+    chain::{Chain, HoldChange},
     line::{DETAIL_START, ENTRY_START, Head, Line, Seal},
     ranges::Ranges,
     tree::Tree,
@@ -54,6 +54,7 @@ pub(crate) enum Meaning {
     Rotation(Box<VerifierKey>),
     Erasure(Ranges),
     Pruning(Ranges),
+    Hold(HoldChange),
     Malformed,
 }
 
@@ -175,7 +176,11 @@ impl Batch {
                     chain.key.clone_from(key);
                 }
                 Meaning::Opener if slot.seq == opener => {}
-                Meaning::Nothing | Meaning::Erasure(_) | Meaning::Pruning(_) => {}
+                Meaning::Hold(change) => {
+                    chain.change_hold(slot.seq, slot.tenant.0.as_deref(), *change);
+                }
+                Meaning::Erasure(_) | Meaning::Pruning(_) => chain.last_removal = Some(slot.seq),
+                Meaning::Nothing => {}
                 _ => return Err((slot.seq, Damage::BadKind)),
             }
             if let Some(number) = slot.admin {
@@ -249,6 +254,7 @@ impl Meaning {
             Some(Kind::Segment) => Self::Opener,
             Some(Kind::Erasure) => Self::Erasure(ranges()?),
             Some(Kind::Pruning) => Self::Pruning(ranges()?),
+            Some(Kind::Hold) => serde_json::from_str(data).map_or(Self::Nothing, Self::Hold),
             Some(Kind::KeyRotated) => {
                 Self::Rotation(Box::new(serde_json::from_str::<Rotation>(data).ok()?.key))
             }

@@ -19,6 +19,20 @@ pub(crate) struct Chain {
     /// Whether stubs since the last opener may have hidden some of the tenants' entries.
     pub tenants_hidden: bool,
     pub budgets: BTreeMap<BudgetKey, u64>,
+    pub holds: Holds,
+    /// The `seq` of the last `erasure` or `pruning` entry.
+    pub last_removal: Option<u64>,
+}
+
+/// The open holds, by their entries' `seq`: each is for one tenant, or else for the whole ledger.
+pub type Holds = BTreeMap<u64, Option<String>>;
+
+/// What a `hold` entry does.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "lowercase")]
+pub(crate) enum HoldChange {
+    Placed,
+    Released { hold: u64 },
 }
 
 /// One tenant's budget for one tool on one UTC day.
@@ -37,11 +51,15 @@ pub(crate) struct Opener {
     frontier: Vec<String>,
     tenants: Vec<(String, u64)>,
     budgets: Vec<(Date, Option<String>, String, u64)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    holds: Vec<(u64, Option<String>)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_removal: Option<u64>,
 }
 
 impl Chain {
     pub fn empty(key: VerifierKey) -> Self {
-        let (tenants, budgets) = Default::default();
+        let (tenants, budgets, holds) = Default::default();
         Self {
             key,
             tree: Tree::default(),
@@ -50,6 +68,8 @@ impl Chain {
             tenants,
             tenants_hidden: false,
             budgets,
+            holds,
+            last_removal: None,
         }
     }
 
@@ -66,6 +86,8 @@ impl Chain {
             budgets: budgets
                 .map(|(day, tenant, tool, n)| (BudgetKey { day, tenant, tool }, n))
                 .collect(),
+            holds: opener.holds.into_iter().collect(),
+            last_removal: opener.last_removal,
         })
     }
 
@@ -77,7 +99,16 @@ impl Chain {
             frontier: self.tree.frontier(),
             tenants: self.tenants.clone().into_iter().collect(),
             budgets: budgets.map(|(key, spent)| (key.day, key.tenant, key.tool, spent)).collect(),
+            holds: self.holds.clone().into_iter().collect(),
+            last_removal: self.last_removal,
         }
+    }
+
+    pub fn change_hold(&mut self, seq: u64, tenant: Option<&str>, change: HoldChange) {
+        match change {
+            HoldChange::Placed => self.holds.insert(seq, tenant.map(String::from)),
+            HoldChange::Released { hold } => self.holds.remove(&hold),
+        };
     }
 
     /// Checks that the next segment starts from this state.

@@ -2,9 +2,11 @@
 
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{BudgetKey, Hash, Kind, Outcome, Reason, line::DETAIL_MARK, random_hex};
+use crate::{
+    BudgetKey, Hash, Kind, Outcome, Reason, chain::HoldChange, line::DETAIL_MARK, random_hex,
+};
 
 /// The most that one entry and its detail may take. The writer's queue holds two of them.
 pub(crate) const MAX_DRAFT_BYTES: usize = 8 << 20;
@@ -72,6 +74,8 @@ pub struct Detail<'a> {
     pub policy_text: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approver: Option<&'a Approver>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<&'a str>,
 }
 
 #[derive(Debug, Serialize)]
@@ -110,6 +114,7 @@ pub struct Draft {
     pub(crate) kind: Kind,
     pub(crate) tenant: Option<String>,
     pub(crate) spends: Option<BudgetKey>,
+    pub(crate) hold: Option<HoldChange>,
     /// E's keys from `kind` on, and its closing brace.
     pub(crate) entry_rest: Vec<u8>,
     pub(crate) detail: Vec<u8>,
@@ -127,13 +132,38 @@ impl Draft {
 
     /// For the writer's own entries, which do not pass through its queue.
     pub(crate) fn own(kind: Kind, data: Value) -> Self {
-        Self::unbounded(kind, &Entry { data: Some(data), ..Entry::default() }, &Detail::default())
+        Self::of_tenant(kind, None, data)
+    }
+
+    pub(crate) fn of_tenant(kind: Kind, tenant: Option<&str>, data: Value) -> Self {
+        let entry = Entry { tenant, data: Some(data), ..Entry::default() };
+        Self::unbounded(kind, &entry, &Detail::default())
+    }
+
+    /// Stops removals for a tenant, or else for the whole ledger.
+    pub fn hold(tenant: Option<&str>, note: Option<&str>) -> Result<Self, TooLarge> {
+        Self::hold_change(HoldChange::Placed, tenant, note)
+    }
+
+    /// Ends the hold that entry `hold` placed for `tenant`.
+    pub fn release(hold: u64, tenant: Option<&str>, note: Option<&str>) -> Result<Self, TooLarge> {
+        Self::hold_change(HoldChange::Released { hold }, tenant, note)
     }
 
     /// About how long its line will be.
     pub fn bytes(&self) -> usize {
         const CHAIN_KEYS: usize = 160;
         CHAIN_KEYS + self.entry_rest.len() + self.detail.len()
+    }
+
+    fn hold_change(
+        change: HoldChange,
+        tenant: Option<&str>,
+        note: Option<&str>,
+    ) -> Result<Self, TooLarge> {
+        let entry = Entry { tenant, data: Some(json!(change)), ..Entry::default() };
+        let draft = Self::new(Kind::Hold, &entry, &Detail { note, ..Detail::default() })?;
+        Ok(Self { hold: Some(change), ..draft })
     }
 
     fn unbounded(kind: Kind, entry: &Entry<'_>, detail: &Detail<'_>) -> Self {
@@ -162,7 +192,7 @@ impl Draft {
         let spends = day.zip(entry.tool);
         let spends =
             spends.map(|(day, tool)| BudgetKey { day, tenant: tenant.clone(), tool: tool.into() });
-        Self { kind, tenant, spends, entry_rest, detail }
+        Self { kind, tenant, spends, hold: None, entry_rest, detail }
     }
 }
 

@@ -33,7 +33,7 @@ impl Segment {
     }
 }
 
-pub(crate) fn names(dir: &Path) -> Result<Vec<String>, Error> {
+pub fn names(dir: &Path) -> Result<Vec<String>, Error> {
     let listing = fs::read_dir(dir).and_then(|files| {
         files.map(|file| Ok(file?.file_name().to_string_lossy().into_owned())).collect()
     });
@@ -62,6 +62,19 @@ pub fn replace(path: &Path, contents: &[u8], mode: u32) -> Result<(), Error> {
         sync_parent(path)
     };
     write().map_err(Error::io("write", path))
+}
+
+/// Renames a file or folder within its folder, durably.
+pub fn rename(from: &Path, to: &Path) -> Result<(), Error> {
+    fs::rename(from, to).and_then(|()| sync_parent(to)).map_err(Error::io("rename", from))
+}
+
+/// Removes the file, durably, if it is there.
+pub fn remove(path: &Path) -> Result<(), Error> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.and_then(|()| sync_parent(path)).map_err(Error::io("remove", path)),
+    }
 }
 
 /// Held until it is dropped.

@@ -71,6 +71,11 @@ impl SigningKey {
         Self::new(&format!("exeat/{}", random_hex::<16>()), &random())
     }
 
+    /// A new key for the same ledger.
+    pub fn generate_next(&self) -> Self {
+        Self::new(self.verifier.origin(), &random())
+    }
+
     pub(crate) fn new(origin: &str, seed: &[u8; 32]) -> Self {
         let secret = ed25519_dalek::SigningKey::from_bytes(seed);
         Self { verifier: VerifierKey::new(origin, secret.verifying_key()), secret }

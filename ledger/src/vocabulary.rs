@@ -51,6 +51,9 @@ words! {
         Approval = "approval",
         Erasure = "erasure",
         Pruning = "pruning",
+        Hold = "hold",
+        Mark = "mark",
+        Succession = "succession",
     }
 }
 

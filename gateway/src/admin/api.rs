@@ -16,7 +16,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::{net::UnixListener, sync::Mutex};
 
-use super::{Keys, Order, list_keys};
+use super::{Keys, Order, ledger::Steward, list_keys};
 use crate::{
     admit::Decision,
     deployment::Deployment,
@@ -30,6 +30,7 @@ pub(crate) struct Api {
     pub gateway: Arc<Gateway>,
     pub ledger: Arc<Ledger>,
     pub keys: Mutex<Keys>,
+    pub steward: Arc<Steward>,
 }
 
 /// The user at the other end, as the kernel vouches for it.
@@ -55,15 +56,19 @@ impl Api {
             .with_state(self.clone())
     }
 
-    /// For the operator, who alone can approve.
+    /// For the operator, who alone can approve, and look after the ledger.
     pub fn all_routes(self: &Arc<Self>) -> Router {
         let pending = async |State(api): State<Arc<Self>>| {
             respond(async move { Ok(json!({ "pending": api.gateway.approvals.pending() })) }).await
         };
-        let approvals = Router::new()
+        let ledger = async |State(api): State<Arc<Self>>, body: Bytes| {
+            respond(async move { api.steward.carry_out(parse(&body)?).await }).await
+        };
+        let own = Router::new()
+            .route("/v1/ledger", post(ledger))
             .route("/v1/approvals", get(pending))
             .route("/v1/approvals/{id}", post(decide));
-        approvals.with_state(self.clone()).merge(self.key_routes())
+        own.with_state(self.clone()).merge(self.key_routes())
     }
 }
 

@@ -3,14 +3,19 @@
 
 mod api;
 mod keys;
+pub(crate) mod ledger;
 mod socket;
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::http::Method;
 use exeat_ledger::{Detail, Draft, Entry, Kind, Ledger};
 use serde_json::{Value, json};
 
+use self::socket::send_within;
 pub(crate) use self::{
     api::Api,
     keys::{Keys, Selector, list_keys, save_last_uses},
@@ -37,15 +42,28 @@ pub(crate) async fn carry_out(deployment: &Deployment, order: &Order) -> Result<
         Order::Mint(grant) => ("/v1/keys", json!(grant)),
         Order::Revoke(selector) => ("/v1/keys/revoke", json!(selector)),
     };
+    let alone = async |guarded: Arc<Guarded>| {
+        Keys::new(deployment, guarded.ledger.clone(), None)?.carry_out(order).await
+    };
+    post_or(deployment, (path, &body), PATIENCE, alone).await
+}
+
+/// Posts to the running gateway, and waits `patience` for its answer; or else works `alone`.
+async fn post_or(
+    deployment: &Deployment,
+    (path, body): (&str, &Value),
+    patience: Duration,
+    alone: impl AsyncFnOnce(Arc<Guarded>) -> Result<Value>,
+) -> Result<Value> {
     let started = Instant::now();
     loop {
-        if let Some(done) = send(deployment, Method::POST, path, &body).await? {
+        if let Some(done) = send_within(patience, deployment, Method::POST, path, body).await? {
             return Ok(done);
         }
         match Guarded::open(deployment) {
             Ok((guarded, _)) => {
-                let done =
-                    Keys::new(deployment, guarded.ledger.clone(), None)?.carry_out(order).await;
+                let guarded = Arc::new(guarded);
+                let done = alone(guarded.clone()).await;
                 return guarded.close().and(done);
             }
             Err(OpenError::Busy(_)) if started.elapsed() < PATIENCE => {

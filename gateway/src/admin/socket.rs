@@ -8,6 +8,7 @@ use std::{
         unix::fs::{FileTypeExt, PermissionsExt},
     },
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use axum::{Router, http::Method};
@@ -67,10 +68,20 @@ pub(crate) async fn send(
     path: &str,
     body: &Value,
 ) -> Result<Option<Value>> {
+    send_within(PATIENCE, deployment, method, path, body).await
+}
+
+pub(super) async fn send_within(
+    patience: Duration,
+    deployment: &Deployment,
+    method: Method,
+    path: &str,
+    body: &Value,
+) -> Result<Option<Value>> {
     let failed = |error| Error::cannot("talk to the running gateway")(root_cause(error));
     let (address, _folder) = address(&deployment.socket());
     let client =
-        wire::http_client(false).unix_socket(address).timeout(PATIENCE).build().map_err(failed)?;
+        wire::http_client(false).unix_socket(address).timeout(patience).build().map_err(failed)?;
     let response = match client
         .request(method, format!("http://localhost{path}"))
         .body(body.to_string())

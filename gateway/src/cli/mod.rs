@@ -7,6 +7,7 @@ mod connect;
 mod demo;
 mod draft;
 mod key;
+mod ledger;
 mod logging;
 
 use std::{
@@ -56,6 +57,9 @@ enum Command {
     /// Mint, list and revoke agents' keys
     #[command(subcommand)]
     Key(key::Command),
+    /// Erase, hold and prune the ledger's records, change its key, or start its successor
+    #[command(subcommand)]
+    Ledger(ledger::Command),
     /// List the calls that wait for a person, or let one run
     Approve {
         id: Option<String>,
@@ -96,6 +100,7 @@ async fn run(config: &Path, command: Command) -> Result<ExitCode> {
         Command::Check(arguments) => check::run(&deployment, arguments).await?,
         Command::Serve => serve(&deployment).await?,
         Command::Key(command) => key::run(&deployment, command).await?,
+        Command::Ledger(command) => ledger::run(&deployment, command).await?,
         Command::Approve { id: None, .. } => approve::list(&deployment).await?,
         Command::Approve { id: Some(id), by } => {
             approve::decide(&deployment, &id, Decision::Approved, by).await?

@@ -2,6 +2,7 @@
 
 use super::reader::{Read, Table};
 
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Retention {}
 
 impl Retention {

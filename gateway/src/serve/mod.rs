@@ -21,7 +21,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    admin::{Api, Keys, Socket, record, save_last_uses},
+    admin::{Api, Keys, Socket, ledger::Steward, record, save_last_uses},
     admit::{Approvals, Limits},
     anchor::{Guarded, OpenError},
     deployment::Deployment,
@@ -94,6 +94,8 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     let keys = Keys::new(deployment, guarded.ledger.clone(), Some(gateway.clone()))?;
     let ((closing, listeners), closed) =
         (<(CancellationToken, TaskTracker)>::default(), CancellationToken::new());
+    let retention = gateway.policy.retention;
+    let steward = Steward::new(deployment, guarded.clone(), retention, closing.clone());
     // Before the sources are tried, since one with `identity` may ask for the public key.
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     let mcp = axum::serve(
@@ -115,6 +117,7 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         gateway: gateway.clone(),
         ledger: guarded.ledger.clone(),
         keys: keys.into(),
+        steward: steward.clone(),
     });
     listeners.spawn(socket.serve(api.all_routes(), closing.clone()));
     if let Some(socket) = keys_socket {

@@ -1,6 +1,7 @@
 //! The writer's thread: one signature, one write and one sync for all that is waiting.
 
 use std::{
+    collections::VecDeque,
     sync::{
         Arc, PoisonError,
         atomic::Ordering::SeqCst,
@@ -10,9 +11,10 @@ use std::{
 };
 
 use serde_json::json;
+use tokio::sync::oneshot;
 
 use super::{
-    Health, Message, Receipt, Unrecorded, Waiting,
+    Health, Message, Receipt, Step, Summary, Unrecorded, Waiting,
     disk::Disk,
     sealer::{SealedBatch, Sealer},
 };
@@ -26,6 +28,7 @@ pub(super) struct Committer {
     inbox: Receiver<Message>,
     health: Arc<Health>,
     waiting: Vec<Waiting>,
+    steps: VecDeque<(Step, oneshot::Sender<Summary>)>,
     /// Entries on disk whose callers got no receipt, and that no `recovered` entry lists yet.
     undelivered: Ranges,
     closing: bool,
@@ -40,8 +43,18 @@ impl Committer {
         health: Arc<Health>,
         lock: Lock,
     ) -> Self {
-        let (waiting, undelivered) = Default::default();
-        Self { sealer, disk, inbox, health, waiting, undelivered, closing: false, _lock: lock }
+        let (waiting, steps, undelivered) = Default::default();
+        Self {
+            sealer,
+            disk,
+            inbox,
+            health,
+            waiting,
+            steps,
+            undelivered,
+            closing: false,
+            _lock: lock,
+        }
     }
 
     pub fn run(mut self) {
@@ -61,14 +74,32 @@ impl Committer {
             if !idle && !self.commit() {
                 return;
             }
+            while let Some((step, caller)) = self.steps.pop_front() {
+                if !self.take(step) {
+                    return;
+                }
+                let _ = caller.send(Summary::of(&self.sealer.chain));
+            }
         }
     }
 
     fn accept(&mut self, message: Message) {
         match message {
             Message::Append(waiting) => self.waiting.push(waiting),
+            Message::Step(step, caller) => self.steps.push_back((step, caller)),
             Message::Close => self.closing = true,
         }
+    }
+
+    /// False if the ledger was closed before the step was done.
+    fn take(&mut self, step: Step) -> bool {
+        let batches = match step {
+            Step::Look => vec![],
+            Step::Open(drafts) => vec![self.sealer.open_with(&drafts)],
+            // The new key seals at once, so that the old one need not be kept to check the end.
+            Step::Rotate(next) => vec![self.sealer.hand_over(*next), self.sealer.open_with(&[])],
+        };
+        batches.iter().all(|batch| self.write_until_it_holds(batch, &mut []))
     }
 
     /// False if the ledger was closed before the batch would hold.
@@ -83,7 +114,6 @@ impl Committer {
         }
 
         let checkpoint: Arc<str> = batch.checkpoint.to_string().into();
-        *self.health.checkpoint.lock().unwrap_or_else(PoisonError::into_inner) = batch.checkpoint;
         for (waiting, (seq, hash)) in group.into_iter().zip(batch.entries) {
             let receipt = Receipt { seq, hash, checkpoint: checkpoint.clone() };
             if waiting.caller.is_none_or(|caller| caller.send(Ok(receipt)).is_err()) {
@@ -112,6 +142,8 @@ impl Committer {
         if failed {
             tracing::info!("the ledger can be written again");
         }
+        let checkpoint = batch.checkpoint.clone();
+        *self.health.checkpoint.lock().unwrap_or_else(PoisonError::into_inner) = checkpoint;
         true
     }
 

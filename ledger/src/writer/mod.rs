@@ -3,11 +3,11 @@
 mod commit;
 mod disk;
 mod health;
-mod recover;
+pub(crate) mod recover;
 pub(crate) mod sealer;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::Path,
     sync::{Arc, Mutex, PoisonError, mpsc},
     thread::{self, JoinHandle},
@@ -18,7 +18,10 @@ use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use self::health::Health;
-use crate::{BudgetKey, Checkpoint, Draft, Error, Hash, SigningKey, entry::MAX_DRAFT_BYTES, files};
+use crate::{
+    BudgetKey, Checkpoint, Draft, Error, Hash, Holds, SigningKey, VerifierKey, chain::Chain,
+    entry::MAX_DRAFT_BYTES, files,
+};
 
 const QUEUE_BYTES: usize = 2 * MAX_DRAFT_BYTES;
 
@@ -32,6 +35,8 @@ pub struct Ledger {
 pub struct Options {
     /// A checkpoint kept elsewhere, which the ledger must extend.
     pub guard: Option<Checkpoint>,
+    /// The new key of a rotation that was interrupted, to use if the ledger has handed over to it.
+    pub next_key: Option<SigningKey>,
     pub segment_bytes: u64,
     pub clock: fn() -> Timestamp,
 }
@@ -40,6 +45,19 @@ pub struct Options {
 #[derive(Debug)]
 pub struct Resumed {
     pub budgets: BTreeMap<BudgetKey, u64>,
+    pub summary: Summary,
+}
+
+/// How the ledger stands after its last batch.
+#[derive(Debug)]
+pub struct Summary {
+    pub size: u64,
+    /// The key in force.
+    pub key: VerifierKey,
+    pub tenants: BTreeSet<String>,
+    pub holds: Holds,
+    /// The `seq` of the last `erasure` or `pruning` entry.
+    pub last_removal: Option<u64>,
 }
 
 /// Proof that an entry is sealed and on disk. Only the writer makes one.
@@ -61,7 +79,15 @@ pub enum Unrecorded {
 
 enum Message {
     Append(Waiting),
+    Step(Step, oneshot::Sender<Summary>),
     Close,
+}
+
+/// What the writer does by itself, between two groups of entries.
+enum Step {
+    Look,
+    Open(Vec<Draft>),
+    Rotate(Box<SigningKey>),
 }
 
 struct Waiting {
@@ -74,16 +100,15 @@ struct Waiting {
 impl Ledger {
     /// Starts a ledger in `dir`, which must not hold one.
     pub fn create(dir: &Path, key: &SigningKey) -> Result<(), Error> {
-        files::create_private_dir(dir)?;
-        let _lock = files::lock_dir(dir)?;
-        recover::create(dir, key, &Options::default())
+        recover::create(dir, key, BTreeMap::new(), &[Vec::new()])
     }
 
     /// Takes the lock, repairs what a crash left, and starts the writer's thread.
     pub fn open(dir: &Path, key: SigningKey, options: &Options) -> Result<(Self, Resumed), Error> {
         let lock = files::lock_dir(dir)?;
         let (sealer, disk, checkpoint) = recover::resume(dir, key, options)?;
-        let resumed = Resumed { budgets: sealer.chain.budgets.clone() };
+        let summary = Summary::of(&sealer.chain);
+        let resumed = Resumed { budgets: sealer.chain.budgets.clone(), summary };
         let cannot_start = Error::io("start the writer of", dir);
         let health = Health::start(checkpoint).map_err(cannot_start)?;
         let (queue, inbox) = mpsc::channel();
@@ -108,6 +133,31 @@ impl Ledger {
         // Either the receipt has come after all, or the writer will find that nobody takes it.
         receipt.close();
         receipt.try_recv().unwrap_or(Err(Unrecorded::Held))
+    }
+
+    /// Answers once all that was asked of the writer before is on disk.
+    pub async fn summary(&self) -> Result<Summary, Unrecorded> {
+        self.take(Step::Look).await
+    }
+
+    /// Writes the drafts, all or none, as the first batch of a new segment. Every entry before
+    /// them is then in a finished one.
+    pub async fn open_segment(&self, drafts: Vec<Draft>) -> Result<Summary, Unrecorded> {
+        self.take(Step::Open(drafts)).await
+    }
+
+    /// Signs over to `next`, which must be stored already: even after an error, this may happen.
+    pub async fn rotate(&self, next: SigningKey) -> Result<Summary, Unrecorded> {
+        self.take(Step::Rotate(Box::new(next))).await
+    }
+
+    async fn take(&self, step: Step) -> Result<Summary, Unrecorded> {
+        let (caller, done) = oneshot::channel();
+        if !self.is_available() || self.queue.send(Message::Step(step, caller)).is_err() {
+            return Err(Unrecorded::Dropped);
+        }
+        let done = self.health.while_available(done).await.ok_or(Unrecorded::Held)?;
+        done.map_err(|_| Unrecorded::Dropped)
     }
 
     /// False while writes fail or hang, and after closing: start nothing that needs an entry.
@@ -138,7 +188,19 @@ impl Drop for Ledger {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { guard: None, segment_bytes: 64 << 20, clock: Timestamp::now }
+        Self { guard: None, next_key: None, segment_bytes: 64 << 20, clock: Timestamp::now }
+    }
+}
+
+impl Summary {
+    fn of(chain: &Chain) -> Self {
+        Self {
+            size: chain.tree.size(),
+            key: chain.key.clone(),
+            tenants: chain.tenants.keys().cloned().collect(),
+            holds: chain.holds.clone(),
+            last_removal: chain.last_removal,
+        }
     }
 }
 

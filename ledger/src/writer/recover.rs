@@ -1,8 +1,8 @@
 //! Finds where to go on writing, and repairs what a crash left.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
-    iter,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
@@ -16,20 +16,30 @@ use super::{
     sealer::{Sealer, utc_day},
 };
 use crate::{
-    Checkpoint, Damage, Draft, Error, Hash, Kind, Reader, SigningKey, Start, Tail,
+    BudgetKey, Checkpoint, Damage, Draft, Error, Hash, Kind, Reader, SigningKey, Start, Tail,
     chain::Chain,
     files::{self, Segment, sync_parent},
     line::{DETAIL_MARK, SEAL_START},
     scan::Sealed,
 };
 
-pub(super) fn create(dir: &Path, key: &SigningKey, options: &Options) -> Result<(), Error> {
+/// Each of `batches` opens a segment.
+pub(crate) fn create(
+    dir: &Path,
+    key: &SigningKey,
+    budgets: BTreeMap<BudgetKey, u64>,
+    batches: &[Vec<Draft>],
+) -> Result<(), Error> {
+    files::create_private_dir(dir)?;
+    let _lock = files::lock_dir(dir)?;
     match Segment::list(dir) {
         Err(Error::NoLedger(_)) => {}
         listed => return listed.and(Err(Error::Exists(dir.into()))),
     }
-    let mut sealer = Sealer::new(key.clone(), Chain::empty(key.verifier().clone()), options);
-    Disk::new(dir).write(&sealer.seal(iter::empty()))
+    let chain = Chain { budgets, ..Chain::empty(key.verifier().clone()) };
+    let mut sealer = Sealer::new(key.clone(), chain, &Options::default());
+    let mut disk = Disk::new(dir);
+    batches.iter().try_for_each(|drafts| disk.write(&sealer.open_with(drafts)))
 }
 
 pub(super) fn resume(
@@ -37,7 +47,7 @@ pub(super) fn resume(
     key: SigningKey,
     options: &Options,
 ) -> Result<(Sealer, Disk, Checkpoint), Error> {
-    let end = read_to_end(dir, &key, options.guard.as_ref())?;
+    let end = read_to_end(dir, key, options)?;
     let size = end.sealed.chain.tree.size();
     write_again(&end.segment.path, &end.sealed)?;
     if let Some(tail) = &end.tail {
@@ -45,21 +55,27 @@ pub(super) fn resume(
     }
 
     let mut disk = Disk::new(dir);
-    let mut sealer = Sealer::new(key, end.sealed.chain, options);
-    sealer.segment = end.day.map(|day| (day, end.sealed.end));
+    let handed_over = !end.sealed.checkpoint.is_signed_by(end.key.verifier());
+    let mut sealer = Sealer::new(end.key, end.sealed.chain, options);
+    sealer.segment = end.day.filter(|_| !handed_over).map(|day| (day, end.sealed.end));
     disk.resume(end.segment, end.sealed.end)?;
 
     let torn = torn_files(dir, size)?;
-    if torn.is_empty() {
+    let recovered = (!torn.is_empty()).then(|| {
+        tracing::warn!(entries = size, "moved aside a batch that a crash left unsealed");
+        Draft::own(Kind::Recovered, json!({ "torn": torn }))
+    });
+    if recovered.is_none() && !handed_over {
         return Ok((sealer, disk, end.sealed.checkpoint));
     }
-    tracing::warn!(entries = size, "moved aside a batch that a crash left unsealed");
-    let batch = sealer.seal(iter::once(&Draft::own(Kind::Recovered, json!({ "torn": torn }))));
+    let batch = sealer.seal(recovered.iter());
     disk.write(&batch)?;
     Ok((sealer, disk, batch.checkpoint))
 }
 
 struct End {
+    /// The key in force.
+    key: SigningKey,
     /// The last segment with a seal.
     segment: Segment,
     sealed: Sealed,
@@ -69,7 +85,8 @@ struct End {
 }
 
 /// Reads the last segment, and earlier ones only as far back as the guard's checkpoint.
-fn read_to_end(dir: &Path, key: &SigningKey, guard: Option<&Checkpoint>) -> Result<End, Error> {
+fn read_to_end(dir: &Path, key: SigningKey, options: &Options) -> Result<End, Error> {
+    let guard = options.guard.as_ref();
     let start = guard.map_or(Start::Last, |guard| Start::Entry(guard.size().saturating_sub(1)));
     // Whatever key the openers name, the last seal must be ours, and it covers them.
     let mut reader = Reader::open_at(dir, start, false, |_| true)?;
@@ -86,9 +103,13 @@ fn read_to_end(dir: &Path, key: &SigningKey, guard: Option<&Checkpoint>) -> Resu
         (None, None) => return Err(Error::NoLedger(dir.into())),
     };
     let size = sealed.checkpoint.size();
+    // Anyone can hand over to our key, so a rotation at the end counts only if we made it.
+    let ours = sealed.checkpoint.is_signed_by(key.verifier());
+    let next = options.next_key.clone().filter(|next| sealed.chain.key == *next.verifier());
+    let key = next.unwrap_or(key);
     if sealed.chain.key != *key.verifier() {
         return Err(Error::WrongSigningKey(dir.into()));
-    } else if !sealed.checkpoint.is_signed_by(key.verifier()) {
+    } else if !ours && !sealed.checkpoint.is_signed_by(key.verifier()) {
         return Err(Error::broken(&segment.path, None, size - 1, Damage::BadSignature));
     }
     match guard {
@@ -96,7 +117,7 @@ fn read_to_end(dir: &Path, key: &SigningKey, guard: Option<&Checkpoint>) -> Resu
         Some(guard) if guarded_root.as_ref() != Some(guard.root()) => {
             Err(Error::Forked { known: guard.size() })
         }
-        _ => Ok(End { segment, sealed, day, tail }),
+        _ => Ok(End { key, segment, sealed, day, tail }),
     }
 }
 
@@ -115,7 +136,7 @@ fn write_again(path: &Path, sealed: &Sealed) -> Result<(), Error> {
 
 /// A crash after the copy repeats it under the same name. One after the cut leaves the copy,
 /// which [`torn_files`] finds until an entry follows.
-fn move_aside(dir: &Path, tail: &Tail, seq: u64) -> Result<(), Error> {
+pub(crate) fn move_aside(dir: &Path, tail: &Tail, seq: u64) -> Result<(), Error> {
     let file = File::options()
         .read(true)
         .write(true)

@@ -64,6 +64,22 @@ impl Sealer {
         SealedBatch { bytes, opens, entries, checkpoint }
     }
 
+    /// Seals the drafts into the first batch of a new segment.
+    pub fn open_with(&mut self, drafts: &[Draft]) -> SealedBatch {
+        self.segment = None;
+        self.seal(drafts.iter())
+    }
+
+    /// The last batch under the present key. It has a segment to itself, so that readers find
+    /// every key among the segments' first batches.
+    pub fn hand_over(&mut self, next: SigningKey) -> SealedBatch {
+        let rotation = Draft::own(Kind::KeyRotated, json!({ "key": next.verifier() }));
+        let batch = self.open_with(&[rotation]);
+        (self.chain.key, self.segment) = (next.verifier().clone(), None);
+        self.key = next;
+        batch
+    }
+
     fn push(&mut self, draft: &Draft, time: &str, out: &mut Vec<u8>) -> (u64, Hash) {
         let (seq, prev) = (self.chain.tree.size(), self.chain.prev);
         out.extend_from_slice(ENTRY_START.as_bytes());
@@ -88,6 +104,11 @@ impl Sealer {
         }
         if let Some(budget) = &draft.spends {
             *self.chain.budgets.entry(budget.clone()).or_default() += 1;
+        }
+        if let Some(change) = draft.hold {
+            self.chain.change_hold(seq, draft.tenant.as_deref(), change);
+        } else if matches!(draft.kind, Kind::Erasure | Kind::Pruning) {
+            self.chain.last_removal = Some(seq);
         }
         self.chain.tree.push(&hash);
         self.chain.prev = hash;
