@@ -11,6 +11,15 @@ pub struct Door {
     unattributed: u64,
 }
 
+/// The reason, key and number of each of the row's counts.
+pub fn counts(row: &Row) -> impl Iterator<Item = (&str, Option<&str>, u64)> {
+    row.turned_away().map(|count| {
+        let text = |key| count.get(key).and_then(Value::as_str);
+        let number = count.get("count").and_then(Value::as_u64).unwrap_or(0);
+        (text("reason").unwrap_or_default(), text("key_id"), number)
+    })
+}
+
 impl Door {
     /// The reason and number of each of the row's counts that is surely selected.
     pub fn see<'r>(&mut self, row: &'r Row, selection: &Selection) -> Vec<(&'r str, u64)> {
@@ -18,17 +27,15 @@ impl Door {
         if row.time.is_some_and(|time| !selection.period.contains(time)) {
             return found;
         }
-        for count in row.turned_away() {
-            let text = |key| count.get(key).and_then(Value::as_str);
-            let number = count.get("count").and_then(Value::as_u64).unwrap_or(0);
-            if !selection.allows_key(text("key_id")) {
+        for (reason, key_id, number) in counts(row) {
+            if !selection.allows_key(key_id) {
                 continue;
             }
             if selection.needs_a_call() {
                 self.unattributed = self.unattributed.saturating_add(number);
             } else {
                 self.selected = self.selected.saturating_add(number);
-                found.push((text("reason").unwrap_or_default(), number));
+                found.push((reason, number));
             }
         }
         found

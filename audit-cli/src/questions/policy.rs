@@ -19,32 +19,42 @@ const COLUMNS: &[&str] = &["change", "line", "section", "text"];
 /// After this the difference is still right, but may not be the shortest.
 const DIFF_TIME: Duration = Duration::from_secs(5);
 
-struct Loaded {
-    hash: String,
+/// The last two policies that differ.
+#[derive(Default)]
+pub struct History {
+    pub before: Option<Loaded>,
+    pub current: Option<Loaded>,
+}
+
+pub struct Loaded {
+    pub hash: String,
     /// Where it came into force. A restart with the same policy is no change.
-    since: String,
+    pub since: String,
     /// With the entry that holds it.
-    text: Option<(u64, String)>,
+    pub text: Option<(u64, String)>,
+}
+
+/// A line that was `added` or `removed`.
+pub struct Change<'a> {
+    pub word: &'static str,
+    pub line: usize,
+    pub section: &'a str,
+    pub text: &'a str,
 }
 
 pub fn run(scope: &Scope, seq: u64) -> Result<(), Failure> {
     let mut survey = Survey::open(scope, "policy", None)?;
-    let (mut before, mut current, mut entry) = (None, None::<Loaded>, None);
+    let (mut history, mut entry) = (History::default(), None);
     survey.read(|row| {
-        if row.seq <= seq && row.is("policy_loaded") {
-            let loaded = Loaded::from(row);
-            match &mut current {
-                Some(same) if same.hash == loaded.hash => {
-                    same.text = loaded.text.or(same.text.take())
-                }
-                _ => before = current.replace(loaded),
-            }
+        if row.seq <= seq {
+            history.see(row);
         }
         if row.seq == seq {
             entry = Some((row.name("policy"), row.state));
         }
         Ok(())
     })?;
+    let History { before, current } = history;
     let (named, state) = entry.ok_or_else(|| survey.no_such_entry(seq))?;
     let unanswerable = |why: &str| Failure::Unanswerable(format!("entry {seq} {why}"));
     let current = current.ok_or_else(|| unanswerable("is from before any policy was loaded"))?;
@@ -57,9 +67,7 @@ pub fn run(scope: &Scope, seq: u64) -> Result<(), Failure> {
     let change = match before.as_ref().map(|before| (before, &before.text, &current.text)) {
         None => "none: it is this ledger's first policy".into(),
         Some((before, Some((_, old)), Some((_, new)))) => {
-            let (added, removed) = compare(&mut answer, old, new)?;
-            let added = words::count(added, "line", "lines");
-            format!("{}; {added} added and {removed} removed since", before.describe())
+            format!("{}; {} since", before.describe(), compare(&mut answer, old, new)?)
         }
         Some((before, ..)) => {
             format!("{}; what changed cannot be said without both texts", before.describe())
@@ -75,10 +83,18 @@ pub fn run(scope: &Scope, seq: u64) -> Result<(), Failure> {
     survey.conclude(&mut answer)
 }
 
-/// Lists the lines that differ, and says how many were added and removed.
-fn compare(answer: &mut Answer, old: &str, new: &str) -> Result<(u64, u64), Failure> {
+/// Lists the lines that differ, and says how many.
+fn compare(answer: &mut Answer, old: &str, new: &str) -> Result<String, Failure> {
     answer.table("What changed from the policy before", COLUMNS)?;
-    let (mut added, mut removed, mut old_section, mut new_section) = (0, 0, "", "");
+    let changes = differences(old, new);
+    for Change { word, line, section, text } in &changes {
+        answer.row([json!(word), json!(line), json!(section), json!(text)])?;
+    }
+    Ok(extent(&changes))
+}
+
+pub fn differences<'a>(old: &'a str, new: &'a str) -> Vec<Change<'a>> {
+    let (mut changes, mut old_section, mut new_section) = (Vec::new(), "", "");
     let (old, new): (Vec<_>, Vec<_>) = (old.lines().collect(), new.lines().collect());
     let diff = TextDiff::configure().timeout(DIFF_TIME).diff_slices(&old, &new);
     for change in diff.iter_all_changes() {
@@ -87,17 +103,36 @@ fn compare(answer: &mut Answer, old: &str, new: &str) -> Result<(u64, u64), Fail
         let is_heading = |line: &&str| line.trim_start().starts_with('[');
         old_section = old_line.filter(is_heading).unwrap_or(old_section);
         new_section = new_line.filter(is_heading).unwrap_or(new_section);
-        let (word, count, index, section, text) = match change.tag() {
+        let (word, section, found) = match change.tag() {
             ChangeTag::Equal => continue,
-            ChangeTag::Delete => {
-                ("removed", &mut removed, change.old_index(), old_section, old_line)
-            }
-            ChangeTag::Insert => ("added", &mut added, change.new_index(), new_section, new_line),
+            ChangeTag::Delete => ("removed", old_section, change.old_index().zip(old_line)),
+            ChangeTag::Insert => ("added", new_section, change.new_index().zip(new_line)),
         };
-        *count += 1;
-        answer.row([json!(word), json!(index.map(|it| it + 1)), json!(section), json!(text)])?;
+        changes.extend(found.map(|(index, text)| Change { word, line: index + 1, section, text }));
     }
-    Ok((added, removed))
+    changes
+}
+
+pub fn extent(changes: &[Change<'_>]) -> String {
+    let added = changes.iter().filter(|change| change.word == "added").count();
+    let removed = changes.len() - added;
+    format!("{} added and {removed} removed", words::count(added as u64, "line", "lines"))
+}
+
+impl History {
+    /// Whether the row brings another policy into force.
+    pub fn see(&mut self, row: &Row) -> bool {
+        if !row.is("policy_loaded") {
+            return false;
+        }
+        let loaded = Loaded::from(row);
+        if let Some(same) = self.current.as_mut().filter(|it| it.hash == loaded.hash) {
+            same.text = loaded.text.or(same.text.take());
+            return false;
+        }
+        self.before = self.current.replace(loaded);
+        true
+    }
 }
 
 impl From<&Row> for Loaded {

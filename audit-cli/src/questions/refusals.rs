@@ -71,7 +71,7 @@ pub fn run(scope: &Scope, selection: &Selection) -> Result<(), Failure> {
     survey.conclude(&mut answer)
 }
 
-fn meaning(reason: &str) -> &'static str {
+pub fn meaning(reason: &str) -> &'static str {
     let Some(reason) = Reason::parse(reason) else { return "not known to this release" };
     match reason {
         Reason::Unauthenticated => "no valid key or token",

@@ -17,7 +17,7 @@ pub type Group = Vec<Option<String>>;
 pub struct Tally {
     groups: BTreeMap<Group, Count>,
     bytes: usize,
-    left_out: u64,
+    pub left_out: u64,
 }
 
 #[derive(Default)]
@@ -44,6 +44,15 @@ impl Tally {
         self.groups.entry(group).or_default().add(row, times);
     }
 
+    /// Otherwise in the order of their names.
+    pub fn groups(&self, largest_first: bool) -> Vec<(&Group, &Count)> {
+        let mut groups: Vec<_> = self.groups.iter().collect();
+        if largest_first {
+            groups.sort_by_key(|(_, count)| Reverse(count.all));
+        }
+        groups
+    }
+
     /// Each group, then its number, first time and last time.
     pub fn print(&self, answer: &mut Answer) -> Result<(), Failure> {
         self.print_with(answer, true, |count| vec![count.all])
@@ -55,11 +64,7 @@ impl Tally {
         largest_first: bool,
         numbers: impl Fn(&Count) -> Vec<u64>,
     ) -> Result<(), Failure> {
-        let mut groups: Vec<_> = self.groups.iter().collect();
-        if largest_first {
-            groups.sort_by_key(|(_, count)| Reverse(count.all));
-        }
-        for (group, count) in groups {
+        for (group, count) in self.groups(largest_first) {
             let (names, numbers) = (group.iter().map(|name| json!(name)), numbers(count));
             let times = [json!(count.first), json!(count.last)];
             answer.row(names.chain(numbers.into_iter().map(Value::from)).chain(times))?;
