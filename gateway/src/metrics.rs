@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use exeat_ledger::{Entry, Outcome, Reason};
+use jiff::Timestamp;
 use parking_lot::RwLock;
 use prometheus::{
     IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
@@ -26,8 +27,21 @@ pub(crate) struct Metrics {
     pub ledger_entries: IntGauge,
     pub source_up: IntGaugeVec,
     pub guard_failures: IntCounter,
+    witness_entries: IntGaugeVec,
+    witness_lag: IntGaugeVec,
+    witness_time: IntGaugeVec,
+    witness_failures: IntCounterVec,
+    witnesses: RwLock<Vec<String>>,
     tenants: Names,
     agents: Names,
+}
+
+/// One witness's series.
+pub(crate) struct WitnessMetrics {
+    name: String,
+    entries: IntGauge,
+    time: IntGauge,
+    failures: IntCounterVec,
 }
 
 #[derive(Default)]
@@ -58,7 +72,27 @@ impl Metrics {
         self.refusals.with_label_values(&[tenant, agent, "", reason.as_str()]).inc();
     }
 
+    /// Its series are there from now on, one of failures for each of `reasons`.
+    pub fn witness(&self, name: &str, reasons: &[&str]) -> WitnessMetrics {
+        self.witnesses.write().push(name.into());
+        for reason in reasons {
+            self.witness_failures.with_label_values(&[name, reason]).reset();
+        }
+        WitnessMetrics {
+            name: name.into(),
+            entries: self.witness_entries.with_label_values(&[name]),
+            time: self.witness_time.with_label_values(&[name]),
+            failures: self.witness_failures.clone(),
+        }
+    }
+
     pub fn render(&self) -> String {
+        // Worked out here, so that it grows while a witness hangs.
+        for name in self.witnesses.read().iter() {
+            let cosigned = self.witness_entries.with_label_values(&[name]).get();
+            let lag = (self.ledger_entries.get() - cosigned).max(0);
+            self.witness_lag.with_label_values(&[name]).set(lag);
+        }
         TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
     }
 
@@ -74,6 +108,8 @@ impl Metrics {
         let counters = |name, help, labels: &[&str]| {
             add(&registry, IntCounterVec::new(Opts::new(name, help), labels))
         };
+        let by_witness =
+            |name, help| add(&registry, IntGaugeVec::new(Opts::new(name, help), &["witness"]));
         Ok(Self {
             calls: counters(
                 "exeat_calls_total",
@@ -120,10 +156,39 @@ impl Metrics {
                     "Times that the guard's checkpoint could not be saved.",
                 ),
             )?,
+            witness_entries: by_witness(
+                "exeat_witness_entries",
+                "Entries under a witness's latest cosignature.",
+            )?,
+            witness_lag: by_witness(
+                "exeat_witness_lag_entries",
+                "Sealed entries that a witness has not cosigned.",
+            )?,
+            witness_time: by_witness(
+                "exeat_witness_last_cosignature_timestamp_seconds",
+                "When a witness last cosigned, by its own clock, or 0.",
+            )?,
+            witness_failures: counters(
+                "exeat_witness_failures_total",
+                "Times that a witness was asked and no cosignature was kept.",
+                &["witness", "reason"],
+            )?,
+            witnesses: RwLock::default(),
             registry,
             tenants: Names::default(),
             agents: Names::default(),
         })
+    }
+}
+
+impl WitnessMetrics {
+    pub fn cosigned(&self, entries: u64, time: Timestamp) {
+        self.entries.set(entries.try_into().unwrap_or(i64::MAX));
+        self.time.set(time.as_second());
+    }
+
+    pub fn failed(&self, reason: &str) {
+        self.failures.with_label_values(&[&self.name, reason]).inc();
     }
 }
 

@@ -19,12 +19,35 @@ pub struct Checkpoint {
     origin: String,
     size: u64,
     root: Node,
-    signatures: Vec<(String, Vec<u8>)>,
+    /// Lines after the root. A ledger writes none, but a witness must sign those that it is sent.
+    extensions: String,
+    pub(crate) signatures: Vec<Signature>,
 }
+
+/// A key's name, and its ID followed by what it signed with.
+pub(crate) type Signature = (String, Vec<u8>);
 
 impl Checkpoint {
     pub(crate) fn new(origin: &str, size: u64, root: Node, signature: Vec<u8>) -> Self {
-        Self { origin: origin.into(), size, root, signatures: vec![(origin.into(), signature)] }
+        let signatures = vec![(origin.into(), signature)];
+        Self { origin: origin.into(), size, root, extensions: String::new(), signatures }
+    }
+
+    /// Only the specification's own spelling, where [`FromStr`] forgives what editors do to a file.
+    pub(crate) fn exact(note: &str) -> Option<Self> {
+        let (text, signatures) = note.rsplit_once("\n\n")?;
+        let mut lines = text.split('\n');
+        let (origin, size, root) = (lines.next()?, lines.next()?, lines.next()?);
+        let checkpoint = Self {
+            origin: origin.into(),
+            size: size.parse().ok()?,
+            root: decode_node(root)?,
+            extensions: lines.map(|line| format!("{line}\n")).collect(),
+            signatures: signature_lines(signatures)?,
+        };
+        let plain =
+            !text.contains(|c| c < ' ' && c != '\n') && !text.split('\n').any(str::is_empty);
+        (plain && checkpoint.to_string() == note).then_some(checkpoint)
     }
 
     pub(crate) fn sign(tree: &Tree, key: &SigningKey) -> (Self, Vec<u8>) {
@@ -47,20 +70,27 @@ impl Checkpoint {
     }
 
     pub fn is_signed_by(&self, key: &VerifierKey) -> bool {
-        let text = signed_text(&self.origin, self.size, &self.root);
+        let text = self.text();
         let mut signatures = self.signatures.iter();
         self.origin == key.origin()
             && signatures.any(|(name, bytes)| *name == self.origin && key.verifies(&text, bytes))
+    }
+
+    /// Whether both speak of the same entries, whoever signed them.
+    pub fn is_same_tree(&self, other: &Self) -> bool {
+        (&self.origin, self.size, self.root) == (&other.origin, other.size, other.root)
+    }
+
+    /// What is signed.
+    pub(crate) fn text(&self) -> String {
+        signed_text(&self.origin, self.size, &self.root) + &self.extensions
     }
 }
 
 impl fmt::Display for Checkpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", signed_text(&self.origin, self.size, &self.root))?;
-        for (name, signature) in &self.signatures {
-            writeln!(f, "— {name} {}", BASE64_STANDARD.encode(signature))?;
-        }
-        Ok(())
+        writeln!(f, "{}", self.text())?;
+        self.signatures.iter().try_for_each(|signature| f.write_str(&spell(signature)))
     }
 }
 
@@ -79,7 +109,7 @@ impl FromStr for Checkpoint {
         let signatures: Option<Vec<_>> = lines.take(MAX_SIGNATURES).map(signature_line).collect();
         let signatures = signatures.filter(|signatures| !signatures.is_empty());
         let signatures = signatures.ok_or(wrong("it does not end in `— NAME SIGNATURE` lines"))?;
-        Ok(Self { origin: origin.into(), size, root, signatures })
+        Ok(Self { origin: origin.into(), size, root, extensions: String::new(), signatures })
     }
 }
 
@@ -87,7 +117,18 @@ fn signed_text(origin: &str, size: u64, root: &Node) -> String {
     format!("{origin}\n{size}\n{}\n", BASE64_STANDARD.encode(root))
 }
 
-fn signature_line(line: &str) -> Option<(String, Vec<u8>)> {
+pub(crate) fn spell((name, signature): &Signature) -> String {
+    format!("— {name} {}\n", BASE64_STANDARD.encode(signature))
+}
+
+/// One or more, each with its LF.
+pub(crate) fn signature_lines(lines: &str) -> Option<Vec<Signature>> {
+    let lines = lines.strip_suffix('\n')?.split('\n');
+    let signatures: Vec<_> = lines.map(signature_line).collect::<Option<_>>()?;
+    (signatures.len() <= MAX_SIGNATURES).then_some(signatures)
+}
+
+fn signature_line(line: &str) -> Option<Signature> {
     let (name, signature) = line.strip_prefix("— ")?.split_once(' ')?;
     let printable = !name.contains(char::is_control);
     Some((printable.then(|| name.into())?, BASE64_STANDARD.decode(signature).ok()?))

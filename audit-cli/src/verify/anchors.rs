@@ -1,11 +1,18 @@
-//! The checkpoints and receipts given by flag, and which ledger each is for.
+//! The checkpoints and receipts that a ledger is held to, and which ledger each is for.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    rc::Rc,
+};
 
 use clap::Args;
-use exeat_ledger::{Anchor, Checkpoint};
+use exeat_ledger::{Anchor, Checkpoint, witness::stored};
 
-use super::{problem::Problem, receipts};
+use super::{
+    demand::{Demand, WitnessFlags},
+    problem::Problem,
+    receipts,
+};
 use crate::input::read_text;
 
 #[derive(Args)]
@@ -16,17 +23,40 @@ pub struct AnchorFiles {
     /// Receipts, or replies that hold them: one, an array, or one a line; repeat it for several
     #[arg(long, value_name = "FILE", num_args = 1..)]
     receipt: Vec<PathBuf>,
+    #[command(flatten)]
+    witnesses: WitnessFlags,
+}
+
+/// All that the flags name and could be read, and a problem for the rest.
+pub struct Given {
+    pub evidence: Vec<Evidence>,
+    pub demand: Demand,
+    pub problems: Vec<Problem>,
 }
 
 /// An anchor, and the file that it came from.
-pub struct Evidence<'a> {
+pub struct Evidence {
     pub anchor: Anchor,
-    pub file: &'a Path,
+    pub file: Rc<Path>,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// `--checkpoint` or `--receipt`.
+    Flag,
+    /// A witness's own folder, which may serve other ledgers too.
+    Witness,
+    /// The same, but the witness would not cosign it. It can only count against a ledger.
+    Refused,
+    /// The ledger's folder, where the operator can put or remove anything.
+    Ledger,
 }
 
 impl AnchorFiles {
-    /// All that could be read, and a problem for each file with more than that.
-    pub fn read(&self) -> (Vec<Evidence<'_>>, Vec<Problem>) {
+    /// The anchors are in `evidence`, and the witnesses' keys in `demand`. Call
+    /// [`Given::keep_to`] before holding a ledger to them.
+    pub fn read(&self) -> Given {
         type Parse = fn(&str, &mut Vec<Anchor>) -> Result<(), String>;
         let checkpoints = self.checkpoint.iter().map(|file| (file, parse_checkpoint as Parse));
         let receipts = self.receipt.iter().map(|file| (file, receipts::parse as Parse));
@@ -39,13 +69,42 @@ impl AnchorFiles {
                 let message = format!("cannot use {}: {cause}", file.display());
                 problems.push(Problem::unchecked(message).in_file(file));
             }
-            evidence.extend(anchors.into_iter().map(|anchor| Evidence { anchor, file }));
+            let file = Rc::<Path>::from(file.as_path());
+            let given = |anchor| Evidence { anchor, file: file.clone(), source: Source::Flag };
+            evidence.extend(anchors.into_iter().map(given));
         }
-        (evidence, problems)
+        let demand = self.witnesses.read(&mut evidence, &mut problems);
+        Given { evidence, demand, problems }
     }
 }
 
-impl Evidence<'_> {
+impl Given {
+    /// Drops what a witness's folder holds of ledgers other than these.
+    pub fn keep_to(&mut self, origins: &[&str]) {
+        self.evidence.retain(|evidence| {
+            evidence.source == Source::Flag
+                || origins.contains(&evidence.anchor.checkpoint.origin())
+        });
+    }
+}
+
+impl Evidence {
+    /// Nothing for the empty tree, which says nothing of any ledger.
+    pub(super) fn stored(checkpoint: Checkpoint, file: &Path, source: Source) -> Option<Self> {
+        (checkpoint.size() > 0).then(|| Self {
+            anchor: checkpoint.into(),
+            file: file.into(),
+            source,
+        })
+    }
+
+    /// The cosigned checkpoints in a ledger's folder. They are not part of the ledger, so one that
+    /// cannot be read is as good as deleted.
+    pub(super) fn beside_ledger(dir: &Path) -> Vec<Self> {
+        let files = stored::cosigned(dir).into_iter().flatten();
+        files.filter_map(|(file, note)| Self::stored(note.ok()?, &file, Source::Ledger)).collect()
+    }
+
     /// Each ledger's share of `all`, given the ledgers' origins where those are known.
     ///
     /// What names none of them shows that a ledger is gone or was replaced. It goes to the
@@ -63,14 +122,24 @@ impl Evidence<'_> {
         origins.iter().map(share).collect()
     }
 
+    /// False for what may only count against a ledger.
+    pub fn can_confirm(&self) -> bool {
+        self.source != Source::Refused
+    }
+
     pub fn size(&self) -> u64 {
         self.anchor.checkpoint.size()
     }
 
     pub fn describe(&self) -> String {
-        match self.anchor.entry {
-            Some((seq, _)) => format!("the receipt for entry {seq} in {}", self.file.display()),
-            None => format!("the checkpoint {}", self.file.display()),
+        let file = self.file.display();
+        match (self.anchor.entry, self.source) {
+            (Some((seq, _)), _) => format!("the receipt for entry {seq} in {file}"),
+            (None, Source::Flag | Source::Ledger) => format!("the checkpoint {file}"),
+            (None, Source::Witness) => {
+                format!("the witness's own record in {}", self.file.with_file_name("").display())
+            }
+            (None, Source::Refused) => format!("the checkpoint {file}, which the witness refused,"),
         }
     }
 

@@ -5,9 +5,11 @@ use std::{cmp::Reverse, path::Path};
 use exeat_ledger::{Anchor, Damage, Error, Fault, Progress, Standing, Verified, VerifierKey};
 
 use super::{
-    anchors::Evidence,
+    anchors::{Evidence, Source},
+    demand::Demand,
     problem::Problem,
     report::{Anchoring, Report, Verdict},
+    vouching::{Vouching, standing_by_witness},
 };
 use crate::{failure::Failure, memory::Remembered, words};
 
@@ -17,7 +19,8 @@ pub struct Case<'a> {
     pub dir: &'a Path,
     pub keys: &'a [VerifierKey],
     pub all_keys_read: bool,
-    pub evidence: Vec<&'a Evidence<'a>>,
+    pub evidence: Vec<&'a Evidence>,
+    pub demand: &'a Demand,
 }
 
 impl Case<'_> {
@@ -34,11 +37,14 @@ impl Case<'_> {
         let recalled = remembered.map(|memory| Anchor::from(memory.checkpoint.clone()));
         let anchors: Vec<_> = given.chain(recalled).collect();
 
-        let mut anchoring = Anchoring::default();
+        let (mut anchoring, mut vouching) = <(Anchoring, Vouching)>::default();
         let chain = match exeat_ledger::verify(self.dir, &trusted, &anchors, progress) {
             Ok(chain) => {
                 problems.extend(self.swapped_key(&chain));
-                problems.extend(self.against_evidence(&chain, &mut anchoring));
+                let judged = self.standings(&chain);
+                problems.extend(self.against_evidence(&chain, &judged, &mut anchoring));
+                vouching = Vouching::of(&judged, self.demand);
+                problems.extend(vouching.shortfall(self.dir, &chain, &judged, self.demand));
                 problems
                     .extend(remembered.and_then(|it| against_memory(&chain, it, &mut anchoring)));
                 Some(chain)
@@ -63,7 +69,7 @@ impl Case<'_> {
             }
         };
         problems.sort_by_key(|problem| Reverse(problem.verdict));
-        Report { dir: self.dir.into(), chain, problems, anchoring, saved: false }
+        Report { dir: self.dir.into(), chain, problems, anchoring, vouching, saved: false }
     }
 
     /// The chain may have passed on a remembered key alone.
@@ -77,30 +83,56 @@ impl Case<'_> {
         })
     }
 
+    fn standings(&self, chain: &Verified) -> Vec<(&Evidence, Standing)> {
+        let judged = self.evidence.iter().copied().zip(chain.standings.iter().copied());
+        let weigh = |(evidence, standing)| match standing {
+            Standing::BadSignature | Standing::OtherOrigin if self.is_operators(evidence) => None,
+            Standing::BadSignature if self.demand.is_cosigned(&evidence.anchor.checkpoint) => {
+                Some((evidence, standing_by_witness(self.dir, chain, evidence)))
+            }
+            _ => Some((evidence, standing)),
+        };
+        judged.filter_map(weigh).collect()
+    }
+
+    /// Whether it is only the operator's word, which can accuse a ledger but not confirm it.
+    fn is_operators(&self, evidence: &Evidence) -> bool {
+        evidence.source == Source::Ledger && !self.demand.is_cosigned(&evidence.anchor.checkpoint)
+    }
+
     /// At most one problem for each way of failing, however many anchors fail.
-    fn against_evidence(&self, chain: &Verified, anchoring: &mut Anchoring) -> Vec<Problem> {
+    fn against_evidence(
+        &self,
+        chain: &Verified,
+        judged: &[(&Evidence, Standing)],
+        anchoring: &mut Anchoring,
+    ) -> Vec<Problem> {
         let with = |wanted: Standing| {
-            let judged = self.evidence.iter().zip(&chain.standings);
-            judged.filter(move |(_, standing)| **standing == wanted).map(|(evidence, _)| *evidence)
+            judged.iter().filter(move |(_, standing)| *standing == wanted).map(|(it, _)| *it)
         };
         for evidence in with(Standing::Holds) {
-            anchoring.extend_to(evidence.size(), || evidence.describe());
-            match evidence.anchor.entry {
-                Some(_) => anchoring.receipts += 1,
-                None => anchoring.checkpoints += 1,
+            if evidence.can_confirm() && !self.is_operators(evidence) {
+                anchoring.extend_to(evidence.size(), || evidence.describe());
+            }
+            match (evidence.source, evidence.anchor.entry) {
+                (Source::Flag, Some(_)) => anchoring.receipts += 1,
+                (Source::Flag, None) => anchoring.checkpoints += 1,
+                _ => {}
             }
         }
 
         let mut problems = Vec::new();
-        let mut report = |standing, explain: &dyn Fn(&Evidence<'_>, String) -> Problem| {
+        let mut report = |standing, explain: &dyn Fn(&Evidence, String) -> Problem| {
             // The longest shows best what is missing, and the shortest where a change begins.
+            let given = || with(standing).filter(|evidence| evidence.source != Source::Ledger);
             let telling = match standing {
-                Standing::LedgerBehind => with(standing).max_by_key(|evidence| evidence.size()),
-                _ => with(standing).min_by_key(|evidence| evidence.size()),
+                Standing::LedgerBehind => given().max_by_key(|evidence| evidence.size()),
+                _ => given().min_by_key(|evidence| evidence.size()),
             };
-            let Some(evidence) = telling else { return };
+            let beside = || with(standing).min_by_key(|evidence| self.is_operators(evidence));
+            let Some(evidence) = telling.or_else(beside) else { return };
             let mut problem = explain(evidence, evidence.describe());
-            if let others @ 1.. = with(standing).count() - 1 {
+            if let others @ 1.. = given().count().saturating_sub(1) {
                 problem.message += &format!(" (the same goes for {others} more that you gave)");
             }
             problems.push(problem);
@@ -111,12 +143,21 @@ impl Case<'_> {
                 "{name} is from the ledger {theirs}, but this one is {ours}: that ledger was \
                  replaced, or is not among those that you gave"
             ))
-            .in_file(evidence.file)
+            .in_file(&evidence.file)
         });
         report(Standing::Forked, &|evidence, name| forked(chain, evidence.size(), &name));
         report(Standing::LedgerBehind, &|evidence, name| {
             let cause = "the ledger's end was cut off, or this is an older copy";
-            short(Verdict::NotIntact, chain, evidence.size(), &name, cause)
+            // A copy of a live ledger can pick up a cosignature that is newer than its entries.
+            let verdict =
+                if self.is_operators(evidence) { Verdict::Behind } else { Verdict::NotIntact };
+            let problem = short(verdict, chain, evidence.size(), &name, cause);
+            if evidence.source != Source::Witness {
+                return problem;
+            }
+            problem.advising(
+                "if the gateway is running, copy the witness's record first and the ledger after it",
+            )
         });
         report(Standing::EntryDiffers, &|evidence, name| {
             let seq = evidence.anchor.entry.map_or(0, |(seq, _)| seq);
@@ -133,7 +174,7 @@ impl Case<'_> {
         report(Standing::BadSignature, &|evidence, name| {
             let message =
                 format!("{name} does not bear this ledger's signature, so it proves nothing");
-            Problem::unchecked(message).in_file(evidence.file)
+            Problem::unchecked(message).in_file(&evidence.file)
         });
         problems
     }
@@ -146,7 +187,7 @@ impl Case<'_> {
                  was removed or moved"
             ))
         };
-        let credible = |evidence: &&&Evidence<'_>| {
+        let credible = |evidence: &&&Evidence| {
             let checkpoint = &evidence.anchor.checkpoint;
             let mut keys = trusted.iter().filter(|key| key.origin() == checkpoint.origin());
             keys.clone().next().is_none() || keys.any(|key| checkpoint.is_signed_by(key))

@@ -1,22 +1,27 @@
 //! `verify`: each ledger's chain, then how it stands to what is known from outside it.
 
 mod anchors;
+mod demand;
 mod judge;
 mod problem;
 mod receipts;
 mod render;
 mod report;
+mod vouching;
 
-use std::{io, path::Path};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use exeat_ledger::{Reader, Start, VerifierKey};
 
+use self::{anchors::Evidence, judge::Case, problem::Problem};
 pub use self::{
-    anchors::AnchorFiles,
+    anchors::{AnchorFiles, Given},
     render::sentences,
     report::{Report, Verdict},
 };
-use self::{anchors::Evidence, judge::Case, problem::Problem};
 use crate::{
     failure::{Exit, Failure},
     input::{Scope, read_key},
@@ -40,20 +45,28 @@ pub fn run(scope: &Scope, files: &AnchorFiles) -> Result<Exit, Failure> {
 /// One for each ledger.
 pub fn reports(scope: &Scope, files: &AnchorFiles) -> Vec<Report> {
     // A file that cannot be read does not stop the check, since a broken ledger outranks it.
-    let (evidence, mut unreadable) = watch("reading checkpoints and receipts", |_| files.read());
+    let mut given = watch("reading checkpoints and receipts", |_| files.read());
     let mut keys = Vec::new();
     for path in &scope.key_files {
         match read_key(path) {
             Ok(key) => keys.push(key),
-            Err(failure) => unreadable.push(Problem::unchecked(failure).in_file(path)),
+            Err(failure) => given.problems.push(Problem::unchecked(failure).in_file(path)),
         }
     }
     let all_keys_read = keys.len() == scope.key_files.len();
     let origins: Vec<_> = scope.ledgers.iter().map(|dir| origin(dir, &keys)).collect();
+    // A ledger that is gone can only be known by its key.
+    let lost = keys.iter().map(VerifierKey::origin).filter(|_| origins.contains(&None));
+    given.keep_to(&origins.iter().flatten().map(String::as_str).chain(lost).collect::<Vec<_>>());
 
-    let shares = scope.ledgers.iter().zip(Evidence::share_out(&evidence, &origins));
-    let cases = shares.map(|(dir, evidence)| Case { dir, keys: &keys, all_keys_read, evidence });
-    cases.map(|case| check_and_remember(case, unreadable.clone())).collect()
+    let Given { evidence, demand, problems } = &given;
+    let check = |(dir, share): (&PathBuf, Vec<_>)| {
+        let beside = Evidence::beside_ledger(dir);
+        let evidence = share.into_iter().chain(&beside).collect();
+        let case = Case { dir, keys: &keys, all_keys_read, evidence, demand };
+        check_and_remember(case, problems.clone())
+    };
+    scope.ledgers.iter().zip(Evidence::share_out(evidence, &origins)).map(check).collect()
 }
 
 /// Nothing if the ledger's start cannot be read; the full check then says why.

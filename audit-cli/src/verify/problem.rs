@@ -49,6 +49,10 @@ impl Problem {
         Self { entry: Some(entry), ..self }
     }
 
+    pub fn advising(self, advice: &str) -> Self {
+        Self { advice: Some(advice.into()), ..self }
+    }
+
     /// For what only the memory objects to.
     pub fn unless_deliberate(self, memory: &Path) -> Self {
         let advice = format!(

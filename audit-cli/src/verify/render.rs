@@ -3,7 +3,10 @@
 use exeat_ledger::Verified;
 use serde_json::{Map, Value, json};
 
-use super::report::{Report, Verdict};
+use super::{
+    report::{Report, Verdict},
+    vouching::{Vouch, Vouching},
+};
 use crate::{
     output::{Format, csv, escape, json_line},
     words,
@@ -11,13 +14,20 @@ use crate::{
 
 /// `first` is false for the reports that follow another.
 pub fn report(report: &Report, format: Format, first: bool) -> String {
+    let vouches = report.vouching.vouches.iter();
     match format {
         Format::Table if first => in_words(report),
         Format::Table => format!("\n{}", in_words(report)),
-        Format::Json => json_line(&facts(report, json!(report.problems)).into()),
+        Format::Json => {
+            let witnesses = vouches.map(|Vouch { witness, entries, time, file }| {
+                let (name, key) = (witness.name(), witness.to_string());
+                json!({ "name": name, "key": key, "entries": entries, "time": time, "file": file })
+            });
+            json_line(&facts(report, json!(report.problems), witnesses.collect()).into())
+        }
         Format::Csv => {
-            let facts =
-                facts(report, report.problems.iter().map(|it| it.message.as_str()).collect());
+            let problems = report.problems.iter().map(|it| it.message.as_str()).collect();
+            let facts = facts(report, problems, vouches.map(|it| it.witness.name()).collect());
             let columns: Vec<_> = facts.keys().map(String::as_str).collect();
             let header = if first { csv::header(&columns) } else { String::new() };
             header + &csv::line(&columns, &facts)
@@ -25,7 +35,7 @@ pub fn report(report: &Report, format: Format, first: bool) -> String {
     }
 }
 
-fn facts(report: &Report, problems: Value) -> Map<String, Value> {
+fn facts(report: &Report, problems: Value, witnesses: Value) -> Map<String, Value> {
     let chain = report.chain.as_ref();
     let facts = [
         ("verdict", json!(report.verdict())),
@@ -43,6 +53,9 @@ fn facts(report: &Report, problems: Value) -> Map<String, Value> {
         ("unsealed_bytes", json!(chain.map(|chain| chain.tail.as_ref().map_or(0, |it| it.bytes)))),
         ("remembered", json!(report.saved)),
         ("problems", problems),
+        ("witnessed_entries", json!(report.vouching.entries)),
+        ("witnesses", witnesses),
+        ("unchecked_witnesses", json!(report.vouching.unchecked)),
     ];
     facts.into_iter().map(|(key, value)| (key.into(), value)).collect()
 }
@@ -91,6 +104,7 @@ fn about_chain(chain: &Verified, report: &Report) -> Vec<(&'static str, String)>
         ("Signed:", format!("{} in an unbroken chain{period}", words::entries(size))),
         ("Anchored:", anchored(report, size)),
     ];
+    lines.extend(witnessed(&report.vouching, size).into_iter().map(|text| ("Witness:", text)));
 
     let held = [
         (anchoring.checkpoints, "checkpoint", "checkpoints"),
@@ -117,6 +131,22 @@ fn about_chain(chain: &Verified, report: &Report) -> Vec<(&'static str, String)>
         lines.push(("Unsealed:", text));
     }
     lines
+}
+
+fn witnessed(vouching: &Vouching, size: u64) -> Vec<String> {
+    let vouch = |Vouch { witness, entries, time, .. }: &Vouch| {
+        let extent = match words::entry_range(0, entries - 1) {
+            _ if *entries == size => "every entry".into(),
+            range => range,
+        };
+        let (name, time) = (witness.name(), words::utc(*time));
+        format!("{name} vouches for {extent}, as of {time} by its own clock")
+    };
+    let mut lines: Vec<_> = vouching.vouches.iter().map(vouch).collect();
+    lines.extend(vouching.unchecked.iter().map(|name| {
+        format!("not checked: a cosignature in the name of {name}; give its key with --witness")
+    }));
+    if lines.is_empty() { vec!["none vouches for it".into()] } else { lines }
 }
 
 fn anchored(report: &Report, size: u64) -> String {

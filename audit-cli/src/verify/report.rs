@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use exeat_ledger::Verified;
 use serde::Serialize;
 
-use super::problem::Problem;
+use super::{problem::Problem, vouching::Vouching};
 use crate::failure::Exit;
 
 /// From best to worst.
@@ -27,6 +27,7 @@ pub struct Report {
     /// Worst first.
     pub problems: Vec<Problem>,
     pub anchoring: Anchoring,
+    pub vouching: Vouching,
     /// Whether the memory now holds this ledger's checkpoint.
     pub saved: bool,
 }

@@ -20,18 +20,19 @@ fn the_first_sight_is_unconfirmed_and_the_second_is_anchored_by_it() {
          2020-03-02 14:00:00 UTC\n",
         book.origin()
     );
+    let witness = "  Witness:  none vouches for it\n";
     assert_eq!(
         world.run("verify").succeeds(),
         format!(
             "INTACT, but unconfirmed: ledger\n{facts}  Anchored: not at all: nothing from outside \
-             the ledger confirms it, so entries could be missing from its end\n  Next:     this \
-             first sight is now remembered, and the next verify here will demand that the ledger \
+             the ledger confirms it, so entries could be missing from its end\n{witness}  Next:     \
+             this first sight is now remembered, and the next verify here will demand that the ledger \
              extends it\n"
         )
     );
     assert_eq!(
         world.run("verify").succeeds(),
-        format!("INTACT: ledger\n{facts}  Anchored: to its last entry, by {MEMORY}\n")
+        format!("INTACT: ledger\n{facts}  Anchored: to its last entry, by {MEMORY}\n{witness}")
     );
 }
 
@@ -46,14 +47,16 @@ fn json_and_csv_give_the_same_facts() {
             "first_time": created, "last_time": "2020-03-02T14:00:00.5Z",
             "anchored_entries": 0, "anchored_by": null, "checkpoints": 0, "receipts": 0,
             "erased": 0, "pruned": 0, "unsealed_bytes": 0, "remembered": true, "problems": [],
+            "witnessed_entries": 0, "witnesses": [], "unchecked_witnesses": [],
         })]
     );
     assert_eq!(
         world.run("--format csv verify").succeeds(),
         format!(
             "verdict,ledger,origin,entries,first_time,last_time,anchored_entries,anchored_by,\
-             checkpoints,receipts,erased,pruned,unsealed_bytes,remembered,problems\n\
-             intact,ledger,{},8,{created},2020-03-02T14:00:00.5Z,8,{MEMORY},0,0,0,0,0,true,\n",
+             checkpoints,receipts,erased,pruned,unsealed_bytes,remembered,problems,\
+             witnessed_entries,witnesses,unchecked_witnesses\n\
+             intact,ledger,{},8,{created},2020-03-02T14:00:00.5Z,8,{MEMORY},0,0,0,0,0,true,,0,,\n",
             book.origin()
         )
     );

@@ -1,23 +1,46 @@
 //! Collects witnesses' cosignatures, off the call path.
 
-use std::sync::Arc;
+mod client;
+mod collector;
+mod trouble;
+
+use std::{sync::Arc, time::Duration};
 
 use exeat_ledger::Ledger;
+use tokio::{task::JoinSet, time::timeout};
+use tokio_util::sync::CancellationToken;
 
+use self::collector::Collector;
 use crate::{deployment::Deployment, error::Result, metrics::Metrics, policy::Policy};
 
-pub(crate) struct Witnesses {}
+const LAST_TRY: Duration = Duration::from_secs(1);
+
+/// One task for each witness. Dropping this stops them.
+pub(crate) struct Witnesses {
+    tasks: JoinSet<()>,
+    closed: CancellationToken,
+}
 
 impl Witnesses {
     pub fn start(
-        _deployment: &Deployment,
-        _policy: &Policy,
-        _ledger: &Arc<Ledger>,
-        _metrics: &Arc<Metrics>,
+        deployment: &Deployment,
+        policy: &Policy,
+        ledger: &Arc<Ledger>,
+        metrics: &Arc<Metrics>,
     ) -> Result<Self> {
-        Ok(Self {})
+        let (mut tasks, closed) = (JoinSet::new(), CancellationToken::new());
+        for (name, witness) in &policy.witnesses {
+            let collector = Collector::new(name, witness, deployment.ledger(), ledger, metrics)?;
+            tasks.spawn(collector.run(closed.clone()));
+        }
+        Ok(Self { tasks, closed })
     }
 
     /// Once the ledger is closed: one last, brief try for its final checkpoint.
-    pub async fn finish(self) {}
+    pub async fn finish(self) {
+        self.closed.cancel();
+        if timeout(LAST_TRY, self.tasks.join_all()).await.is_err() {
+            tracing::warn!("stopping without every witness's cosignature of the last entries");
+        }
+    }
 }

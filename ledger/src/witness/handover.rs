@@ -1,0 +1,53 @@
+//! Shows a witness, which holds no entries, that the signing key has changed.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use crate::{
+    Checkpoint, Error, Hash, Kind, Node, Prover, VerifierKey, files::Segment, handovers, proof,
+    scan::Scanner,
+};
+
+/// A `key_rotated` entry, and proof that it is the last under the old key's last checkpoint.
+#[derive(Clone)]
+pub struct HandoverProof {
+    /// The JSON of E, which holds no personal data.
+    pub(super) entry: Vec<u8>,
+    pub(super) proof: Vec<Node>,
+}
+
+impl HandoverProof {
+    /// Those among the first `size` entries of the caller's own ledger, oldest first.
+    pub fn all(dir: &Path, size: u64) -> Result<Vec<(Checkpoint, Self)>, Error> {
+        let first_key = Scanner::opening(&Segment::new(dir, 0))?.key;
+        let mut all = Vec::new();
+        for crate::Handover { seq, entry, checkpoint, .. } in handovers(dir, &[first_key])? {
+            if seq < size {
+                let proof = Prover::new(dir).inclusion(seq, &Hash::of(&entry), &checkpoint)?;
+                all.extend(proof.map(|proof| (checkpoint, Self { entry, proof })));
+            }
+        }
+        Ok(all)
+    }
+
+    /// The key in force after this checkpoint, if this is its last entry.
+    pub fn key_after(&self, checkpoint: &Checkpoint) -> Option<VerifierKey> {
+        #[derive(Deserialize)]
+        struct Rotated {
+            kind: String,
+            data: Data,
+        }
+        #[derive(Deserialize)]
+        struct Data {
+            key: VerifierKey,
+        }
+
+        let Rotated { kind, data: Data { key } } = serde_json::from_slice(&self.entry).ok()?;
+        let last = checkpoint.size().checked_sub(1)?;
+        let sound = Kind::parse(&kind) == Some(Kind::KeyRotated)
+            && key.origin() == checkpoint.origin()
+            && proof::includes(checkpoint, last, &Hash::of(&self.entry), &self.proof);
+        sound.then_some(key)
+    }
+}

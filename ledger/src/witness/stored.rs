@@ -1,0 +1,48 @@
+//! Cosigned checkpoints as files, in a ledger's folder or a witness's own.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use sha2::{Digest, Sha256};
+
+use super::MAX_BODY_BYTES;
+use crate::{Checkpoint, Error, files};
+
+pub const COSIGNED: &str = "cosigned";
+
+/// Each `*.cosigned` file of the folder, by name. Ask [`Checkpoint::cosigned_by`] before believing one.
+pub fn cosigned(dir: &Path) -> Result<Vec<(PathBuf, Result<Checkpoint, Error>)>, Error> {
+    let paths = list(dir, COSIGNED)?.into_iter();
+    Ok(paths.map(|path| (path.clone(), read(&path))).collect())
+}
+
+pub fn list(dir: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
+    let mut paths: Vec<_> = files::names(dir)?.iter().map(|name| dir.join(name)).collect();
+    paths.retain(|path| path.extension().is_some_and(|it| it == extension));
+    paths.sort();
+    Ok(paths)
+}
+
+pub fn read(path: &Path) -> Result<Checkpoint, Error> {
+    let read = || {
+        // Opening a pipe would wait for ever.
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::Error::other("it is not a file"));
+        }
+        let note = io::read_to_string(File::open(path)?.take(2 * MAX_BODY_BYTES as u64))?;
+        Checkpoint::exact(&note).map_or_else(|| note.parse().map_err(io::Error::other), Ok)
+    };
+    read().map_err(Error::io("read", path))
+}
+
+pub fn write(path: &Path, checkpoint: &Checkpoint) -> Result<(), Error> {
+    files::replace(path, checkpoint.to_string().as_bytes(), 0o600)
+}
+
+/// What a witness files a ledger under, on disk and in its addresses.
+pub fn origin_hash(origin: &str) -> String {
+    Sha256::digest(origin).iter().map(|byte| format!("{byte:02x}")).collect()
+}
