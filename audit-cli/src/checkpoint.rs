@@ -12,7 +12,7 @@ pub fn run(scope: &Scope) -> Result<(), Failure> {
 
 pub fn latest(dir: &Path, keys: &[VerifierKey]) -> Result<Checkpoint, Failure> {
     let mut reader = Reader::open(dir, keys, Start::Last)?;
-    let mut position = Position::new(&reader);
+    let mut position = Position::new(dir);
     let mut meter = Meter::new("reading");
     while let Some(batch) = reader.next_batch()? {
         position.pass(batch);

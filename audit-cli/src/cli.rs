@@ -179,6 +179,12 @@ pub struct Shared {
     /// The ledger's first public key; repeat it for several [default: ledger.pub]
     #[arg(long, value_name = "FILE")]
     key: Vec<PathBuf>,
+    /// A ledger that succeeds this one, and may hold its erasures; give its --key too
+    #[arg(long, value_name = "DIR")]
+    successor: Vec<PathBuf>,
+    /// Read and check the whole ledger, and leave the index alone
+    #[arg(long)]
+    no_index: bool,
     /// How to print the answer [default: table]
     #[arg(long, value_enum)]
     format: Option<Format>,
@@ -194,6 +200,8 @@ impl Shared {
         ledgers.retain(|dir| seen.insert(real_path(dir)));
         Scope {
             ledgers,
+            successors: [self.successor, later.successor].concat(),
+            no_index: self.no_index || later.no_index,
             key_files: or_default([self.key, later.key].concat(), "ledger.pub"),
             format: later.format.or(self.format).unwrap_or(Format::Table),
         }

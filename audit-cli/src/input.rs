@@ -1,18 +1,24 @@
 //! The ledgers, keys and other files that the command line names.
 
 use std::{
-    fs, io,
+    env, fs, io,
     path::{Component, Path, PathBuf},
 };
 
-use exeat_ledger::VerifierKey;
+use exeat_ledger::{Reader, Start, VerifierKey};
 
-use crate::{failure::Failure, output::Format};
+use crate::{
+    failure::Failure,
+    index::{Effort, Index},
+    output::Format,
+};
 
 /// What every command works on.
 pub struct Scope {
     /// Never empty, and no folder twice.
     pub ledgers: Vec<PathBuf>,
+    pub successors: Vec<PathBuf>,
+    pub no_index: bool,
     pub key_files: Vec<PathBuf>,
     pub format: Format,
 }
@@ -20,6 +26,32 @@ pub struct Scope {
 impl Scope {
     pub fn keys(&self) -> Result<Vec<VerifierKey>, Failure> {
         self.key_files.iter().map(|path| read_key(path)).collect()
+    }
+
+    /// The other ledgers, any of which may hold this one's erasures.
+    pub fn successors_of(&self, dir: &Path) -> Vec<PathBuf> {
+        self.ledgers.iter().chain(&self.successors).filter(|it| *it != dir).cloned().collect()
+    }
+
+    pub fn reader(
+        &self,
+        dir: &Path,
+        keys: &[VerifierKey],
+        start: Start,
+    ) -> Result<Reader, Failure> {
+        Ok(Reader::open(dir, keys, start)?.beside(&self.successors_of(dir), keys))
+    }
+
+    /// Starts shortly before the entry if there is an index, and else with its segment.
+    pub fn reader_near(&self, dir: &Path, seq: u64) -> Result<Reader, Failure> {
+        let keys = self.keys()?;
+        let index = Index::open(self, dir, &keys, Effort::AsItIs);
+        let last_segment = exeat_ledger::segments(dir)?.pop().map_or(0, |(first, _)| first);
+        let index = index.filter(|index| seq.min(last_segment) < index.size());
+        match index.and_then(|index| index.reader(seq)) {
+            Some(reader) => Ok(reader.beside(&self.successors_of(dir), &keys)),
+            None => self.reader(dir, &keys, Start::Entry(seq)),
+        }
     }
 
     pub fn only_ledger(&self, command: &'static str) -> Result<&Path, Failure> {
@@ -50,6 +82,14 @@ pub fn read_text(path: &Path) -> io::Result<String> {
         _ => {}
     }
     String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text"))
+}
+
+/// Our folder within one of the user's XDG folders.
+pub fn user_folder(variable: &str, in_home: &str) -> io::Result<PathBuf> {
+    let chosen = env::var_os(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let folder = chosen.or_else(|| Some(env::home_dir()?.join(in_home)));
+    let missing = || io::Error::other(format!("neither {variable} nor HOME is set"));
+    folder.map(|folder| folder.join("exeat-audit")).ok_or_else(missing)
 }
 
 /// The canonical path, which for a folder that has vanished is the one that it had.

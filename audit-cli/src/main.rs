@@ -4,6 +4,7 @@ mod checkpoint;
 mod cli;
 mod evidence;
 mod failure;
+mod index;
 mod input;
 mod memory;
 mod output;
@@ -45,7 +46,11 @@ fn run(Cli { before, command }: Cli) -> Result<Exit, Failure> {
         Command::Verify { anchors, files, after } if files.are_given() => {
             return check::run(&before.and(after), &files, &anchors);
         }
-        Command::Verify { anchors, after, .. } => return verify::run(&before.and(after), &anchors),
+        Command::Verify { anchors, after, .. } => {
+            let scope = before.and(after);
+            index::Index::forget_rewritten(&scope);
+            return verify::run(&scope, &anchors);
+        }
         Command::Prove { arguments, after } => return prove::run(&before.and(after), arguments),
         Command::Export { arguments, after } => return export::run(&before.and(after), arguments),
         Command::Report { arguments, after } => return report::run(&before.and(after), arguments),

@@ -1,7 +1,6 @@
 //! What `verify` last saw at each path, as ssh remembers hosts.
 
 use std::{
-    env,
     fs::File,
     io::{self, ErrorKind},
     os::unix::ffi::OsStrExt,
@@ -12,7 +11,7 @@ use exeat_ledger::{Checkpoint, Hash, Verified, VerifierKey, files};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::input::{read_text, real_path};
+use crate::input::{read_text, real_path, user_folder};
 
 /// The place of one ledger's memory.
 pub struct Memory {
@@ -47,11 +46,7 @@ struct Stored {
 
 impl Memory {
     pub fn of(ledger: &Path) -> io::Result<Self> {
-        let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from);
-        let state = state.filter(|dir| dir.is_absolute());
-        let state = state.or_else(|| Some(env::home_dir()?.join(".local/state")));
-        let state = state.ok_or(io::Error::other("neither XDG_STATE_HOME nor HOME is set"))?;
-        let (ledger, folder) = (real_path(ledger), state.join("exeat-audit"));
+        let (ledger, folder) = (real_path(ledger), user_folder("XDG_STATE_HOME", ".local/state")?);
         let name = Hash::of(ledger.as_os_str().as_bytes()).to_string();
         let file = folder.join(format!("{name:.32}.json"));
         Ok(Self { ledger, folder, file })

@@ -3,11 +3,12 @@
 use std::{ops::RangeInclusive, path::Path};
 
 use exeat_ledger::{Hash, Record};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value};
 
 use crate::failure::Failure;
 
+#[derive(Clone)]
 pub struct Row {
     pub seq: u64,
     pub hash: Hash,
@@ -15,6 +16,10 @@ pub struct Row {
     pub state: State,
     /// In the ledger's order, unknown ones too.
     pub keys: Map<String, Value>,
+    /// More than 1 for a stand-in, which the index gives for entries that need only be counted.
+    pub stands_for: u64,
+    /// For a pruned entry, when its segment was opened.
+    pub opened: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +47,35 @@ impl Row {
             keys.entry(key).or_insert(value);
         }
         let time = keys.get("time").and_then(|time| time.as_str()?.parse().ok());
-        Ok(Self { seq, hash, time, state, keys })
+        Ok(Self { seq, hash, time, state, keys, stands_for: 1, opened: None })
+    }
+
+    pub fn stand_in(shape: &[u8], stands_for: u64, seq: u64) -> Option<Self> {
+        let keys: Map<_, _> = serde_json::from_slice(shape).ok()?;
+        let state = match (keys.contains_key("pruned"), keys.contains_key("erased")) {
+            (true, _) => State::Pruned,
+            (_, true) => State::Erased,
+            _ => State::Whole,
+        };
+        Some(Self { seq, hash: Hash::ZERO, time: None, state, keys, stands_for, opened: None })
+    }
+
+    /// Keeps track of when the current segment was `opened`, and tells a pruned entry.
+    pub fn date(&mut self, opened: &mut Option<Timestamp>) {
+        if self.state == State::Pruned {
+            self.opened = *opened;
+        } else if self.is("segment") {
+            *opened = self.time;
+        }
+    }
+
+    /// The earliest and latest that its time can be. A segment holds one UTC day.
+    pub fn times(&self) -> Option<(Timestamp, Timestamp)> {
+        const DAY: i64 = 86_400;
+        self.time.map(|time| (time, time)).or_else(|| {
+            let midnight = Timestamp::from_second(self.opened?.as_second() / DAY * DAY).ok()?;
+            Some((midnight, midnight.checked_add(SignedDuration::new(DAY - 1, 999_999_999)).ok()?))
+        })
     }
 
     /// Says where the row is from, for an answer that draws on several ledgers.

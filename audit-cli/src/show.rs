@@ -26,7 +26,7 @@ pub fn run(scope: &Scope, seq: u64) -> Result<(), Failure> {
 /// The entry, and the file that it is in.
 pub fn find(dir: &Path, keys: &[VerifierKey], seq: u64) -> Result<(Row, PathBuf), Failure> {
     let mut reader = Reader::open(dir, keys, Start::Entry(seq))?;
-    let mut position = Position::new(&reader);
+    let mut position = Position::new(dir);
     let mut meter = Meter::new("reading");
     let mut found = None;
     while let Some(batch) = reader.next_batch()? {

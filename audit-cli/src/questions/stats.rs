@@ -40,7 +40,12 @@ pub fn run(scope: &Scope, filter: &Filter, asked: &[By]) -> Result<(), Failure> 
     let names: Vec<_> = by.iter().map(|by| by.column()).collect();
     let columns = [&names, numbers, &["first", "last"]].concat();
 
-    let mut survey = Survey::of_calls(scope, "stats", &filter.selection)?;
+    // Writes with no outcome, and requests that were turned away, go by the selection alone.
+    let with_the_rest = of_calls && !filter.is_about_contents();
+    let mut survey = match with_the_rest {
+        true => Survey::of_calls(scope, "stats", &filter.selection)?,
+        false => Survey::of_matches(scope, "stats", filter)?,
+    };
     let (mut tally, mut total, mut doubts) =
         (Tally::default(), Count::default(), Doubts::default());
     let (mut door, mut writes, mut unknown) = (Door::default(), Writes::default(), 0);
@@ -50,7 +55,7 @@ pub fn run(scope: &Scope, filter: &Filter, asked: &[By]) -> Result<(), Failure> 
             tally.add(by.iter().map(|by| by.name(row)).collect(), row, 1);
             total.add(row, 1);
         }
-        if of_calls && !filter.is_about_contents() {
+        if with_the_rest {
             door.see(row, &filter.selection);
             unknown += writes.see(row, filter.selection.test(row) == Match::Yes).len();
         }

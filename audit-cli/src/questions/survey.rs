@@ -1,30 +1,28 @@
-//! Reads a whole ledger for a question, and keeps account of what the answer rests on.
+//! Reads a ledger for a question, and keeps account of what the answer rests on.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
 
-use exeat_ledger::{Reader, Start};
-use jiff::Timestamp;
+use exeat_ledger::Start;
 
 use crate::{
     failure::Failure,
+    index::Wanted,
     input::Scope,
-    memory::Memory,
     output::Answer,
     progress::Meter,
     row::{Row, State},
-    search::{Doubt, Match, Period, Position, Selection},
+    search::{Doubt, Filter, Match, Pass, Period, Selection},
     words,
 };
 
 pub struct Survey<'a> {
-    dir: &'a Path,
+    scope: &'a Scope,
+    pass: Pass<'a>,
     period: Option<String>,
-    remembered_size: Option<u64>,
-    reader: Reader,
-    size: u64,
     /// Until an entry passes it. A misspelt name must not read as "nothing happened".
     unmet: Option<&'a Selection>,
-    times: Option<(Timestamp, Timestamp)>,
+    /// Whether the pass may leave out rows that pass the selection.
+    narrowed: bool,
 }
 
 /// The entries that might belong in an answer, and those that are in it but reached nobody.
@@ -36,6 +34,7 @@ pub struct Doubts {
 }
 
 impl<'a> Survey<'a> {
+    /// It reads every row.
     pub fn open(
         scope: &'a Scope,
         command: &'static str,
@@ -43,20 +42,39 @@ impl<'a> Survey<'a> {
     ) -> Result<Self, Failure> {
         let dir = scope.only_ledger(command)?;
         let period = period.map(Period::describe).transpose()?.flatten();
-        // The memory is read first, or a live ledger could seem to be short of it.
-        let remembered = Memory::of(dir).and_then(|memory| memory.recall()).ok().flatten();
-        let remembered_size = remembered.map(|remembered| remembered.checkpoint.size());
-        let reader = Reader::open(dir, &scope.keys()?, Start::First)?;
-        Ok(Self { dir, period, remembered_size, reader, size: 0, unmet: None, times: None })
+        let pass = Pass::from(scope, dir, Start::First)?;
+        Ok(Self { scope, pass, period, unmet: None, narrowed: false })
     }
 
+    /// It may leave out rows that cannot pass the selection, as [`Wanted`] says, and give
+    /// stand-ins for those that cannot say.
     pub fn of_calls(
         scope: &'a Scope,
         command: &'static str,
         selection: &'a Selection,
     ) -> Result<Self, Failure> {
-        let survey = Self::open(scope, command, Some(&selection.period))?;
-        Ok(Self { unmet: Some(selection), ..survey })
+        Self::of(scope, command, selection, selection.wanted())
+    }
+
+    /// The same, for those that cannot pass the whole filter.
+    pub fn of_matches(
+        scope: &'a Scope,
+        command: &'static str,
+        filter: &'a Filter,
+    ) -> Result<Self, Failure> {
+        let survey = Self::of(scope, command, &filter.selection, filter.wanted())?;
+        Ok(Self { narrowed: true, ..survey })
+    }
+
+    fn of(
+        scope: &'a Scope,
+        command: &'static str,
+        selection: &'a Selection,
+        wanted: Wanted<'a>,
+    ) -> Result<Self, Failure> {
+        let (dir, period) = (scope.only_ledger(command)?, selection.period.describe()?);
+        let pass = Pass::of(scope, dir, Wanted { with_context: true, ..wanted })?;
+        Ok(Self { scope, pass, period, unmet: Some(selection), narrowed: false })
     }
 
     /// Always to the end, since only there is it known whether a removal was allowed.
@@ -64,27 +82,28 @@ impl<'a> Survey<'a> {
         &mut self,
         mut visit: impl FnMut(&Row) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let mut position = Position::new(&self.reader);
         let mut meter = Meter::new("reading");
-        while let Some(batch) = self.reader.next_batch()? {
-            position.pass(batch);
-            for record in batch.records() {
-                let row = Row::parse(record)?;
-                if let Some(time) = row.time {
-                    let (first, last) = self.times.unwrap_or((time, time));
-                    self.times = Some((first.min(time), last.max(time)));
-                }
-                self.unmet.take_if(|selection| selection.test(&row) == Match::Yes);
-                visit(&row)?;
-            }
-            meter.show(position.done_bytes, position.total_bytes);
+        while let Some(rows) = self.pass.next()? {
+            self.meet(&rows);
+            rows.iter().try_for_each(&mut visit)?;
+            meter.show(self.pass.position.done_bytes, self.pass.position.total_bytes);
         }
-        self.size = position.next_seq;
+        if let Some(selection) = self.unmet.filter(|_| self.narrowed) {
+            let mut wider = Pass::of(self.scope, self.pass.dir, selection.wanted())?;
+            while let Some(rows) = wider.next()?.filter(|_| self.unmet.is_some()) {
+                self.meet(&rows);
+            }
+        }
         Ok(())
     }
 
+    fn meet(&mut self, rows: &[Row]) {
+        self.unmet.take_if(|selection| rows.iter().any(|row| selection.test(row) == Match::Yes));
+    }
+
     pub fn no_such_entry(&self, seq: u64) -> Failure {
-        Failure::NoSuchEntry { ledger: self.dir.into(), seq, last: self.size.saturating_sub(1) }
+        let last = self.pass.position.next_seq.saturating_sub(1);
+        Failure::NoSuchEntry { ledger: self.pass.dir.into(), seq, last }
     }
 
     /// The last lines of every answer.
@@ -97,13 +116,13 @@ impl<'a> Survey<'a> {
         if let Some(period) = &self.period {
             answer.say("Period", period)?;
         }
-        let (dir, size) = (self.dir.display(), words::entries(self.size));
-        let times = self.times.map_or_else(String::new, |(first, last)| {
+        let (dir, size) = (self.pass.dir, self.pass.position.next_seq);
+        let times = self.pass.times.map_or_else(String::new, |(first, last)| {
             format!(", written from {} to {}", words::utc(first), words::utc(last))
         });
-        answer.say("Read", &format!("{size} in {dir}{times}"))?;
-        match self.remembered_size.filter(|&known| known > self.size) {
-            Some(known) => answer.say("Warning", &words::shorter(self.dir, self.size, known)),
+        answer.say("Read", &format!("{} in {}{times}", words::entries(size), dir.display()))?;
+        match self.pass.remembered_size.filter(|&known| known > size) {
+            Some(known) => answer.say("Warning", &words::shorter(dir, size, known)),
             None => Ok(()),
         }
     }
@@ -122,8 +141,8 @@ impl Doubts {
         self.undelivered |= row.undelivered().any(|lost| self.last_release >= Some(*lost.start()));
         match found {
             Match::No => {}
-            _ if row.state == State::Pruned => self.add(Doubt::Pruned),
-            Match::CannotSay(doubt) => self.add(doubt),
+            _ if row.state == State::Pruned => self.add_row(Doubt::Pruned, row),
+            Match::CannotSay(doubt) => self.add_row(doubt, row),
             Match::Yes => {
                 self.last_release = row.released_data().then_some(row.seq).or(self.last_release);
                 return true;
@@ -134,6 +153,10 @@ impl Doubts {
 
     pub fn add(&mut self, doubt: Doubt) {
         *self.counts.entry(doubt).or_default() += 1;
+    }
+
+    pub fn add_row(&mut self, doubt: Doubt, row: &Row) {
+        *self.counts.entry(doubt).or_default() += row.stands_for;
     }
 
     pub fn total(&self) -> u64 {

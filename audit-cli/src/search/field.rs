@@ -8,6 +8,10 @@ pub struct Field {
 }
 
 impl Field {
+    pub fn last_key(&self) -> &str {
+        self.keys.last().map_or("", String::as_str)
+    }
+
     /// Whether it is the whole of `path`, its first keys or its last keys.
     pub fn is_at_end_of(&self, path: &str) -> bool {
         let path: Vec<_> = keys(path).collect();
@@ -52,7 +56,7 @@ impl FromStr for Field {
 
 /// Nobody should have to know which keys hold lists, so `[]` does not count. Nor do the
 /// quotes that a policy puts around a key with a dot.
-fn keys(path: &str) -> impl Iterator<Item = &str> {
+pub fn keys(path: &str) -> impl Iterator<Item = &str> {
     path.split('.')
         .map(|key| key.trim_end_matches("[]").trim_matches('"'))
         .filter(|key| !key.is_empty())

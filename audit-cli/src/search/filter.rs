@@ -6,15 +6,16 @@ use exeat_ledger::{Kind, Outcome, Reason};
 use super::{field::Field, selection::Selection};
 use crate::{
     failure::Failure,
+    index::{Clause, Term, Wanted},
     output::tell,
     row::{Row, State},
     words,
 };
 
 /// The format sets these aside, so a ledger from a later release may hold them.
-const RESERVED_KINDS: [&str; 4] = ["archived", "hold", "mark", "succession"];
+const RESERVED_KINDS: [&str; 1] = ["archived"];
 /// What `fields` holds for a release whose contents have no names.
-const UNNAMED: [&str; 3] = ["$all", "$text", "$error"];
+pub const UNNAMED: [&str; 3] = ["$all", "$text", "$error"];
 
 #[derive(Args)]
 pub struct Filter {
@@ -99,6 +100,22 @@ impl Filter {
         tests.into_iter().fold(Match::Yes, Match::min)
     }
 
+    /// For the index. It must ask for all that [`Self::test`] can pass.
+    pub fn wanted(&self) -> Wanted<'_> {
+        let fields = self.field.iter().map(|field| Term("field", field.last_key()));
+        let clauses = [
+            clause(&["kind"], &self.kind),
+            clause(&["outcome"], &self.outcome),
+            clause(&["reason"], &self.reason),
+            clause(&["approver"], &self.approver),
+            clause(&["subject"], &self.subject),
+            (!self.field.is_empty()).then(|| fields.collect()),
+        ];
+        let mut wanted = self.selection.wanted();
+        wanted.clauses.extend(clauses.into_iter().flatten());
+        wanted
+    }
+
     fn test_fields(&self, row: &Row) -> Match {
         let any_path = |test: fn(&Field, &str) -> bool| {
             self.field.iter().any(|field| row.released_paths().any(|path| test(field, path)))
@@ -148,6 +165,12 @@ pub(super) fn any_of<'a>(
     } else {
         doubt.map_or(Match::No, Match::CannotSay)
     }
+}
+
+/// Nothing if the filter was not given.
+pub(super) fn clause<'a>(keys: &[&'static str], texts: &'a [String]) -> Option<Clause<'a>> {
+    let terms = keys.iter().flat_map(|key| texts.iter().map(|text| Term(key, text)));
+    (!texts.is_empty()).then(|| terms.collect())
 }
 
 /// Requests that were turned away at the door share one entry, which counts them by reason and key.

@@ -75,9 +75,9 @@ impl<'a> Merge<'a> {
     /// A ledger that was cut at a seal reads without a fault, so only the memory can tell.
     pub fn warn_if_short(&self) {
         for cursor in self.cursors.iter().filter(|cursor| cursor.at_end) {
-            let size = cursor.position.next_seq;
-            if let Some(known) = cursor.remembered_size.filter(|&known| known > size) {
-                tell("warning", &words::shorter(cursor.dir, size, known));
+            let size = cursor.pass.position.next_seq;
+            if let Some(known) = cursor.pass.remembered_size.filter(|&known| known > size) {
+                tell("warning", &words::shorter(cursor.pass.dir, size, known));
             }
         }
     }
@@ -115,7 +115,7 @@ impl<'a> Merge<'a> {
         let (_, cursor) = heads.min_by_key(|&(time, _)| time)?;
         let mut row = cursor.matches.pop_front()?;
         if several {
-            row.label(cursor.dir);
+            row.label(cursor.pass.dir);
         }
         Some(row)
     }
@@ -129,7 +129,7 @@ impl<'a> Merge<'a> {
             self.make_room();
             self.printed_at = Instant::now();
         }
-        let positions = self.cursors.iter().map(|cursor| &cursor.position);
+        let positions = self.cursors.iter().map(|cursor| &cursor.pass.position);
         let done = positions.clone().map(|position| position.done_bytes).sum();
         self.meter.show(done, positions.map(|position| position.total_bytes).sum());
         Ok(())

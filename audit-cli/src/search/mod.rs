@@ -4,6 +4,7 @@ mod cursor;
 mod field;
 mod filter;
 mod merge;
+mod pass;
 mod period;
 mod position;
 mod selection;
@@ -11,12 +12,13 @@ mod when;
 
 use std::{num::NonZero, path::Path, thread, time::Duration};
 
-use exeat_ledger::{Start, VerifierKey};
+use exeat_ledger::Start;
 
 use self::{cursor::Cursor, merge::Merge};
 pub use self::{
-    field::Field,
-    filter::{Doubt, Filter, Match, subject},
+    field::{Field, keys as path_keys},
+    filter::{Doubt, Filter, Match, UNNAMED, subject},
+    pass::Pass,
     period::Period,
     position::Position,
     selection::Selection,
@@ -26,9 +28,9 @@ use crate::{failure::Failure, input::Scope, output::tell, progress::Meter};
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
 pub fn query(scope: &Scope, filter: Filter, limit: Option<NonZero<u64>>) -> Result<(), Failure> {
-    let keys = scope.keys()?;
     filter.announce_period()?;
-    let cursors = scope.ledgers.iter().map(|dir| Cursor::open(dir, &keys, Start::First, &filter));
+    let passes = scope.ledgers.iter().map(|dir| Pass::of(scope, dir, filter.wanted()));
+    let cursors = passes.map(|pass| pass.map(|pass| Cursor::new(pass, &filter)));
     let mut merge = Merge::new(scope, cursors.collect::<Result<_, _>>()?);
 
     let listed = merge.list(limit.map_or(u64::MAX, NonZero::get))?;
@@ -43,9 +45,8 @@ pub fn query(scope: &Scope, filter: Filter, limit: Option<NonZero<u64>>) -> Resu
 }
 
 pub fn tail(scope: &Scope, filter: Filter, lines: usize, follow: bool) -> Result<(), Failure> {
-    let keys = scope.keys()?;
     filter.announce_period()?;
-    let cursors = scope.ledgers.iter().map(|dir| last_matches(dir, &keys, &filter, lines));
+    let cursors = scope.ledgers.iter().map(|dir| last_matches(scope, dir, &filter, lines));
     let mut merge = Merge::new(scope, cursors.collect::<Result<_, _>>()?);
 
     merge.keep_last(lines);
@@ -65,21 +66,22 @@ pub fn tail(scope: &Scope, filter: Filter, lines: usize, follow: bool) -> Result
 
 /// A ledger can only be read forwards, so this starts ever further back until it has enough.
 fn last_matches<'a>(
+    scope: &'a Scope,
     dir: &'a Path,
-    keys: &[VerifierKey],
     filter: &'a Filter,
     lines: usize,
 ) -> Result<Cursor<'a>, Failure> {
     let mut meter = Meter::new("searching");
     let mut start = Start::Last;
     loop {
-        let mut cursor = Cursor::open(dir, keys, start, filter)?;
+        let mut cursor = Cursor::new(Pass::from(scope, dir, start)?, filter);
         while !cursor.at_end {
             cursor.read_batch()?;
             cursor.matches.drain(..cursor.matches.len().saturating_sub(lines));
-            meter.show(cursor.position.done_bytes, cursor.position.total_bytes);
+            meter.show(cursor.pass.position.done_bytes, cursor.pass.position.total_bytes);
         }
-        let (first, next) = (cursor.position.first_seq.unwrap_or(0), cursor.position.next_seq);
+        let (first, next) =
+            (cursor.pass.position.first_seq.unwrap_or(0), cursor.pass.position.next_seq);
         if cursor.matches.len() == lines || first == 0 {
             return Ok(cursor);
         }

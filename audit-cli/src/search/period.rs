@@ -30,8 +30,16 @@ impl Period {
         self.until.or(self.on).map(|when| when.last)
     }
 
+    pub fn is_bounded(&self) -> bool {
+        self.since.or(self.until).or(self.on).is_some()
+    }
+
+    pub fn overlaps(&self, (earliest, latest): (Timestamp, Timestamp)) -> bool {
+        self.first().is_none_or(|it| it <= latest) && self.last().is_none_or(|it| earliest <= it)
+    }
+
     pub fn contains(&self, time: Timestamp) -> bool {
-        self.first().is_none_or(|first| first <= time) && self.last().is_none_or(|it| time <= it)
+        self.overlaps((time, time))
     }
 
     /// How it was understood. Nothing if it is all time.

@@ -1,31 +1,41 @@
 //! How far a reader has come through a ledger.
 
-use exeat_ledger::{Batch, Reader};
+use std::path::Path;
+
+use exeat_ledger::Batch;
 
 pub struct Position {
     /// Nothing until a batch has been read.
     pub first_seq: Option<u64>,
     pub next_seq: u64,
     pub done_bytes: u64,
-    /// From where reading began to the end, as it then was.
+    /// To the end, as it was at the start.
     pub total_bytes: u64,
-    segments: Vec<(u64, u64)>,
+    /// The first entry of each segment that has not been reached, last first, and the bytes before it.
+    ahead: Vec<(u64, u64)>,
 }
 
 impl Position {
-    pub fn new(reader: &Reader) -> Self {
-        let segments = reader.extent();
-        let total_bytes = segments.iter().map(|(_, bytes)| bytes).sum();
-        Self { first_seq: None, next_seq: 0, done_bytes: 0, total_bytes, segments }
+    pub fn new(dir: &Path) -> Self {
+        let (mut total_bytes, mut ahead) = (0, Vec::new());
+        for (first, path) in exeat_ledger::segments(dir).unwrap_or_default() {
+            ahead.push((first, total_bytes));
+            total_bytes += path.metadata().map_or(0, |file| file.len());
+        }
+        ahead.reverse();
+        Self { first_seq: None, next_seq: 0, done_bytes: 0, total_bytes, ahead }
     }
 
     pub fn pass(&mut self, batch: &Batch) {
-        if let (None, Some(record)) = (self.first_seq, batch.records().next()) {
-            let skipped = self.segments.iter().filter(|&&(first, _)| first < record.seq);
-            self.total_bytes -= skipped.map(|(_, bytes)| bytes).sum::<u64>();
-            self.first_seq = Some(record.seq);
-        }
-        self.next_seq = batch.records().next_back().map_or(self.next_seq, |last| last.seq + 1);
+        self.first_seq = self.first_seq.or(batch.records().next().map(|record| record.seq));
+        batch.records().next_back().into_iter().for_each(|last| self.reach(last.seq + 1));
         self.done_bytes += batch.stored_bytes();
+    }
+
+    pub fn reach(&mut self, next_seq: u64) {
+        self.next_seq = next_seq;
+        while let Some((_, bytes)) = self.ahead.pop_if(|(first, _)| *first < next_seq) {
+            self.done_bytes = bytes;
+        }
     }
 }

@@ -3,10 +3,13 @@
 use clap::Args;
 
 use super::{
-    filter::{Doubt, Match, any_of, turned_away},
+    filter::{Doubt, Match, any_of, clause, turned_away},
     period::Period,
 };
-use crate::row::{Row, State};
+use crate::{
+    index::Wanted,
+    row::{Row, State},
+};
 
 #[derive(Args)]
 #[command(next_help_heading = "Filters (an entry must pass all; repeat one to mean \"or\")")]
@@ -50,6 +53,19 @@ impl Selection {
         tests.into_iter().fold(Match::Yes, Match::min)
     }
 
+    /// For the index. It must ask for all that [`Self::test`] can pass.
+    pub fn wanted(&self) -> Wanted<'_> {
+        let clauses = [
+            clause(&["tenant"], &self.tenant),
+            clause(&["agent"], &self.agent),
+            clause(&["key_id"], &self.key_id),
+            clause(&["user"], &self.user),
+            clause(&["tool", "unknown_tool"], &self.tool),
+        ];
+        let clauses = clauses.into_iter().flatten().collect();
+        Wanted { clauses, period: &self.period, with_context: false }
+    }
+
     pub fn allows_key(&self, key_id: Option<&str>) -> bool {
         any_of(&self.key_id, key_id.into_iter(), None) == Match::Yes
     }
@@ -60,11 +76,12 @@ impl Selection {
     }
 
     fn test_time(&self, row: &Row) -> Match {
-        let bounded = self.period.first().or(self.period.last()).is_some();
-        match row.time {
-            Some(time) if !self.period.contains(time) => Match::No,
-            None if row.state == State::Pruned && bounded => Match::CannotSay(Doubt::Pruned),
-            _ => Match::Yes,
+        if row.times().is_some_and(|times| !self.period.overlaps(times)) {
+            Match::No
+        } else if row.state == State::Pruned && self.period.is_bounded() {
+            Match::CannotSay(Doubt::Pruned)
+        } else {
+            Match::Yes
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Writes the ledgers that tests read.
 
-use std::{fs::File, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use base64::prelude::*;
 use exeat_ledger::{Detail, Draft, Entry, Kind, Ledger, Options, Outcome, Reason, SigningKey};
@@ -104,10 +104,6 @@ impl Book {
     }
 
     pub fn open(&self, options: &Options) -> Ledger {
-        // A program that another test is starting holds a copy of the last writer's lock, from its
-        // fork until its exec.
-        let folder = File::open(&self.dir).unwrap();
-        folder.lock().and_then(|()| folder.unlock()).unwrap();
         Ledger::open(&self.dir, self.key.clone(), options).unwrap().0
     }
 

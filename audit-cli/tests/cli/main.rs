@@ -5,6 +5,7 @@ mod anchors;
 mod book;
 mod filters;
 mod formats;
+mod index;
 mod live;
 mod memory;
 mod questions;

@@ -1,7 +1,9 @@
 //! The gateway beside a bare hop, both in front of the same source. `docs/performance.md` has
 //! the method. Run it with `tests/bench/run`.
 
+mod audit;
 mod guard;
+mod history;
 mod load;
 mod programs;
 mod servers;
@@ -24,6 +26,10 @@ fn main() -> Result<()> {
         ["source"] => servers::source(),
         ["hop", source] => servers::hop(source),
         ["guard", corpora] => guard::measure(corpora.as_ref()),
+        ["audit", sizes @ ..] => audit::measure(sizes),
+        ["history", folder, entries, a_seal] => {
+            history::write(folder.as_ref(), entries.parse()?, a_seal.parse()?)
+        }
         [] => compare(),
         _ => Err("usage: exeat-bench".into()),
     }

@@ -46,16 +46,20 @@ pub struct Deployment {
     pub key: String,
 }
 
+pub fn peak_mib(process: u32) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
+    Ok(kib.ok_or("no VmHWM")?.parse::<f64>()? / 1024.0)
+}
+
 impl Server {
     pub fn own(arguments: &[&str]) -> Result<Self> {
         Self::start(Command::new(env::current_exe()?).args(arguments))
     }
 
     pub fn peak_mib(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        let kib =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-        Ok(kib.ok_or("no VmHWM")?.parse::<f64>()? / 1024.0)
+        peak_mib(self.process.id())
     }
 
     fn start(command: &mut Command) -> Result<Self> {
@@ -132,7 +136,8 @@ impl Deployment {
         command
             .args(arguments.split(' '))
             .current_dir(&self.folder)
-            .env("XDG_STATE_HOME", self.folder.path().join("state"));
+            .env("XDG_STATE_HOME", self.folder.path().join("state"))
+            .env("XDG_CACHE_HOME", self.folder.path().join("cache"));
         Ok(command)
     }
 }

@@ -1,0 +1,152 @@
+//! Reads and checks a segment, or what it has gained, and stores a part for it.
+
+use std::{collections::BTreeMap, path::Path, sync::atomic::Ordering::Relaxed};
+
+use exeat_ledger::{Excerpt, Hash, Place, Progress, Removals, VerifierKey, random_hex};
+use jiff::Timestamp;
+
+use super::{
+    Unusable,
+    blocks::{Block, Blocks, start_from_bytes, start_to_bytes},
+    catalogue::{Part, Stamp},
+    postings::Postings,
+    rows::{Stored, put_bytes, take_bytes},
+    store::{Slot, Store},
+    terms,
+};
+use crate::row::Row;
+
+/// A block ends at the first seal past either of these. Reading one costs about a millisecond.
+const BLOCK_BYTES: u64 = 32 << 10;
+const BLOCK_SEALS: u32 = 16;
+
+pub struct Job<'a> {
+    pub dir: &'a Path,
+    pub segment: u64,
+    /// Taken before the file is read, so that a change meanwhile shows next time.
+    pub stamp: Stamp,
+    pub finished: bool,
+    /// The part that covers the segment so far.
+    pub after: Option<Part>,
+}
+
+/// What joins a part to the others.
+pub struct Ends {
+    pub start: (Place, VerifierKey),
+    pub end: (Place, VerifierKey),
+    pub removals: Removals,
+}
+
+#[derive(Default)]
+struct Contents {
+    postings: Postings,
+    shapes: BTreeMap<String, Vec<u32>>,
+    blocks: Vec<(Block, Vec<u8>)>,
+}
+
+impl Job<'_> {
+    /// Nothing if there is no new seal.
+    pub fn run(&self, store: &Store, progress: &Progress) -> Result<Option<Part>, Unusable> {
+        let mut excerpt = Excerpt::open(self.dir, self.segment, self.finished)?;
+        let resumed = self.after.as_ref().map(|part| Ends::load(store, part)).transpose()?;
+        if let Some(Ends { end: (place, key), .. }) = &resumed {
+            excerpt.jump(place.clone(), key.clone())?;
+        }
+        if !excerpt.advance()? {
+            return Ok(None);
+        }
+        let start = resumed.map_or_else(|| excerpt.opening(), |before| Ok(before.end))?;
+        let mut ends = Ends { end: start.clone(), start, removals: Removals::default() };
+        let (mut part, mut contents) = (self.empty_part(&ends)?, Contents::default());
+        let (mut block_start, mut seals) = (0, BLOCK_SEALS);
+        loop {
+            let (place, key) = &ends.end;
+            if seals >= BLOCK_SEALS || place.offset() - block_start >= BLOCK_BYTES {
+                let block = Block { first_row: part.rows, earliest: i64::MAX, latest: i64::MIN };
+                contents.blocks.push((block, start_to_bytes(place, key)));
+                (block_start, seals) = (place.offset(), 0);
+            }
+            seals += 1;
+            for record in excerpt.batch().records() {
+                contents.add(Row::parse(record).map_err(|_| Unusable::Ledger)?, &mut part)?;
+            }
+            ends.removals.note(excerpt.batch());
+            ends.end =
+                excerpt.place().map(|(at, key)| (at, key.clone())).ok_or(Unusable::Ledger)?;
+            progress.done.fetch_add(excerpt.batch().stored_bytes(), Relaxed);
+            if !excerpt.advance()? {
+                part.end_offset = ends.end.0.offset();
+                ends.save(store, &part)?;
+                return contents.save(store, &mut part).map(|()| Some(part));
+            }
+        }
+    }
+
+    fn empty_part(&self, ends: &Ends) -> Result<Part, Unusable> {
+        Ok(Part {
+            segment: self.segment,
+            stamp: self.stamp,
+            first: ends.start.0.next_seq(),
+            rows: 0,
+            end_offset: 0,
+            secret: Hash::from_hex(random_hex::<32>()).ok_or(Unusable::Absent)?,
+            buckets: 0,
+            has_shapeless: false,
+            opened: self.after.as_ref().and_then(|part| part.opened),
+            times: None,
+        })
+    }
+}
+
+impl Contents {
+    fn add(&mut self, mut row: Row, part: &mut Part) -> Result<(), Unusable> {
+        row.date(&mut part.opened);
+        terms::of(&row).for_each(|term| self.postings.add(part, term));
+        part.has_shapeless |= terms::is_shapeless(&row);
+        if let Some(shape) = terms::shape(&row) {
+            self.shapes.entry(shape).or_default().push(part.rows);
+        }
+        if let Some((block, _)) = self.blocks.last_mut() {
+            let (earliest, latest) = row.times().unwrap_or((Timestamp::MIN, Timestamp::MAX));
+            block.earliest = block.earliest.min(earliest.as_second());
+            block.latest = block.latest.max(latest.as_second());
+        }
+        if let Some(time) = row.time {
+            let (first, last) = part.times.unwrap_or((time, time));
+            part.times = Some((first.min(time), last.max(time)));
+        }
+        part.rows = part.rows.checked_add(1).ok_or(Unusable::Absent)?;
+        Ok(())
+    }
+
+    fn save(self, store: &Store, part: &mut Part) -> Result<(), Unusable> {
+        let mut doubtful = Vec::new();
+        for (shape, rows) in &self.shapes {
+            put_bytes(shape.as_bytes(), &mut doubtful);
+            Stored::write(rows, part.rows, &mut doubtful);
+        }
+        Blocks::save(store, part, &self.blocks)?;
+        store.put(part, Slot::Doubtful, &doubtful)?;
+        self.postings.save(store, part)
+    }
+}
+
+impl Ends {
+    pub fn load(store: &Store, part: &Part) -> Result<Self, Unusable> {
+        let bytes = store.get(part, Slot::Ends)?;
+        let mut rest = bytes.as_slice();
+        let start = start_from_bytes(take_bytes(&mut rest)?)?;
+        let end = start_from_bytes(take_bytes(&mut rest)?)?;
+        let removals = serde_json::from_slice(rest).map_err(|_| Unusable::Damaged)?;
+        Ok(Self { start, end, removals })
+    }
+
+    fn save(&self, store: &Store, part: &Part) -> Result<(), Unusable> {
+        let mut bytes = Vec::new();
+        for (place, key) in [&self.start, &self.end] {
+            put_bytes(&start_to_bytes(place, key), &mut bytes);
+        }
+        serde_json::to_writer(&mut bytes, &self.removals).map_err(|_| Unusable::Absent)?;
+        store.put(part, Slot::Ends, &bytes)
+    }
+}

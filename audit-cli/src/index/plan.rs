@@ -1,0 +1,102 @@
+//! Decides which of a part's rows a search must read, and which it need only count.
+
+use super::{
+    Clause, Term, Unusable,
+    blocks::Blocks,
+    catalogue::Part,
+    postings,
+    rows::{Rows, Stored, take_bytes},
+    store::{Slot, Store},
+};
+use crate::{row::Row, search::Period};
+
+/// Rows that pass all the clauses, in the period. Others may come too.
+pub struct Wanted<'a> {
+    pub clauses: Vec<Clause<'a>>,
+    pub period: &'a Period,
+    /// Also what a question sets beside calls: requests turned away, undelivered replies, and all
+    /// that follows a wanted write until it has ended.
+    pub with_context: bool,
+}
+
+pub struct Plan {
+    pub read: Rows,
+    /// Rows that cannot pass, but may be unable to say so: their shapes answer for them.
+    countable: Rows,
+    doubtful: Vec<u8>,
+}
+
+impl Wanted<'_> {
+    pub fn is_everything(&self) -> bool {
+        self.clauses.is_empty() && !self.period.is_bounded()
+    }
+
+    pub(super) fn plan(&self, store: &Store, part: &Part) -> Result<Plan, Unusable> {
+        let find = |term| postings::find(store, part, term);
+        let mut read = if self.with_context {
+            find(Term("kind", "recovered"))?
+        } else {
+            Rows::none(part.rows)
+        };
+        let (maybe, surely) = match self.period.is_bounded() {
+            true => Blocks::load(store, part)?.within(self.period, part.rows),
+            false => (Rows::all(part.rows), Rows::all(part.rows)),
+        };
+        if maybe.first_from(0).is_none() {
+            return Ok(Plan { read, countable: surely, doubtful: Vec::new() });
+        }
+
+        let (mut passing, mut unlike_shape) = (Rows::all(part.rows), maybe.clone());
+        unlike_shape.without(&surely);
+        for clause in &self.clauses {
+            let mut any = Rows::none(part.rows);
+            for &term in clause {
+                let found = find(term)?;
+                any.or(&found);
+                if !term.is_in_shapes() {
+                    unlike_shape.or(&found);
+                }
+            }
+            passing.and(&any);
+        }
+        let doubtful = store.get(part, Slot::Doubtful)?;
+        let mut shaped = Rows::none(part.rows);
+        each_shape(&doubtful, part, |_, rows| rows.add_to(&mut shaped))?;
+        shaped.and(&unlike_shape);
+        passing.or(&shaped);
+        if part.has_shapeless {
+            passing.or(&find(Term::ALWAYS_READ)?);
+        }
+        if self.with_context {
+            passing.or(&find(Term("kind", "turned_away"))?);
+        }
+        passing.and(&maybe);
+        read.or(&passing);
+        Ok(Plan { read, countable: surely, doubtful })
+    }
+}
+
+impl Plan {
+    /// A row for each shape, which stands for those of its rows that were not `seen`.
+    pub fn stand_ins(&mut self, part: &Part, seen: &Rows) -> Result<Vec<Row>, Unusable> {
+        self.countable.without(seen);
+        let mut rows = Vec::new();
+        each_shape(&self.doubtful, part, |shape, of_shape| {
+            if let count @ 1.. = of_shape.count_in(&self.countable) {
+                rows.push(Row::stand_in(shape, count, part.end() - 1));
+            }
+        })?;
+        rows.into_iter().collect::<Option<_>>().ok_or(Unusable::Damaged)
+    }
+}
+
+fn each_shape(
+    mut doubtful: &[u8],
+    part: &Part,
+    mut visit: impl FnMut(&[u8], Stored<'_>),
+) -> Result<(), Unusable> {
+    while !doubtful.is_empty() {
+        visit(take_bytes(&mut doubtful)?, Stored::read(&mut doubtful, part.rows)?);
+    }
+    Ok(())
+}

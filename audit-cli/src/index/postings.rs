@@ -1,0 +1,54 @@
+//! The rows that have each term, under its keyed hash. Two terms with one hash only cost a read.
+
+use super::{
+    Term, Unusable,
+    catalogue::Part,
+    rows::{Rows, Stored, take_number},
+    store::{Slot, Store},
+};
+
+const TERMS_A_BUCKET: usize = 128;
+
+/// Hashes and rows.
+#[derive(Default)]
+pub struct Postings(Vec<(u32, u32)>);
+
+impl Postings {
+    pub fn add(&mut self, part: &Part, term: Term<'_>) {
+        self.0.push((hash(part, term), part.rows));
+    }
+
+    pub fn save(mut self, store: &Store, part: &mut Part) -> Result<(), Unusable> {
+        self.0.sort_unstable();
+        self.0.dedup();
+        let terms = || self.0.chunk_by(|one, other| one.0 == other.0);
+        let mut buckets = vec![Vec::new(); terms().count() / TERMS_A_BUCKET + 1];
+        part.buckets = buckets.len() as u32;
+        for term in terms() {
+            let Some(&(hash, _)) = term.first() else { continue };
+            let Some(bucket) = buckets.get_mut((hash % part.buckets) as usize) else { continue };
+            bucket.extend(hash.to_le_bytes());
+            Stored::write(&term.iter().map(|&(_, row)| row).collect::<Vec<_>>(), part.rows, bucket);
+        }
+        (0..).zip(buckets).try_for_each(|(at, bucket)| store.put(part, Slot::Bucket(at), &bucket))
+    }
+}
+
+pub fn find(store: &Store, part: &Part, term: Term<'_>) -> Result<Rows, Unusable> {
+    let (wanted, mut found) = (hash(part, term), Rows::none(part.rows));
+    let bucket = store.get(part, Slot::Bucket(wanted % part.buckets))?;
+    let mut rest = bucket.as_slice();
+    while !rest.is_empty() {
+        let (hash, rows) = (take_number(&mut rest)?, Stored::read(&mut rest, part.rows)?);
+        if hash == wanted {
+            rows.add_to(&mut found);
+        }
+    }
+    Ok(found)
+}
+
+fn hash(part: &Part, Term(key, text): Term<'_>) -> u32 {
+    let message = [key.as_bytes(), b"\0", text.as_bytes()].concat();
+    let [a, b, c, d, ..] = *blake3::keyed_hash(part.secret.as_bytes(), &message).as_bytes();
+    u32::from_le_bytes([a, b, c, d])
+}

@@ -1,0 +1,138 @@
+//! Goes through the index part by part, and reads from the segments the rows that it points to.
+
+use std::collections::BTreeSet;
+
+use exeat_ledger::Excerpt;
+
+use super::{Index, Unusable, Wanted, blocks::Blocks, catalogue::Part, plan::Plan, rows::Rows};
+use crate::row::Row;
+
+pub struct Search<'a> {
+    pub index: Index,
+    wanted: Wanted<'a>,
+    finished_parts: usize,
+    current: Option<Current>,
+    /// Wanted writes whose ending has not come yet.
+    open_writes: BTreeSet<u64>,
+}
+
+/// What a search has given, for a reader to go on from.
+#[derive(Default)]
+pub struct HandedOut {
+    /// All before this entry is dealt with.
+    pub before: u64,
+    /// Of the entries from there on.
+    also: Option<Rows>,
+}
+
+struct Current {
+    part: Part,
+    plan: Plan,
+    seen: Rows,
+    next_row: u32,
+    /// Opened for the first row that is read.
+    file: Option<(Excerpt, Blocks)>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(index: Index, wanted: Wanted<'a>) -> Self {
+        Self { index, wanted, finished_parts: 0, current: None, open_writes: BTreeSet::new() }
+    }
+
+    /// A batch's wanted rows, or a part's stand-ins. Nothing at the index's end, or if it turns
+    /// out to be unusable: [`Self::handed_out`] then says what is left to do.
+    pub fn next(&mut self) -> Option<Vec<Row>> {
+        self.step().inspect_err(|why| why.settle(&self.index.catalogue.file())).ok().flatten()
+    }
+
+    pub fn handed_out(&self) -> HandedOut {
+        let next = self.index.catalogue.parts.get(self.finished_parts);
+        HandedOut {
+            before: next.map_or(self.index.size(), |part| part.first),
+            also: self.current.as_ref().map(|current| current.seen.clone()),
+        }
+    }
+
+    fn step(&mut self) -> Result<Option<Vec<Row>>, Unusable> {
+        let Some(current) = &mut self.current else {
+            let Some(part) = self.index.catalogue.parts.get(self.finished_parts).cloned() else {
+                return Ok(None);
+            };
+            let (plan, seen) = (self.wanted.plan(self.index.store, &part)?, Rows::none(part.rows));
+            self.current = Some(Current { part, plan, seen, next_row: 0, file: None });
+            return Ok(Some(Vec::new()));
+        };
+        let next = match self.open_writes.is_empty() {
+            true => current.plan.read.first_from(current.next_row),
+            false => Some(current.next_row),
+        };
+        let Some(next) = next.filter(|&row| row < current.part.rows) else {
+            let stand_ins = current.plan.stand_ins(&current.part, &current.seen)?;
+            (self.current, self.finished_parts) = (None, self.finished_parts + 1);
+            return Ok(Some(stand_ins));
+        };
+
+        current.reach(next, &self.index)?;
+        let Current { part, plan, seen, next_row, file } = current;
+        let (mut rows, mut opened) = (Vec::new(), part.opened);
+        for record in file.iter().flat_map(|(excerpt, _)| excerpt.batch().records()) {
+            let wanted = plan.read.contains(part.row(record.seq));
+            *next_row = part.row(record.seq + 1);
+            if wanted || !self.open_writes.is_empty() {
+                let mut row = Row::parse(record).map_err(|_| Unusable::Ledger)?;
+                row.date(&mut opened);
+                follow(&mut self.open_writes, &row, wanted && self.wanted.with_context);
+                rows.push(row);
+            }
+        }
+        rows.iter().for_each(|row| seen.insert(part.row(row.seq)));
+        Ok(Some(rows))
+    }
+}
+
+impl Current {
+    /// Reads on, or from the start of its block, to the batch that holds this row.
+    fn reach(&mut self, row: u32, index: &Index) -> Result<(), Unusable> {
+        let part = &self.part;
+        let (mut excerpt, blocks, is_new) = match self.file.take() {
+            Some((excerpt, blocks)) => (excerpt, blocks, false),
+            None => {
+                let excerpt = Excerpt::open(&index.dir, part.segment, false)?;
+                (excerpt, Blocks::load(index.store, part)?, true)
+            }
+        };
+        let block = blocks.number_of(row);
+        if is_new || blocks.first_row(block) > self.next_row {
+            let (place, key) = blocks.place(index.store, part, block)?;
+            excerpt.jump(place, key)?;
+        }
+        loop {
+            if !excerpt.advance()? {
+                return Err(Unusable::Ledger);
+            }
+            if excerpt.batch().records().next_back().is_some_and(|last| part.row(last.seq) >= row) {
+                self.file = Some((excerpt, blocks));
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl HandedOut {
+    pub fn contains(&self, seq: u64) -> bool {
+        let Some(row) = seq.checked_sub(self.before) else { return true };
+        self.also
+            .as_ref()
+            .zip(u32::try_from(row).ok())
+            .is_some_and(|(rows, row)| rows.contains(row))
+    }
+}
+
+fn follow(open_writes: &mut BTreeSet<u64>, row: &Row, wanted: bool) {
+    match row.text("kind") {
+        Some("intent") if wanted => _ = open_writes.insert(row.seq),
+        Some("call") => _ = row.number("intent").map(|intent| open_writes.remove(&intent)),
+        Some("start") => open_writes.clear(),
+        _ => row.undelivered().for_each(|lost| open_writes.retain(|seq| !lost.contains(seq))),
+    }
+}

@@ -1,0 +1,83 @@
+//! What a row is found by, and what stands in for one that is only counted.
+
+use serde_json::{Map, Value, json};
+
+use crate::{
+    row::{Row, State},
+    search::{UNNAMED, path_keys},
+};
+
+/// A row's key, or a name of ours, and its text.
+#[derive(Clone, Copy)]
+pub struct Term<'a>(pub &'static str, pub &'a str);
+
+/// A row can pass a filter only if it has one of these terms.
+pub type Clause<'a> = Vec<Term<'a>>;
+
+/// The keys that filters ask about and that cannot be erased.
+const NAMES: [&str; 7] = ["kind", "tenant", "agent", "key_id", "tool", "outcome", "reason"];
+
+impl Term<'_> {
+    /// Of a row that cannot say, and has no [`shape`].
+    pub const ALWAYS_READ: Term<'static> = Term("always", "");
+
+    /// Whether a row's [`shape`] has it whenever the row does.
+    pub fn is_in_shapes(self) -> bool {
+        NAMES.contains(&self.0)
+    }
+}
+
+pub fn of(row: &Row) -> impl Iterator<Item = Term<'_>> {
+    let texts = NAMES.into_iter().chain(["user", "unknown_tool"]);
+    let texts = texts.filter_map(|key| Some(Term(key, row.text(key)?)));
+    let counted = row.turned_away().flat_map(|count| {
+        ["reason", "key_id"]
+            .into_iter()
+            .filter_map(|key| Some(Term(key, count.get(key)?.as_str()?)))
+    });
+    texts
+        .chain(counted)
+        .chain(row.text_in("approver", "name").map(|name| Term("approver", name)))
+        .chain(row.list("subjects").map(|subject| Term("subject", subject)))
+        .chain(row.released_paths().flat_map(path_keys).map(|key| Term("field", key)))
+        .chain(is_shapeless(row).then_some(Term::ALWAYS_READ))
+}
+
+/// For a row that may be unable to say whether it matches: a row with only the operator's names,
+/// to which a filter gives the same answer unless the real one has a term that it lacks.
+pub fn shape(row: &Row) -> Option<String> {
+    if !may_not_say(row) || !can_have_shape(row) {
+        return None;
+    }
+    let kept = NAMES.into_iter().chain(["erased", "pruned"]);
+    let mut shape: Map<_, _> =
+        kept.filter_map(|key| Some((key.into(), row.keys.get(key)?.clone()))).collect();
+    let blurred = row.list("fields").map(|path| match path {
+        _ if UNNAMED.contains(&path) => path,
+        _ if path.contains('*') => "*",
+        _ => "",
+    });
+    let mut fields: Vec<_> = blurred.collect();
+    fields.sort_unstable();
+    fields.dedup();
+    let data = ["subjects_unknown", "unfiltered"].into_iter();
+    let data: Map<_, _> =
+        data.filter_map(|key| Some((key.into(), row.data(key)?.clone()))).collect();
+    shape.extend([("fields".into(), json!(fields)), ("data".into(), data.into())]);
+    shape.extend(row.keys.get("subjects").map(|_| ("subjects".into(), json!([]))));
+    Some(Value::from(shape).to_string())
+}
+
+pub fn is_shapeless(row: &Row) -> bool {
+    may_not_say(row) && !can_have_shape(row)
+}
+
+fn may_not_say(row: &Row) -> bool {
+    row.state != State::Whole
+        || row.may_have_more_subjects()
+        || row.list("fields").any(|path| UNNAMED.contains(&path))
+}
+
+fn can_have_shape(row: &Row) -> bool {
+    row.state == State::Pruned || row.is("call") || row.is("intent")
+}
