@@ -1,7 +1,6 @@
 """The ledger of a car hire firm's gateway in the third quarter of 2026, on a clock that we set.
 
 The session's `quarter` is shared: a test that changes a ledger or key takes `quarter.copy(...)`.
-`python e2e/quarter.py DIR` builds a busier one, from the quarter's first day.
 """
 
 import copy
@@ -11,11 +10,9 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 from databases import Sqlite
@@ -77,8 +74,9 @@ class Quarter(Deployment):
     """Two tenants at work, a crash in mid-write, a new policy, a stop and a new signing key.
 
     The agent `planner` calls at least hourly while the gateway runs. `routine` counts those calls
-    by tenant and day. The keys and replies of the story are attributes. Afterwards the gateway is
-    stopped, and commands that `run` starts think that it is `NOW`.
+    by tenant and day; `busy` adds up to so many in each office hour, some of which go wrong. The
+    keys and replies of the story are attributes. Afterwards the gateway is stopped, and commands
+    that `run` starts think that it is `NOW`.
     """
 
     def __init__(self, root, first_day=FIRST_DAY, busy=0):
@@ -245,7 +243,3 @@ class Quarter(Deployment):
 @pytest.fixture(scope="session")
 def quarter(tmp_path_factory):
     return Quarter(tmp_path_factory.mktemp("quarter"))
-
-
-if __name__ == "__main__":
-    Quarter(Path(sys.argv[1]).resolve(), first_day="07-01", busy=8)

@@ -37,7 +37,7 @@ pub fn run(scope: &Scope, selection: &Selection) -> Result<(), Failure> {
             tally.add(group(outcome, row.text("reason").unwrap_or_default()), row, 1);
             total.add(row, 1);
         } else if row.is("intent") && found == Match::CannotSay(Doubt::Erased) {
-            doubts.add(Doubt::Erased);
+            doubts.add_row(Doubt::Erased, row);
         }
         for (reason, requests) in door.see(row, selection) {
             tally.add(group("turned away", reason), row, requests);

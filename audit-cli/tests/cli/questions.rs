@@ -207,3 +207,50 @@ fn a_reply_cannot_be_checked_once_erased_and_shows_a_cut() {
     world.erase(MARCH_2, whole.lines().count() - 1);
     assert_eq!(verdict(), (2, json!("could_not_check")));
 }
+
+fn report(world: &World, flags: &str) -> String {
+    let ran = world.run(&format!("report --out page.html {flags}"));
+    assert_eq!(ran.code, 0, "{ran:?}");
+    world.read("page.html")
+}
+
+#[test]
+fn a_report_says_what_was_erased_and_pruned() {
+    let (world, book, _) = standard();
+    book.add(administration(Kind::Erasure, json!({ "ranges": [[6, 6]] })));
+    book.add(administration(Kind::Pruning, json!({ "ranges": [[4, 4]] })));
+    book.add(administration(Kind::Recovered, json!({ "undelivered": [[6, 7]] })));
+    assert!(!report(&world, "--details").contains("passport"));
+    world.erase(MARCH_2, 2);
+    world.prune(MARCH_1, 6);
+    let page = report(&world, "--during 2020-Q1");
+    for said in [
+        "<b>3</b> calls",
+        "has 1 pruned entry from the days of this period",
+        "The details of 1 call were erased",
+        "may never have been sent",
+        "Details were erased: 1 entry",
+        "Old calls were pruned: 1 entry",
+        "some replies were not sent: 2 entries",
+    ] {
+        assert!(page.contains(said), "{said}");
+    }
+    assert!(!report(&world, "--on 2020-03-02").contains("pruned entry"));
+    assert!(report(&world, "--tenant north").contains(">Old calls were pruned<"));
+}
+
+#[test]
+fn a_reports_bars_suit_its_period() {
+    let (world, ..) = standard();
+    for (period, bars, bar) in [
+        ("--on 2020-03-02", 24, "2020-03-02 14:00 UTC: 1 released, 0 refused, 1 failed"),
+        ("--during 2020-Q1", 91, "2020-03-01 UTC: 1 released, 1 refused, 0 failed"),
+        ("--since 2020-01 --until 2020-12", 53, "2020-02-24 UTC: 1 released, 1 refused, 0 failed"),
+        ("--since 2018-01 --until 2020-12", 36, "2020-03 UTC: 2 released, 1 refused, 1 failed"),
+        ("--since 1971-01", 50, "2020 UTC: 2 released, 1 refused, 1 failed"),
+    ] {
+        let page = report(&world, period);
+        assert_eq!(page.matches(" released, ").count() - 1, bars, "{period}");
+        assert!(page.contains(bar), "{period}");
+    }
+}

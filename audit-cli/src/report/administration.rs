@@ -1,0 +1,68 @@
+//! What the operator did to keys and to the ledger itself.
+
+use serde_json::Value;
+
+use super::{
+    cover::Cover,
+    table::{Cell, Table},
+    text::count,
+};
+use crate::row::Row;
+
+const HEADINGS: &[&str] = &["Entry", "Time (UTC)", "Tenant", "Agent", "User", "What happened"];
+/// Without a tenant, these concern every tenant.
+const SHARED: [&str; 6] = ["key_rotated", "erasure", "pruning", "hold", "succession", "recovered"];
+
+pub fn table() -> Table {
+    Table::new("administration", HEADINGS)
+}
+
+pub fn see(table: &mut Table, row: &Row, cover: &Cover) {
+    let Some(kind) = row.text("kind") else { return };
+    let own = cover.has(row);
+    let shared = SHARED.contains(&kind) && row.text("tenant").is_none() && cover.has_time(row);
+    let Some((event, particulars)) = describe(kind, row).filter(|_| own || shared) else { return };
+    let query = format!("query --kind {kind}");
+    table.add(if own { cover.command(&query) } else { cover.in_period(&query) }, || {
+        // Those of a shared event are partly about other tenants.
+        let particulars = particulars.filter(|_| own).map(|it| format!(": {it}"));
+        let event = format!("{event}{}", particulars.unwrap_or_default());
+        Cell::start(row)
+            .chain([Cell::name(cover.personal(row.text("user"))), Cell::prose(Some(event))])
+    });
+}
+
+fn describe(kind: &str, row: &Row) -> Option<(&'static str, Option<String>)> {
+    let entries = |key| Some(count(size(row.data(key)?)?, "entry", "entries"));
+    Some(match kind {
+        "key_minted" => ("An agent's key was made", row.name("key_id")),
+        "key_revoked" => ("An agent's key was revoked", row.name("key_id")),
+        "key_rotated" => {
+            ("The signing key was changed, and the old key signed over to the new", None)
+        }
+        "erasure" if row.data("origin").is_some() => {
+            ("Details were erased in an earlier ledger", entries("ranges"))
+        }
+        "erasure" => ("Details were erased", entries("ranges")),
+        "pruning" => ("Old calls were pruned", entries("ranges")),
+        "hold" => ("A hold was placed", None),
+        "mark" => ("A mark was set, which closes a tenant's evidence up to here", None),
+        "succession" => (
+            "This ledger took over from an earlier one",
+            row.text_in("data", "origin").map(String::from),
+        ),
+        "recovered" if row.data("undelivered").is_some() => {
+            ("Writing failed for a time, and some replies were not sent", entries("undelivered"))
+        }
+        "recovered" => ("A half-written end was set aside after a crash", None),
+        _ => return None,
+    })
+}
+
+/// How many entries a list of ranges holds.
+fn size(ranges: &Value) -> Option<u64> {
+    ranges.as_array()?.iter().try_fold(0_u64, |sum, range| {
+        let [first, last] = [0, 1].map(|end| range.get(end)?.as_u64());
+        Some(sum.saturating_add(last?.saturating_add(1).saturating_sub(first?)))
+    })
+}

@@ -1,0 +1,76 @@
+//! What a report's figures cannot tell.
+
+use jiff::Timestamp;
+
+use super::{
+    cover::Cover,
+    text::{count, shown},
+};
+use crate::row::{Row, State};
+
+#[derive(Default)]
+pub struct Limits {
+    covered_any: bool,
+    erased: u64,
+    pruned: u64,
+    last_release: Option<u64>,
+    undelivered: bool,
+}
+
+impl Limits {
+    pub fn see(&mut self, row: &Row, cover: &Cover) {
+        let covered = cover.has(row);
+        self.covered_any |= covered;
+        if row.state == State::Pruned && row.times().is_none_or(|it| cover.period.overlaps(it)) {
+            self.pruned += 1;
+        }
+        if covered && row.is("call") {
+            self.erased += u64::from(row.state == State::Erased);
+            self.last_release = row.released_data().then_some(row.seq).or(self.last_release);
+        }
+        self.undelivered |= row.undelivered().any(|lost| self.last_release >= Some(*lost.start()));
+    }
+
+    /// Neither pruned calls nor a misspelt name may be filed as "nothing happened".
+    pub fn warning(&self, cover: &Cover) -> Option<String> {
+        if self.pruned > 0 {
+            return Some(format!(
+                "calls may be missing from every figure and list: the ledger has {} from the days \
+                 of this period, and those no longer say whose they were or what happened",
+                count(self.pruned, "pruned entry", "pruned entries")
+            ));
+        }
+        (!self.covered_any).then(|| match cover.tenant.as_deref().map(shown) {
+            Some(tenant) => format!(
+                "the ledger has no entry at all of the tenant {tenant} in this period; check the \
+                 dates, and the name's spelling and capitals"
+            ),
+            None => "the ledger has no entry at all in this period; check the dates".into(),
+        })
+    }
+
+    pub fn sentences(&self, cover: &Cover, now: Timestamp) -> Vec<String> {
+        let mut sentences = Vec::new();
+        if cover.period.last().is_some_and(|last| last > now) {
+            sentences.push("The period was not over when this report was made.".into());
+        }
+        if self.erased > 0 {
+            sentences.push(format!(
+                "The details of {} were erased. Such a call is counted, but its user, purpose and \
+                 arguments are gone.",
+                count(self.erased, "call", "calls")
+            ));
+        }
+        if self.undelivered {
+            let note = "Some replies that are counted as released may never have been sent, \
+                        because the ledger could not be written for a time.";
+            sentences.push(note.into());
+        }
+        if !cover.is_whole() {
+            let note = "Requests that were turned away at the door, such as those without a valid \
+                        key, have no tenant and are not counted.";
+            sentences.push(note.into());
+        }
+        sentences
+    }
+}

@@ -1,0 +1,61 @@
+//! The calls that are listed one by one: all but plain reads that were released.
+
+use super::{
+    cover::Cover,
+    table::{Cell, Table},
+    text::capital,
+};
+use crate::{
+    questions::{refusals::meaning, unfiltered},
+    row::{Row, State},
+};
+
+const HEADINGS: &[&str] = &[
+    "Entry",
+    "Time (UTC)",
+    "Tenant",
+    "Agent",
+    "User",
+    "Tool",
+    "Why it is listed",
+    "Arguments and claimed purpose",
+];
+pub const ROWS_A_SORT: u64 = 50;
+
+pub fn table() -> Table {
+    Table::new("notable", HEADINGS).with_room(ROWS_A_SORT)
+}
+
+pub fn add_call(table: &mut Table, row: &Row, cover: &Cover) {
+    let approval = row.data("approval").and_then(|seq| seq.as_u64());
+    let approved = approval.map_or_else(String::new, |seq| format!(", approved in entry {seq}"));
+    let (listed_by, why) = match (row.text("reason"), row.text("outcome")) {
+        (Some(reason), Some(outcome)) => {
+            (format!("--reason {reason}"), format!("{}: {}", capital(outcome), meaning(reason)))
+        }
+        _ if unfiltered::reason(row).is_some() => {
+            ("--field '$all'".into(), "Released unfiltered".into())
+        }
+        _ if approval.is_some() => ("--kind intent".into(), "Carried out".into()),
+        _ if row.number("intent").is_some() => ("--kind intent".into(), "A write".into()),
+        _ => return,
+    };
+    table.add(cover.command(&format!("query {listed_by}")), || {
+        let asked_for =
+            cover.personal(row.text("unknown_tool")).map(|it| format!("(unknown) {it}"));
+        Cell::start(row).chain([
+            Cell::name(cover.personal(row.name("user"))),
+            Cell::name(asked_for.or_else(|| row.name("tool"))),
+            Cell::prose(Some(why + &approved)),
+            Cell::code(cover.personal(request(row))),
+        ])
+    });
+}
+
+fn request(row: &Row) -> Option<String> {
+    if row.state == State::Erased {
+        return Some("(erased)".into());
+    }
+    let purpose = unfiltered::purpose(row).map(|purpose| format!(" for: {purpose}"));
+    Some(format!("{}{}", row.text("arguments")?, purpose.unwrap_or_default()))
+}

@@ -1,0 +1,126 @@
+//! A table of bounded length, which owns up to what it leaves out.
+
+use std::collections::BTreeMap;
+
+use askama::Template;
+use jiff::Timestamp;
+
+use super::text::{count, figure, shown};
+use crate::{questions::tally::Tally, row::Row, words};
+
+const MAX_ROWS: u64 = 100;
+/// A longer name may be broken across lines, or a table could be wider than the paper.
+const MAX_UNBROKEN: usize = 11;
+
+#[derive(Template)]
+#[template(path = "report/table.html")]
+pub struct Table {
+    id: String,
+    headings: &'static [&'static str],
+    rows: Vec<Vec<Cell>>,
+    /// How many rows of each sort were offered. A sort is named by the command that lists it, and
+    /// has room of its own, so that a flood of one cannot crowd out another.
+    offered: BTreeMap<String, u64>,
+    room: u64,
+    uncounted: Option<(String, String)>,
+}
+
+#[derive(Clone, Default)]
+pub struct Cell {
+    class: &'static str,
+    text: Option<String>,
+}
+
+impl Table {
+    pub fn new(id: &str, headings: &'static [&'static str]) -> Self {
+        let (rows, offered, uncounted) = Default::default();
+        Self { id: id.into(), headings, rows, offered, room: MAX_ROWS, uncounted }
+    }
+
+    pub fn with_room(self, room: u64) -> Self {
+        Self { room, ..self }
+    }
+
+    pub fn add<C: IntoIterator<Item = Cell>>(&mut self, command: String, row: impl FnOnce() -> C) {
+        let offered = self.offered.entry(command).or_default();
+        *offered += 1;
+        if *offered <= self.room {
+            self.rows.push(row().into_iter().collect());
+        }
+    }
+
+    /// For a table that was filled from this tally.
+    pub fn own_up_to(&mut self, tally: &Tally, command: String) {
+        self.uncounted = (tally.left_out > 0).then(|| (figure(tally.left_out), command));
+    }
+
+    pub fn offered(&self) -> u64 {
+        self.offered.values().sum()
+    }
+
+    /// The cells of each column that has any text. So one of personal data goes with its contents.
+    fn filled<'a, T>(&self, cells: &'a [T]) -> Vec<&'a T> {
+        let has_text =
+            |row: &Vec<Cell>, index| row.get(index).is_some_and(|it: &Cell| it.text.is_some());
+        let filled = cells.iter().enumerate();
+        let filled = filled.filter(|&(index, _)| self.rows.iter().any(|row| has_text(row, index)));
+        filled.map(|(_, cell)| cell).collect()
+    }
+
+    fn head(&self) -> Vec<(&'static str, &'static str)> {
+        let classes = self.rows.first().into_iter().flatten().map(|cell| cell.class);
+        let head: Vec<_> = classes.zip(self.headings.iter().copied()).collect();
+        self.filled(&head).into_iter().copied().collect()
+    }
+
+    fn body(&self) -> Vec<Vec<&Cell>> {
+        let columns: Vec<_> = (0..self.headings.len()).collect();
+        let columns = self.filled(&columns);
+        let cells = |row| columns.iter().filter_map(move |&&index| <[Cell]>::get(row, index));
+        self.rows.iter().map(|row| cells(row).collect()).collect()
+    }
+
+    fn left_out(&self) -> Vec<(String, &str)> {
+        let over = self.offered.iter().filter(|&(_, &offered)| offered > self.room);
+        let more = |offered| count(offered - self.room, "more row is", "more rows are");
+        over.map(|(command, &offered)| (more(offered), command.as_str())).collect()
+    }
+}
+
+impl Cell {
+    fn new(class: &'static str, text: Option<impl AsRef<str>>) -> Self {
+        Self { class, text: text.map(|text| shown(text.as_ref())) }
+    }
+
+    pub fn name(text: Option<impl AsRef<str>>) -> Self {
+        let long = text.as_ref().is_some_and(|text| text.as_ref().len() > MAX_UNBROKEN);
+        Self::new(if long { "long" } else { "name" }, text)
+    }
+
+    pub fn prose(text: Option<impl AsRef<str>>) -> Self {
+        Self::new("prose", text)
+    }
+
+    pub fn code(text: Option<impl AsRef<str>>) -> Self {
+        Self::new("code", text)
+    }
+
+    pub fn number(number: u64) -> Self {
+        Self::new("number", Some(figure(number)))
+    }
+
+    /// Without commas, as commands take it.
+    pub fn entry(seq: u64) -> Self {
+        Self::new("entry", Some(seq.to_string()))
+    }
+
+    pub fn time(time: Option<Timestamp>) -> Self {
+        Self::new("time", time.map(words::without_zone))
+    }
+
+    /// Entry, time, tenant and agent, with which most tables begin.
+    pub fn start(row: &Row) -> impl Iterator<Item = Self> + use<> {
+        let [tenant, agent] = ["tenant", "agent"].map(|key| Self::name(row.text(key)));
+        [Self::entry(row.seq), Self::time(row.time), tenant, agent].into_iter()
+    }
+}
