@@ -1,15 +1,89 @@
-//! `prove`.
+//! `prove`: one entry, with what shows it to be the ledger's.
+
+use std::path::PathBuf;
 
 use clap::Args;
+use exeat_ledger::{
+    Prover, Record, handovers,
+    pack::{EntryProof, PROOF_START, StoredLine},
+};
 
+use super::{out_file::OutFile, read_checkpoint};
 use crate::{
+    checkpoint,
     failure::{Exit, Failure},
     input::Scope,
+    output::{self, tell},
+    show, words,
 };
 
 #[derive(Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    /// The entry's number, as `query` and receipts give it
+    seq: u64,
+    /// Prove it against this checkpoint, and not the latest
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
+    /// Leave out the details: user, arguments, subjects and so on
+    #[arg(long)]
+    no_details: bool,
+    /// Write it to this file, and not to stdout
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
 
-pub fn run(_scope: &Scope, _arguments: Arguments) -> Result<Exit, Failure> {
-    Err(Failure::Unanswerable("not built".into()))
+pub fn run(scope: &Scope, arguments: Arguments) -> Result<Exit, Failure> {
+    let (dir, keys, seq) = (scope.only_ledger("prove")?, scope.keys()?, arguments.seq);
+    let out = arguments.out.map(|path| OutFile::create(&path, PROOF_START)).transpose()?;
+    let (row, file) = show::find(dir, &keys, seq)?;
+    let text = row.text("detail_hash");
+    let line = text.map(|text| StoredLine::find(&file, &row.hash, text)).transpose()?.flatten();
+    let record = line.as_ref().and_then(StoredLine::record);
+    let pruned = || Failure::Unanswerable(format!("entry {seq} was pruned: only its hash is left"));
+    let record = record.ok_or_else(pruned)?;
+
+    // The handovers are read after the checkpoint, or a live ledger could gain one in between.
+    let latest = checkpoint::latest(dir, &keys)?;
+    let handovers = handovers(dir, &keys)?;
+    let signers: Vec<_> = handovers.iter().map(|it| it.key.clone()).chain(keys.clone()).collect();
+    let checkpoint = match &arguments.checkpoint {
+        Some(file) => read_checkpoint(file, &signers)?,
+        None => latest.clone(),
+    };
+    let size = checkpoint.size();
+    if seq >= size {
+        let covered = words::entries(size);
+        let message = format!("the checkpoint is older than entry {seq}: it covers only {covered}");
+        return Err(Failure::Unanswerable(message));
+    }
+
+    let shown = Record { detail: record.detail.filter(|_| !arguments.no_details), ..record };
+    let proof = if size <= latest.size() {
+        EntryProof::make(&mut Prover::new(dir), shown, checkpoint, &handovers)?
+    } else {
+        None
+    };
+    let Some(proof) = proof else {
+        let message = format!(
+            "the ledger does not hold the {} that the checkpoint covers; run `exeat-audit verify`",
+            words::entries(size)
+        );
+        tell("error", &message);
+        return Ok(Exit::NotIntact);
+    };
+
+    proof.check(&keys).map_err(|flaw| {
+        Failure::Unanswerable(format!("no proof was written, since it would not verify: {flaw}"))
+    })?;
+
+    if shown.detail.is_some() {
+        tell("note", &"the proof holds the entry's details; --no-details leaves them out");
+    } else if !arguments.no_details {
+        tell("note", &"the entry's details were erased, so the proof has none");
+    }
+    match out {
+        Some(mut out) => out.write(&proof.to_string()).and_then(|()| out.keep())?,
+        None => output::print(&proof.to_string())?,
+    }
+    Ok(Exit::Success)
 }

@@ -1,0 +1,175 @@
+//! What was found out about a pack or a proof, for people and for programs.
+
+use std::path::Path;
+
+use exeat_ledger::pack::{Contents, Rejected};
+use serde_json::{Map, Value, json};
+
+use crate::{
+    failure::{Exit, Failure},
+    output::{self, Format, csv, escape, json_line, tell},
+    row::{Row, State},
+    verify::Verdict,
+    words,
+};
+
+pub struct Findings<'a> {
+    file: &'a Path,
+    /// The verdict and its headline, if there is no problem.
+    passed: (&'static str, String),
+    problems: Vec<(Verdict, String)>,
+    lines: Vec<(&'static str, String)>,
+    facts: Map<String, Value>,
+    /// The proved entry, already escaped.
+    sheet: String,
+}
+
+impl<'a> Findings<'a> {
+    pub fn new(file: &'a Path) -> Self {
+        let (passed, problems, lines, facts, sheet) = Default::default();
+        Self { file, passed, problems, lines, facts, sheet }
+    }
+
+    pub fn problem(&mut self, verdict: Verdict, message: String) {
+        self.problems.push((verdict, message));
+    }
+
+    pub fn say(&mut self, label: &'static str, sentence: String) {
+        self.lines.push((label, sentence));
+    }
+
+    pub fn fact(&mut self, key: &str, value: Value) {
+        self.facts.insert(key.into(), value);
+    }
+
+    pub fn reject(&mut self, rejected: &Rejected) {
+        match rejected {
+            Rejected::Flawed { .. } => self.problem(Verdict::NotIntact, rejected.to_string()),
+            _ => {
+                let message = format!("cannot use {}: {rejected}", self.file.display());
+                self.problem(Verdict::CouldNotCheck, message);
+            }
+        }
+    }
+
+    pub fn of_pack(&mut self, pack: &Contents) {
+        let Contents { tenant, details, entries, erased, pruned, times, mark, shown } = pack;
+        self.passed = match mark {
+            Some(mark) => {
+                ("complete", format!("COMPLETE up to the mark of {}", words::utc(mark.time)))
+            }
+            None => ("open_ended", "INTACT, but open-ended".into()),
+        };
+        self.say("Name:", shown.origin().into());
+        self.say("Tenant:", tenant.clone());
+        let period = times.map_or_else(String::new, |(first, last)| {
+            format!(", from {} to {}", words::utc(first), words::utc(last))
+        });
+        self.say("Signed:", format!("{}, with no gap{period}", words::entries(*entries)));
+        let open = entries - mark.map_or(0, |mark| mark.entries);
+        let end = match mark {
+            Some(mark) if open == 0 => {
+                format!("the mark, entry {}; the pack says nothing of what came later", mark.seq)
+            }
+            Some(_) => format!(
+                "open-ended: the pack has {} after the mark, and more could be missing there",
+                words::entries(open)
+            ),
+            None => format!(
+                "open-ended: later entries could be missing; for a pack that is closed, the \
+                 operator runs `exeat ledger mark --tenant {tenant}` first"
+            ),
+        };
+        self.say("End:", end);
+        self.say("Details:", details_held(*details, "the pack's maker left them out"));
+        if *erased > 0 {
+            let erased = words::entries(*erased);
+            self.say("Erased:", format!("the details of {erased}, as a signed erasure allows"));
+        }
+        if *pruned > 0 {
+            let pruned = words::entries(*pruned);
+            self.say("Pruned:", format!("{pruned} besides, as a signed pruning allows"));
+        }
+        let facts = [
+            ("origin", json!(shown.origin())),
+            ("tenant", json!(tenant)),
+            ("entries", json!(entries)),
+            ("first_time", json!(times.map(|(first, _)| first))),
+            ("last_time", json!(times.map(|(_, last)| last))),
+            ("mark_time", json!(mark.map(|mark| mark.time))),
+            ("open_ended_entries", json!(open)),
+            ("details", json!(details)),
+            ("erased", json!(details.then_some(erased))),
+            ("pruned", json!(pruned)),
+        ];
+        facts.into_iter().for_each(|(key, value)| self.fact(key, value));
+    }
+
+    pub fn of_proof(&mut self, mut row: Row, origin: &str, size: u64) {
+        let details = row.state == State::Whole;
+        row.keys.shift_remove("erased");
+        self.passed = ("proved", "PROVED".into());
+        self.say("Name:", origin.into());
+        let all = words::entries(size);
+        self.say("Signed:", format!("entry {} is one of the ledger's first {all}", row.seq));
+        self.say("Details:", details_held(details, "they were left out or erased"));
+        self.sheet = format!("\n{}", output::sheet(&row, self.file));
+        self.fact("origin", origin.into());
+        self.fact("details", details.into());
+        self.fact("hash", json!(row.hash));
+        self.fact("entry", row.keys.into());
+    }
+
+    pub fn print(self, format: Format) -> Result<Exit, Failure> {
+        let (verdict, headline, exit) = self.verdict();
+        let text = if format == Format::Table {
+            let lines = self.all_lines().map(|(label, it)| format!("  {label:9} {}\n", escape(it)));
+            format!("{}\n{}{}", escape(&headline), lines.collect::<String>(), self.sheet)
+        } else {
+            let mut facts = Map::from_iter([
+                ("verdict".into(), verdict.into()),
+                ("file".into(), self.file.to_string_lossy().into()),
+            ]);
+            facts.extend(self.facts);
+            facts.insert("problems".into(), self.problems.into_iter().map(|it| it.1).collect());
+            let columns: Vec<_> = facts.keys().map(String::as_str).collect();
+            match format {
+                Format::Csv => csv::header(&columns) + &csv::line(&columns, &facts),
+                _ => json_line(&facts.into()),
+            }
+        };
+        match output::print(&text) {
+            // The exit status must still be the verdict.
+            Err(failure) if !failure.is_closed_pipe() => Err(failure),
+            _ => Ok(exit),
+        }
+    }
+
+    /// On stderr, for when stdout holds rows.
+    pub fn tell(self) -> Exit {
+        let (_, headline, exit) = self.verdict();
+        tell("pack", &headline);
+        self.all_lines().for_each(|(label, it)| tell(&label.replace(':', "").to_lowercase(), it));
+        exit
+    }
+
+    fn all_lines(&self) -> impl Iterator<Item = (&str, &String)> {
+        let problems = self.problems.iter().map(|(_, message)| ("Problem:", message));
+        problems.chain(self.lines.iter().map(|(label, sentence)| (*label, sentence)))
+    }
+
+    fn verdict(&self) -> (&'static str, String, Exit) {
+        let worst = self.problems.iter().map(|(verdict, _)| *verdict).max();
+        let (verdict, headline) = match worst {
+            None => (self.passed.0, self.passed.1.as_str()),
+            Some(Verdict::NotIntact) => ("not_intact", "NOT INTACT"),
+            Some(_) => ("could_not_check", "COULD NOT CHECK"),
+        };
+        let exit = worst.map_or(Exit::Success, Verdict::exit);
+        (verdict, format!("{headline}: {}", self.file.display()), exit)
+    }
+}
+
+fn details_held(held: bool, cause: &str) -> String {
+    if held { "included".into() } else { format!("none: {cause}") }
+}

@@ -1,0 +1,73 @@
+//! A file for personal data: closed to others, and written whole or not at all.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufWriter, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use tempfile::NamedTempFile;
+
+use crate::{failure::Failure, input::real_path};
+
+pub struct OutFile {
+    path: PathBuf,
+    pub writer: BufWriter<NamedTempFile>,
+}
+
+impl OutFile {
+    /// It replaces only a file that begins with `start`, digits aside.
+    pub fn create(path: &Path, start: &str) -> Result<Self, Failure> {
+        let create = || {
+            let real = real_path(path);
+            let folder = real.parent().unwrap_or(&real);
+            if folder.ancestors().any(|folder| exeat_ledger::segments(folder).is_ok()) {
+                return Err(io::Error::other("it is in a ledger's folder; choose another place"));
+            }
+            if !may_replace(&real, start)? {
+                let cause = "another kind of file is there; move it, or choose another name";
+                return Err(io::Error::other(cause));
+            }
+            let mut builder = tempfile::Builder::new();
+            let file = builder.prefix("exeat-").suffix(".part").tempfile_in(folder);
+            let file = file.map_err(|error| error.kind())?;
+            Ok(Self { writer: BufWriter::with_capacity(64 << 10, file), path: real })
+        };
+        create().map_err(|error| cannot_write(path, &error))
+    }
+
+    pub fn write(&mut self, text: &str) -> Result<(), Failure> {
+        self.writer.write_all(text.as_bytes()).map_err(|error| cannot_write(&self.path, &error))
+    }
+
+    pub fn read_back(&mut self) -> Result<File, Failure> {
+        let file = self.writer.flush().and_then(|()| self.writer.get_ref().reopen());
+        file.map_err(|error| cannot_write(&self.path, &error))
+    }
+
+    pub fn keep(self) -> Result<(), Failure> {
+        let keep = || {
+            let file = self.writer.into_inner()?;
+            file.as_file().sync_all()?;
+            file.persist(&self.path)?;
+            Ok(())
+        };
+        keep().map_err(|error| cannot_write(&self.path, &error))
+    }
+}
+
+fn may_replace(path: &Path, start: &str) -> io::Result<bool> {
+    match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(true),
+        Ok(file) if !file.is_file() => return Ok(false),
+        other => other?,
+    };
+    let mut head = Vec::new();
+    File::open(path)?.take(200).read_to_end(&mut head)?;
+    let shape = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
+    Ok(head.is_empty() || shape(&String::from_utf8_lossy(&head)).starts_with(&shape(start)))
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> Failure {
+    Failure::Unanswerable(format!("cannot write {}: {error}", path.display()))
+}

@@ -1,0 +1,115 @@
+//! Makes a tenant's pack, and reads one.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, Read},
+    path::{Path, PathBuf},
+};
+
+use exeat_ledger::{
+    Anchor, Checkpoint, Error, Reader, Record, Start, VerifierKey, handovers,
+    pack::{self, Checker, Contents, Flaw, PACK_START, Rejected, Request},
+    witness::stored,
+};
+
+use super::{findings::Findings, out_file::OutFile, read_checkpoint};
+use crate::{
+    failure::{Exit, Failure},
+    input::Scope,
+    output::tell,
+    progress::Meter,
+    search::Position,
+};
+
+pub fn make(
+    scope: &Scope,
+    tenant: &str,
+    details: bool,
+    checkpoints: &[PathBuf],
+    path: &Path,
+) -> Result<Exit, Failure> {
+    let (dir, keys) = (scope.only_ledger("export")?, scope.keys()?);
+    let mut reader = Reader::open(dir, &keys, Start::First)?;
+    let checkpoints = checkpoints_to_hold(dir, &keys, checkpoints)?;
+    let mut out = OutFile::create(path, PACK_START)?;
+
+    let (mut position, mut meter) = (Position::new(dir), Meter::new("packing"));
+    let request = Request { tenant, details, checkpoints: &checkpoints };
+    let written = pack::write(&mut reader, &request, (&mut out.writer, path), |batch| {
+        position.pass(batch);
+        meter.show(position.done_bytes, position.total_bytes);
+    });
+    meter.clear();
+    if let Err(error @ (Error::Forked { .. } | Error::Behind { .. })) = &written {
+        tell("error", &format!("no pack was written, since a checkpoint shows that {error}"));
+        return Ok(Exit::NotIntact);
+    }
+    if !written? {
+        return Err(Failure::Unanswerable(
+            "no entry of this ledger has a tenant, so there is nobody else's to hide: hand over a \
+             copy of its folder, with the output of `exeat-audit checkpoint`"
+                .into(),
+        ));
+    }
+
+    // What its reader will be told is what its maker should hear.
+    let contents = check(&out.read_back()?, &keys, &[]).map_err(|rejected| {
+        Failure::Unanswerable(match rejected {
+            Rejected::Flawed { flaw: Flaw::Empty, .. } => {
+                format!("no entry is of the tenant {tenant:?}; check its spelling and capitals")
+            }
+            other => format!("no pack was written, since it would not verify: {other}"),
+        })
+    })?;
+    out.keep()?;
+    let mut findings = Findings::new(path);
+    findings.of_pack(&contents);
+    findings.print(scope.format)
+}
+
+pub fn check(file: &File, keys: &[VerifierKey], anchors: &[Anchor]) -> Result<Contents, Rejected> {
+    read(file, keys, anchors, |_| Ok(()))
+}
+
+/// From where `file` stands. No entry that `visit` sees is proved until this returns `Ok`.
+pub fn read<E: From<Rejected>>(
+    file: &File,
+    keys: &[VerifierKey],
+    anchors: &[Anchor],
+    visit: impl FnMut(Record<'_>) -> Result<(), E>,
+) -> Result<Contents, E> {
+    let total = file.metadata().map_or(0, |file| file.len());
+    let file = Metered { file, done: 0, total, meter: Meter::new("reading the pack") };
+    Checker::open(BufReader::with_capacity(128 << 10, file), keys, anchors.iter())?.run(visit)
+}
+
+/// Those that were asked for, and those that witnesses have cosigned.
+fn checkpoints_to_hold(
+    dir: &Path,
+    keys: &[VerifierKey],
+    asked: &[PathBuf],
+) -> Result<Vec<Checkpoint>, Failure> {
+    let cosigned = stored::list(dir, stored::COSIGNED)?;
+    let later = handovers(dir, keys)?.into_iter().map(|handover| handover.key);
+    let keys: Vec<_> = later.chain(keys.iter().cloned()).collect();
+    let cosigned = cosigned.iter().filter_map(|file| {
+        read_checkpoint(file, &keys).inspect_err(|failure| tell("warning", failure)).ok()
+    });
+    asked.iter().map(|file| read_checkpoint(file, &keys)).chain(cosigned.map(Ok)).collect()
+}
+
+struct Metered<'a> {
+    file: &'a File,
+    done: u64,
+    total: u64,
+    meter: Meter,
+}
+
+impl Read for Metered<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.file.read(buffer)?;
+        self.done += read as u64;
+        self.meter.show(self.done, self.total);
+        Ok(read)
+    }
+}

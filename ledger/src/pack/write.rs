@@ -1,0 +1,117 @@
+//! Writes a tenant's pack in one pass over the ledger.
+
+use std::{
+    io::{self, Write},
+    path::Path,
+};
+
+use serde::Serialize;
+
+use super::{
+    VERSION,
+    gap::Gap,
+    line::{Header, Own, head_of},
+};
+use crate::{
+    Batch, Checkpoint, Error, Kind, Reader, Record,
+    line::{DETAIL_START, ENTRY_START},
+};
+
+pub struct Request<'a> {
+    pub tenant: &'a str,
+    pub details: bool,
+    /// Of this ledger. The pack will hold them, with their cosignatures.
+    pub checkpoints: &'a [Checkpoint],
+}
+
+struct Writer<W> {
+    out: W,
+    gap: Gap,
+}
+
+/// `reader` must be at the first entry, and `path` names `out` in errors. `passed` sees each batch.
+/// Says whether any entry has a tenant, be it another one.
+pub fn write(
+    reader: &mut Reader,
+    request: &Request<'_>,
+    (out, path): (impl Write, &Path),
+    mut passed: impl FnMut(&Batch),
+) -> Result<bool, Error> {
+    let cannot_write = Error::io("write", path);
+    let Request { tenant, details, checkpoints } = *request;
+    let mut checkpoints: Vec<_> = checkpoints.iter().collect();
+    checkpoints.sort_by_key(|checkpoint| checkpoint.size());
+    let mut checkpoints = checkpoints.into_iter().peekable();
+    let mut writer = Writer { out, gap: Gap::default() };
+    let header = Header { exeat_pack: VERSION, tenant: tenant.into(), details };
+    writer.json(&header).map_err(cannot_write)?;
+
+    let (mut has_tenants, mut has_erased) = (false, false);
+    while let Some(batch) = reader.next_batch()? {
+        let (mut has_own, mut rotates) = (false, false);
+        for record in batch.records() {
+            let head = record.entry.and_then(|entry| head_of(entry).ok());
+            let kind = head.as_ref().and_then(|head| Kind::parse(&head.kind));
+            let owner = head.and_then(|head| head.tenant);
+            has_tenants |= owner.is_some();
+            rotates = kind == Some(Kind::KeyRotated);
+            if owner.as_deref() == Some(tenant) {
+                has_own = true;
+                has_erased |= details && record.detail.is_none();
+                writer.entry(record, details).map_err(cannot_write)?;
+            } else if owner.is_none() && (rotates || (has_erased && kind == Some(Kind::Erasure))) {
+                writer.entry(record, false).map_err(cannot_write)?;
+            } else {
+                writer.gap.push(record.seq, &record.hash);
+            }
+            while let Some(checkpoint) = checkpoints.next_if(|it| it.size() <= record.seq + 1) {
+                if batch.root_at(checkpoint.size()) != Some(*checkpoint.root()) {
+                    return Err(Error::Forked { known: checkpoint.size() });
+                }
+                writer.checkpoint(checkpoint).map_err(cannot_write)?;
+            }
+        }
+        // The root at this size then shows, so the tenant's receipts can be held against the pack.
+        if has_own {
+            writer.close_gap().map_err(cannot_write)?;
+        }
+        passed(batch);
+        if rotates {
+            writer.checkpoint(&reader.checkpoint()?).map_err(cannot_write)?;
+        }
+    }
+
+    let last = reader.checkpoint()?;
+    if let Some(later) = checkpoints.last() {
+        return Err(Error::Behind { size: last.size(), known: later.size() });
+    }
+    writer.checkpoint(&last).and_then(|()| writer.json(&Own::End {})).map_err(cannot_write)?;
+    Ok(has_tenants)
+}
+
+impl<W: Write> Writer<W> {
+    fn entry(&mut self, record: Record<'_>, with_detail: bool) -> io::Result<()> {
+        self.close_gap()?;
+        self.out.write_all(ENTRY_START.as_bytes())?;
+        self.out.write_all(record.entry.unwrap_or_default())?;
+        if with_detail {
+            self.out.write_all(DETAIL_START.as_bytes())?;
+            self.out.write_all(record.detail.unwrap_or(b"null"))?;
+        }
+        self.out.write_all(b"}\n")
+    }
+
+    fn checkpoint(&mut self, checkpoint: &Checkpoint) -> io::Result<()> {
+        self.close_gap()?;
+        self.json(&Own::Checkpoint(checkpoint.to_string()))
+    }
+
+    fn close_gap(&mut self) -> io::Result<()> {
+        self.gap.take().map_or(Ok(()), |line| self.json(&line))
+    }
+
+    fn json(&mut self, line: &impl Serialize) -> io::Result<()> {
+        serde_json::to_writer(&mut self.out, line)?;
+        self.out.write_all(b"\n")
+    }
+}
