@@ -6,13 +6,19 @@ use std::{
     sync::Arc,
 };
 
-use exeat_ledger::{Checkpoint, Ledger, Options, Resumed, VerifierKey, files};
+use exeat_ledger::{
+    Checkpoint, Holds, Ledger, Options, Resumed, VerifierKey, files, forget::Journal,
+};
 use parking_lot::Mutex;
+use serde_json::json;
 
 use crate::{
     deployment::{Deployment, read_text},
     error::{Error, Result},
 };
+
+const HOLDS_FILE: &str = "holds.json";
+const START_ANEW: &str = "If that cannot be done, `exeat ledger succeed` keeps this ledger as evidence and starts a new one";
 
 /// A ledger that was found to extend its guard, and keeps it up to date.
 pub(crate) struct Guarded {
@@ -38,7 +44,15 @@ pub(crate) enum OpenError {
 
 impl Guarded {
     pub fn open(deployment: &Deployment) -> Result<(Self, Resumed), OpenError> {
-        let key = deployment.signing_key()?;
+        if deployment.successor().exists() {
+            return Err(Error::new("the change to a new ledger was interrupted")
+                .help("finish it with `exeat ledger succeed`")
+                .into());
+        }
+        deployment.check_initialised()?;
+        let key = deployment
+            .signing_key()
+            .map_err(|error| error.help(format!("restore it from a backup. {START_ANEW}")))?;
         let state = State::lock(deployment, key.verifier())?;
         // Read again, since a rotation may have ended before the lock was ours.
         let (key, next_key) = (deployment.signing_key()?, deployment.next_signing_key()?);
@@ -52,6 +66,15 @@ impl Guarded {
                 exeat_ledger::Error::Forked { .. } if !signed => state.damaged().into(),
                 error => explain(error, &state.guard_file()),
             })?;
+        // Even without the guard, so that a restore cannot bring erased details back unnoticed.
+        if let Some(order) =
+            state.journal()?.last_order.filter(|&order| Some(order) > resumed.summary.last_removal)
+        {
+            let error = Error::new(format!(
+                "the ledger lacks entry {order}, an erasure or pruning that it is known to have had"
+            ));
+            return Err(error.help(format!("put the newest files back. {START_ANEW}")).into());
+        }
         let guarded = Self { ledger: Arc::new(ledger), checked, state, saved: Mutex::new(None) };
         guarded.end_rotation(deployment, &resumed.summary.key)?;
         Ok((guarded, resumed))
@@ -109,6 +132,24 @@ impl State {
         read_text(&file)?.parse().map(Some).map_err(|_| self.damaged())
     }
 
+    pub fn journal(&self) -> Result<Journal> {
+        Ok(Journal::load(&self.folder.join("removals.json"))?)
+    }
+
+    /// For a successor, in case the entries that placed them are lost.
+    pub fn holds(&self) -> Holds {
+        let saved = std::fs::read(self.folder.join(HOLDS_FILE)).unwrap_or_default();
+        serde_json::from_slice(&saved).unwrap_or_default()
+    }
+
+    pub fn save_holds(&self, holds: &Holds) -> Result<()> {
+        Ok(files::replace(
+            &self.folder.join(HOLDS_FILE),
+            json!(holds).to_string().as_bytes(),
+            0o600,
+        )?)
+    }
+
     fn guard_file(&self) -> PathBuf {
         self.folder.join("checkpoint")
     }
@@ -137,8 +178,7 @@ fn state_folder() -> Result<PathBuf> {
 }
 
 fn explain(error: exeat_ledger::Error, guard: &Path) -> OpenError {
-    use exeat_ledger::Error::{Behind, Broken, Forked, Locked, NoLedger};
-    const START_ANEW: &str = "If that cannot be done, keep ledger/, ledger.pub and secrets/ledger.key elsewhere as evidence, and start a new ledger with `exeat init`";
+    use exeat_ledger::Error::{Behind, Broken, Forked, Locked, NoLedger, WrongSigningKey};
     match error {
         Locked(_) => {
             OpenError::Busy(Error::from(error).help(
@@ -153,6 +193,7 @@ fn explain(error: exeat_ledger::Error, guard: &Path) -> OpenError {
             .help(format!("restore the file from a good copy. {START_ANEW}"))
             .into(),
         NoLedger(_) => Error::from(error).help(format!("put it back. {START_ANEW}")).into(),
+        WrongSigningKey(_) => Error::from(error).help(format!("put back the secrets/ledger.key that belongs with these files; each rotation changes it. {START_ANEW}")).into(),
         error => Error::from(error).into(),
     }
 }

@@ -1,5 +1,7 @@
 //! The files of one deployment, which lie beside its policy.
 
+mod retired;
+
 use std::{
     fmt, fs,
     path::{Path, PathBuf},
@@ -86,8 +88,9 @@ impl Deployment {
         if let Some(path) = ledger_files.iter().find(|path| {
             path.exists() && fs::read_dir(path).map_or(true, |mut files| files.next().is_some())
         }) {
-            return Err(Error::new(format!("{} is there already", path.display()))
-                .help("to start a new ledger here, first move ledger/, ledger.pub and secrets/ledger.key away, and keep them"));
+            return Err(Error::new(format!("{} is there already", path.display())).help(
+                "if this deployment's ledger cannot go on, `exeat ledger succeed` starts a new one",
+            ));
         }
         fs::create_dir_all(&self.home)
             .map_err(Error::cannot(format_args!("create {}", self.home.display())))?;
@@ -117,7 +120,7 @@ impl Deployment {
         [self.secrets(), self.ledger(), self.keys_path()].iter().any(|path| path.exists())
     }
 
-    fn check_initialised(&self) -> Result<()> {
+    pub fn check_initialised(&self) -> Result<()> {
         if self.is_initialised() {
             return Ok(());
         }
@@ -125,7 +128,7 @@ impl Deployment {
             .help("run `exeat init DIR` and go there, or name its policy with --config"))
     }
 
-    fn keys_path(&self) -> PathBuf {
+    pub fn keys_path(&self) -> PathBuf {
         self.home.join("keys.toml")
     }
 

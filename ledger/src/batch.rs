@@ -72,6 +72,20 @@ impl Batch {
         })
     }
 
+    /// The reasons that its `hold` entries give, by `seq`.
+    pub fn hold_notes(&self) -> impl Iterator<Item = (u64, String)> {
+        #[derive(Deserialize)]
+        struct Noted {
+            note: String,
+        }
+        let records = self.slots.iter().zip(self.records());
+        records.filter(|(slot, _)| matches!(slot.meaning, Meaning::Hold(_))).filter_map(
+            |(_, record)| {
+                serde_json::from_slice(record.detail?).ok().map(|Noted { note }| (record.seq, note))
+            },
+        )
+    }
+
     /// How many bytes of its segment it takes, with its seal.
     pub fn stored_bytes(&self) -> u64 {
         self.bytes.len() as u64

@@ -26,6 +26,8 @@ pub enum Error {
     Behind { size: u64, known: u64 },
     #[error("the ledger's first {known} entries are not the ones that it is known to have had")]
     Forked { known: u64 },
+    #[error("the work was stopped")]
+    Stopped,
 }
 
 /// The first place where a ledger is not as it was written.

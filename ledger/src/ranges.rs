@@ -1,5 +1,7 @@
 //! Sets of sequence numbers, as the `[first, last]` pairs that entries hold.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +26,36 @@ impl Ranges {
     /// How many numbers it holds, if none was added twice.
     pub fn count(&self) -> u64 {
         self.0.iter().map(|(first, last)| last - first + 1).sum()
+    }
+
+    /// In order, with none twice.
+    pub fn sorted(mut self) -> Self {
+        self.0.sort_unstable();
+        self.0.dedup_by(|(first, last), (_, end)| {
+            let joins = *first <= end.saturating_add(1);
+            *end = if joins { *last.max(end) } else { *end };
+            joins
+        });
+        self
+    }
+
+    /// It must be [`Self::sorted`].
+    pub fn contains(&self, seq: u64) -> bool {
+        self.overlaps(&(seq..seq.saturating_add(1)))
+    }
+
+    /// It must be [`Self::sorted`].
+    pub fn overlaps(&self, span: &Range<u64>) -> bool {
+        let reaching = self.0.partition_point(|&(_, last)| last < span.start);
+        self.0.get(reaching).is_some_and(|&(first, _)| first < span.end)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().flat_map(|&(first, last)| first..=last)
+    }
+
+    pub fn as_slice(&self) -> &[(u64, u64)] {
+        &self.0
     }
 
     /// Only the numbers below `end`.

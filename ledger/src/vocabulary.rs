@@ -103,6 +103,11 @@ impl Kind {
     pub(crate) fn is_administration(self) -> bool {
         !matches!(self, Self::Call | Self::Intent)
     }
+
+    /// Their details are what retention erases.
+    pub(crate) fn holds_arguments(self) -> bool {
+        matches!(self, Self::Call | Self::Intent | Self::Approval)
+    }
 }
 
 impl Reason {

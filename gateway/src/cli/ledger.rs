@@ -1,32 +1,135 @@
 //! `exeat ledger`.
 
-use clap::Subcommand;
+use std::io::IsTerminal;
 
-use super::{note, say};
+use clap::Subcommand;
+use serde_json::value::to_raw_value;
+
+use super::{agrees, note, say};
 use crate::{
-    admin::ledger::{Task, carry_out},
+    admin::ledger::{Answer, Erasure, Task, carry_out, succeed},
     deployment::Deployment,
-    error::Result,
+    error::{Error, Result},
+    policy::{Policy, Tenancy, is_name},
+    present,
 };
+
+/// A shorter text is in nearly every detail.
+const MIN_TEXT_BYTES: usize = 3;
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Change the signing key, and print the new public one. ledger.pub still verifies everything
-    RotateKey,
-    /// Record the end of a tenant's entries so far, so that its pack is provably complete
-    Mark {
+    /// Erase the details that concern one person or thing. The entries stay, and still verify
+    Erase {
+        /// Whose subject it is. Leave it out if the policy says tenancy = "single"
         #[arg(long)]
         tenant: Option<String>,
+        /// As the ledger lists it, such as customer:42
+        #[arg(long, value_name = "TYPE:ID", value_parser = subject)]
+        subject: String,
+        /// Also erase the tenant's details that hold this text, in any case. Can be repeated
+        #[arg(long, value_name = "TEXT", value_parser = text)]
+        containing: Vec<String>,
+        /// Do not ask first
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Apply the policy's keep_details and keep_entries now
+    Prune {
+        /// Do not ask first
+        #[arg(long)]
+        yes: bool,
+    },
+    /// Stop all erasure and pruning, for the whole ledger or one tenant
+    Hold {
+        /// Only this tenant's entries
+        #[arg(long)]
+        tenant: Option<String>,
+        /// Why, for the ledger
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+        /// Show the open holds instead
+        #[arg(long, conflicts_with_all = ["tenant", "reason", "release"])]
+        list: bool,
+        /// End the hold with this number instead
+        #[arg(long, value_name = "NUMBER", conflicts_with = "tenant")]
+        release: Option<u64>,
+    },
+    /// Record the end of a tenant's entries so far, so that its pack is provably complete
+    Mark {
+        /// Whose pack to close
+        #[arg(long)]
+        tenant: Option<String>,
+    },
+    /// Change the signing key, and print the new public one. ledger.pub still verifies everything
+    RotateKey,
+    /// After a restore or a lost key, keep the old ledger and start a new one that names it
+    Succeed {
+        /// Even though nothing is wrong with the ledger
+        #[arg(long)]
+        force: bool,
     },
 }
 
 pub(super) async fn run(deployment: &Deployment, command: Command) -> Result<()> {
     let task = match command {
-        Command::RotateKey => Task::RotateKey,
+        Command::Erase { tenant, subject, containing, yes } => {
+            if tenant.is_none() && Policy::load(&deployment.policy)?.tenancy == Tenancy::Multi {
+                return Err(Error::new(
+                    "each tenant has its own subjects, so name one with --tenant",
+                ));
+            }
+            let erasure = Erasure { tenant, subject, containing };
+            let task = |confirmed| Task::Erase { erasure: erasure.clone(), confirmed };
+            return remove(deployment, task, yes).await;
+        }
+        Command::Prune { yes } => {
+            return remove(deployment, |confirmed| Task::Prune { confirmed }, yes).await;
+        }
+        Command::Succeed { force } => return tell(succeed(deployment, force).await?),
+        Command::Hold { list: true, .. } => Task::ListHolds,
+        Command::Hold { release: Some(hold), reason, .. } => Task::Release { hold, reason },
+        Command::Hold { tenant, reason, .. } => Task::Hold { tenant, reason },
         Command::Mark { tenant } => Task::Mark { tenant },
+        Command::RotateKey => Task::RotateKey,
     };
-    let answer = carry_out(deployment, task).await?;
+    tell(carry_out(deployment, task).await?)
+}
+
+/// Shows what would go, and asks, unless the answer was given as `yes`.
+async fn remove(deployment: &Deployment, task: impl Fn(bool) -> Task, yes: bool) -> Result<()> {
+    let answer = carry_out(deployment, task(yes)).await?;
+    if !answer.asks {
+        return tell(answer);
+    }
+    say(&answer.text)?;
+    answer.shortfall.iter().for_each(|shortfall| note(&format!("warning: {shortfall}")));
+    if !std::io::stdin().is_terminal() {
+        return Err(Error::new("nothing was changed, since there is no terminal to ask on")
+            .help("add --yes to go ahead"));
+    }
+    if !agrees("\nThis cannot be undone. Go ahead?") {
+        return Err(Error::new("nothing was changed"));
+    }
+    tell(carry_out(deployment, task(true)).await?)
+}
+
+fn tell(answer: Answer) -> Result<()> {
     say(&answer.text)?;
     answer.aside.iter().for_each(|aside| note(aside));
-    Ok(())
+    answer.shortfall.map_or(Ok(()), Err)
+}
+
+/// As the gateway records it, which cuts a long id.
+fn subject(text: &str) -> Result<String, &'static str> {
+    let parts = text.split_once(':').map(|(kind, id)| (kind.trim(), id.trim()));
+    let parts = parts.filter(|(kind, id)| is_name(kind) && !id.is_empty());
+    let subject = parts.and_then(|(kind, id)| present::subject(kind, &to_raw_value(id).ok()?));
+    subject.ok_or("write the subject's type and id, as in customer:42")
+}
+
+fn text(text: &str) -> Result<String, &'static str> {
+    let text = Some(text.trim()).filter(|text| text.len() >= MIN_TEXT_BYTES);
+    text.map(String::from)
+        .ok_or("so short a text is in nearly every detail; give at least 3 letters")
 }

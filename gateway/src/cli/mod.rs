@@ -158,6 +158,13 @@ fn say(text: &str) -> Result<()> {
     }
 }
 
+/// Asks at the terminal. Anything but a yes is a no.
+fn agrees(question: &str) -> bool {
+    note(&format!("{question} [y/N]"));
+    let answer = std::io::stdin().lines().next().and_then(std::io::Result::ok);
+    answer.is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 /// A line on stderr.
 fn note(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", printable(text));

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    admin::{record, save_last_uses},
+    admin::{ledger::Steward, record, save_last_uses},
     anchor::Guarded,
     deployment::Deployment,
     gateway::Gateway,
@@ -20,6 +20,7 @@ const HEARTBEAT_EVERY: Duration = Duration::from_hours(1);
 /// At most one `turned_away` entry is written in this time.
 const SUMMARY_EVERY: Duration = Duration::from_secs(5);
 const LAST_USES_EVERY: Duration = Duration::from_mins(1);
+const RETENTION_EVERY: Duration = Duration::from_hours(1);
 const TICK: Duration = Duration::from_millis(500);
 
 /// Ends once `closed`, but never in the middle of a chore: an entry that nobody waits for any
@@ -28,6 +29,7 @@ pub(super) async fn run(
     deployment: Deployment,
     gateway: Arc<Gateway>,
     guarded: Arc<Guarded>,
+    steward: Arc<Steward>,
     metrics: Arc<Metrics>,
     closed: CancellationToken,
 ) {
@@ -57,7 +59,15 @@ pub(super) async fn run(
             save_last_uses(&deployment, gateway.keyring.last_uses());
         }
     };
-    tokio::join!(keep_guard(&guarded, &metrics, &closed), heartbeat, summaries, sources, last_uses);
+    let retention = async {
+        let mut pause = Duration::ZERO;
+        while rest(pause, &closed).await {
+            steward.tend().await;
+            pause = RETENTION_EVERY;
+        }
+    };
+    let guard = keep_guard(&guarded, &metrics, &closed);
+    tokio::join!(guard, heartbeat, summaries, sources, last_uses, retention);
 }
 
 /// False if the gateway closed meanwhile.

@@ -48,6 +48,7 @@ pub(crate) struct Running {
     deployment: Deployment,
     gateway: Arc<Gateway>,
     guarded: Arc<Guarded>,
+    steward: Arc<Steward>,
     /// Stops the listeners that take work, whose tasks these are.
     closing: (CancellationToken, TaskTracker),
     /// Stops the chores and the metrics, which go on while calls drain.
@@ -96,6 +97,7 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         (<(CancellationToken, TaskTracker)>::default(), CancellationToken::new());
     let retention = gateway.policy.retention;
     let steward = Steward::new(deployment, guarded.clone(), retention, closing.clone());
+    steward.catch_up().await;
     // Before the sources are tried, since one with `identity` may ask for the public key.
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     let mcp = axum::serve(
@@ -134,6 +136,7 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         deployment.clone(),
         gateway.clone(),
         guarded.clone(),
+        steward.clone(),
         metrics,
         closed.clone(),
     ));
@@ -143,6 +146,7 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         deployment: deployment.clone(),
         gateway,
         guarded,
+        steward,
         closing: (closing, listeners),
         closed,
         chores,
@@ -156,6 +160,7 @@ impl Running {
             deployment,
             gateway,
             guarded,
+            steward,
             closing: (closing, listeners),
             closed,
             chores,
@@ -175,6 +180,7 @@ impl Running {
         }
         closed.cancel();
         let _ = chores.await;
+        steward.finish().await;
         save_last_uses(&deployment, gateway.keyring.last_uses());
         gateway.recorder.summarise().await;
         let stopped =

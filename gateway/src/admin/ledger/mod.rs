@@ -1,6 +1,11 @@
 //! `exeat ledger`: the work, whether the running gateway does it or the command itself.
 
+mod erase;
+mod holds;
+mod orders;
+mod prune;
 mod signing;
+mod succeed;
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,12 +16,13 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::{erase::Erasure, succeed::succeed};
 use super::post_or;
 use crate::{
     anchor::Guarded,
     deployment::Deployment,
     error::{Error, Result},
-    policy::Retention,
+    policy::{Policy, Retention},
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -24,6 +30,11 @@ use crate::{
 pub(crate) enum Task {
     RotateKey,
     Mark { tenant: Option<String> },
+    Erase { erasure: Erasure, confirmed: bool },
+    Prune { confirmed: bool },
+    Hold { tenant: Option<String>, reason: Option<String> },
+    Release { hold: u64, reason: Option<String> },
+    ListHolds,
 }
 
 /// What to tell the person who asked.
@@ -32,6 +43,10 @@ pub(crate) struct Answer {
     pub text: String,
     /// For stderr, where a script wants `text` alone.
     pub aside: Option<String>,
+    /// `text` is of what would be done, once confirmed.
+    pub asks: bool,
+    /// What could not be done, beside what was.
+    pub shortfall: Option<Error>,
 }
 
 /// Looks after an open ledger. Its work blocks, and takes as long as the ledger is large.
@@ -41,14 +56,20 @@ pub(crate) struct Steward {
     retention: Retention,
     runtime: Handle,
     stopping: CancellationToken,
-    /// Held from looking at the ledger's state to signing what depends on it.
+    /// Held while segments are searched or rewritten.
+    removing: Mutex<()>,
+    /// Held from looking at the ledger's state to signing what depends on it. It is brief, so a
+    /// hold need not wait for a search, and stops what the search would have removed.
     signing: Mutex<()>,
 }
 
 pub(crate) async fn carry_out(deployment: &Deployment, task: Task) -> Result<Answer> {
     let body = json!(task);
     let alone = async |guarded| {
-        let retention = Retention::default();
+        let retention = match task {
+            Task::Prune { .. } => Policy::load(&deployment.policy)?.retention,
+            _ => Retention::default(),
+        };
         Steward::new(deployment, guarded, retention, CancellationToken::new()).carry_out(task).await
     };
     let answer = post_or(deployment, ("/v1/ledger", &body), Duration::MAX, alone).await?;
@@ -62,15 +83,44 @@ impl Steward {
         retention: Retention,
         stopping: CancellationToken,
     ) -> Arc<Self> {
-        let (deployment, runtime, signing) =
-            (deployment.clone(), Handle::current(), Mutex::new(()));
-        Arc::new(Self { deployment, guarded, retention, runtime, stopping, signing })
+        let (deployment, runtime) = (deployment.clone(), Handle::current());
+        let (removing, signing) = Default::default();
+        Arc::new(Self { deployment, guarded, retention, runtime, stopping, removing, signing })
+    }
+
+    /// Finishes removals that were interrupted, or undone by a restore.
+    pub async fn catch_up(self: &Arc<Self>) {
+        let done = self.work(|steward| {
+            let _removing = steward.removing.lock();
+            steward.settle().map(drop)
+        });
+        self.log_failure(done.await, "an erasure or pruning cannot be finished");
+    }
+
+    /// What a running gateway does from time to time.
+    pub async fn tend(self: &Arc<Self>) {
+        self.catch_up().await;
+        self.log_failure(self.work(Self::apply_retention).await, "retention cannot be applied");
+    }
+
+    /// Once `stopping`: waits until no file is being changed, as the ledger's lock is to be given up.
+    pub async fn finish(self: &Arc<Self>) {
+        let idle = self.work(|steward| {
+            let _both = (steward.removing.lock(), steward.signing.lock());
+            Ok(())
+        });
+        let _ = idle.await;
     }
 
     pub(super) async fn carry_out(self: &Arc<Self>, task: Task) -> Result<Value> {
         let answer = self.work(|steward| match task {
             Task::RotateKey => steward.rotate_key(),
             Task::Mark { tenant } => steward.mark(tenant.as_deref()),
+            Task::Erase { erasure, confirmed } => steward.erase(&erasure, confirmed),
+            Task::Prune { confirmed } => steward.prune(confirmed),
+            Task::Hold { tenant, reason } => steward.hold(tenant.as_deref(), reason.as_deref()),
+            Task::Release { hold, reason } => steward.release(hold, reason.as_deref()),
+            Task::ListHolds => steward.list_holds(),
         });
         answer.await.map(|answer| json!(answer))
     }
@@ -84,7 +134,16 @@ impl Steward {
         done.map_err(Error::cannot("carry out the request")).flatten()
     }
 
+    fn log_failure(&self, done: Result<()>, what: &str) {
+        if let Some(error) = done.err().filter(|_| !self.stopping.is_cancelled()) {
+            tracing::error!(%error, "{what}");
+        }
+    }
+
     fn summary(&self) -> Result<Summary> {
+        if self.stopping.is_cancelled() {
+            return Err(orders::explain(exeat_ledger::Error::Stopped));
+        }
         self.wait_for(self.guarded.ledger.summary())
     }
 

@@ -29,6 +29,7 @@ pub(crate) fn explain(policy: &Policy, keys: &[StoredKey]) -> Result<String> {
     let mut lines = vec![format!("Policy {}", policy.hash), String::new(), tenancy.into()];
     lines.extend(READING.map(String::from));
     lines.push(format!("Each key may make requests at {}.", policy.server.rate));
+    lines.push(policy.retention.to_string());
 
     for (name, catalogue) in &policy.catalogues {
         let size = count(catalogue.tools.len(), "tool");

@@ -1,0 +1,111 @@
+//! Erasing one tenant's details about one subject. Nothing here may log or store whom it is for.
+
+use exeat_ledger::forget::{Found, Needle};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Answer, Steward,
+    holds::refuse_under,
+    orders::{counted, explain, left_alone},
+};
+use crate::{
+    deployment::read_text,
+    error::Result,
+    text::{list, spelled_out},
+};
+
+const OTHERS_SHOWN: usize = 100;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Erasure {
+    pub tenant: Option<String>,
+    pub subject: String,
+    pub containing: Vec<String>,
+}
+
+impl Steward {
+    pub(super) fn erase(&self, erasure: &Erasure, confirmed: bool) -> Result<Answer> {
+        let _removing = self.removing.lock();
+        let (tenant, summary) = (erasure.tenant.as_deref(), self.summary()?);
+        self.check_tenant(tenant, &summary.tenants)?;
+        refuse_under(&summary.holds, tenant)?;
+        self.settle()?;
+        let needle = Needle::new(&erasure.subject, &erasure.containing);
+        let mut found = self.with_shelf(|shelf| shelf.search(tenant, &needle).map_err(explain))?;
+
+        let (plan, mut unread) = (std::mem::take(&mut found.plan), found.unread.clone());
+        let asks = !confirmed && !plan.is_empty();
+        let whom = format!(
+            "{}{}",
+            spelled_out(&erasure.subject),
+            tenant.map(|it| format!(" of tenant {it}")).unwrap_or_default()
+        );
+        let mut lines = match (plan.is_empty(), confirmed) {
+            (true, _) => {
+                vec![format!("No detail in the ledger concerns {whom}, so nothing was erased.")]
+            }
+            (_, false) => what_goes("This would erase", &whom, &found),
+            (_, true) => what_goes("Erased", &whom, &found),
+        };
+        if confirmed && let Some(order) = self.sign(plan, &summary.holds)? {
+            unread.extend(self.obey(order)?);
+            lines.push(format!("Entry {order} records the erasure, and not whom it was for."));
+        }
+        lines.extend(self.what_stays(&found, &needle));
+        Ok(Answer { asks, shortfall: left_alone(unread), ..lines.join("\n").into() })
+    }
+
+    fn what_stays(&self, found: &Found, needle: &Needle) -> Vec<String> {
+        let mut lines = vec![match found.cannot_say {
+            0 => "Every other call's detail says whom it concerns.".into(),
+            count => format!(
+                "{}, since the tool records no subjects, or not all. Such details stay, unless --containing finds a name, address or number in them.",
+                counted(
+                    count,
+                    "other detail cannot say whom it concerns",
+                    "other details cannot say whom they concern"
+                )
+            ),
+        }];
+        if !found.absent.is_empty() {
+            lines.push(format!(
+                "These earlier ledgers are not in the deployment's folder, and were not searched: {}.",
+                list(&found.absent)
+            ));
+        }
+        for file in [self.deployment.keys_path(), self.deployment.policy.clone()] {
+            if read_text(&file).is_ok_and(|text| needle.is_in(&text)) {
+                lines.push(format!("{} holds the text too, and is not changed.", file.display()));
+            }
+        }
+        lines
+    }
+}
+
+fn what_goes(verb: &str, whom: &str, found: &Found) -> Vec<String> {
+    let Found { details, listing, torn_lines, others, .. } = found;
+    let mut lines = vec![
+        format!("{verb} the details of {} about {whom}.", counted(*details, "entry", "entries")),
+        format!("  listing the subject: {listing}"),
+        format!(
+            "  holding the text, or belonging to a call that goes: {}",
+            details.saturating_sub(*listing)
+        ),
+    ];
+    if *torn_lines > 0 {
+        lines.push(format!("  and lines of batches that a crash left half written: {torn_lines}"));
+    }
+    if others.is_empty() {
+        lines.push("They list no other subject.".into());
+        return lines;
+    }
+    let count = counted(others.len() as u64, "other subject", "other subjects");
+    lines.push(format!("They also list {count}, whose record of these calls goes with them:"));
+    let shown = others.iter().take(OTHERS_SHOWN);
+    lines.extend(shown.map(|(other, count)| format!("  {} in {count}", spelled_out(other))));
+    if others.len() > OTHERS_SHOWN {
+        lines.push(format!("  and {} more", others.len() - OTHERS_SHOWN));
+    }
+    lines
+}

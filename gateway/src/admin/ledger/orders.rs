@@ -1,0 +1,109 @@
+//! Signing erasures and prunings, and carrying them out.
+
+use std::collections::BTreeSet;
+
+use exeat_ledger::{
+    Fault, Holds,
+    forget::{Plan, Shelf, Volume},
+};
+
+use super::{Steward, signing::known_tenant};
+use crate::error::{Error, Result};
+
+impl Steward {
+    /// Needs `removing`. Gives what is wrong with the retired files that it had to leave.
+    pub(super) fn settle(&self) -> Result<Vec<Fault>> {
+        let last = self.summary()?.last_removal;
+        let mut volumes = self.deployment.retired_ledgers()?;
+        if last.is_none() && volumes.is_empty() {
+            return Ok(Vec::new());
+        }
+        volumes.push(self.deployment.volume()?);
+        if self.guarded.state.journal()?.is_settled(&volumes, last) {
+            return Ok(Vec::new());
+        }
+        // A ledger without the order then shows as cut, before it could show as tampered with.
+        self.guarded.save()?;
+        self.with_volumes(&volumes, |shelf| shelf.settle(last).map_err(explain))
+    }
+
+    /// The ledger and those before it.
+    pub(super) fn with_shelf<T>(
+        &self,
+        work: impl FnOnce(&mut Shelf<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let mut volumes = self.deployment.retired_ledgers()?;
+        volumes.push(self.deployment.volume()?);
+        self.with_volumes(&volumes, work)
+    }
+
+    /// `present` are the tenants of the ledger that is being written.
+    pub(super) fn check_tenant(
+        &self,
+        tenant: Option<&str>,
+        present: &BTreeSet<String>,
+    ) -> Result<()> {
+        let Some(tenant) = tenant.filter(|tenant| !present.contains(*tenant)) else {
+            return Ok(());
+        };
+        let earlier = self.with_shelf(|shelf| shelf.earlier_tenants().map_err(explain))?;
+        known_tenant(tenant, present.iter().chain(&earlier))
+    }
+
+    /// Gives the last order's `seq`. `holds` are those that the plan heeds.
+    pub(super) fn sign(&self, plan: Plan, holds: &Holds) -> Result<Option<u64>> {
+        let _signing = self.signing.lock();
+        if self.summary()?.holds.keys().any(|hold| !holds.contains_key(hold)) {
+            return Err(Error::new("a hold was placed meanwhile, so nothing was removed")
+                .help("`exeat ledger hold --list` shows it"));
+        }
+        let mut last = None;
+        for batch in plan.into_batches() {
+            last = self.wait_for(self.guarded.ledger.open_segment(batch))?.last_removal;
+        }
+        Ok(last)
+    }
+
+    /// As [`Self::settle`], right after entry `order` was signed.
+    pub(super) fn obey(&self, order: u64) -> Result<Vec<Fault>> {
+        self.settle().map_err(|error| {
+            error.help(format!("entry {order} orders the removal, but it is not finished. The gateway goes on with it when it starts and each hour; so does repeating this command"))
+        })
+    }
+
+    fn with_volumes<T>(
+        &self,
+        volumes: &[Volume],
+        work: impl FnOnce(&mut Shelf<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let stop = || self.stopping.is_cancelled();
+        work(&mut Shelf::open(volumes, self.guarded.state.journal()?, &stop).map_err(explain)?)
+    }
+}
+
+pub(super) fn explain(error: exeat_ledger::Error) -> Error {
+    match error {
+        exeat_ledger::Error::Stopped => Error::new("the gateway is stopping").help("repeat the command"),
+        exeat_ledger::Error::Broken(_) => Error::new(format!("the ledger is not intact: {error}")).help(
+            "nothing is removed from a file that does not verify. Restore it from a good copy; if there is none, run `exeat ledger succeed`",
+        ),
+        error => error.into(),
+    }
+}
+
+/// For damaged files of retired ledgers.
+pub(super) fn left_alone(mut faults: Vec<Fault>) -> Option<Error> {
+    faults.sort_by(|a, b| a.file.cmp(&b.file));
+    faults.dedup_by(|a, b| a.file == b.file);
+    let listed: String = faults.iter().map(|fault| format!("\n  {fault}")).collect();
+    (!faults.is_empty()).then(|| {
+        Error::new(format!(
+            "these files of an earlier ledger do not verify, so they were left as they are:{listed}"
+        ))
+        .help("restore them from a good copy and repeat this command, or delete them")
+    })
+}
+
+pub(super) fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}

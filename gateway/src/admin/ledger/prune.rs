@@ -1,0 +1,113 @@
+//! Applying the policy's retention, when a person asks and by the clock.
+
+use exeat_ledger::{
+    Fault, Holds,
+    forget::{Clock, Due, LEAP_DAYS, Limits},
+};
+use jiff::Timestamp;
+
+use super::{
+    Answer, Steward,
+    holds::{describe, refuse_under},
+    orders::{counted, explain, left_alone},
+};
+use crate::error::{Error, Result};
+
+impl Steward {
+    pub(super) fn prune(&self, confirmed: bool) -> Result<Answer> {
+        if !self.retention.is_set() {
+            return Err(Error::new("the policy keeps everything for ever, so there is nothing to prune").help(
+                "set keep_details or keep_entries under [ledger]. A running gateway goes by the policy that it started with",
+            ));
+        }
+        let _removing = self.removing.lock();
+        let holds = self.summary()?.holds;
+        refuse_under(&holds, None)?;
+        let limits = self.limits(Clock::Trusted, &holds);
+        let (due, order, left) = self.sweep(&limits, &holds, confirmed)?;
+
+        let Due { details, entries, torn_lines, .. } = due;
+        let any = details + entries + torn_lines > 0;
+        let today = limits.now.strftime("%F");
+        let mut lines = vec![format!("{} Today is {today} in UTC.", self.retention)];
+        let (erase, prune) =
+            if confirmed { ("Erased", "pruned") } else { ("This would erase", "prune") };
+        let details = counted(details + torn_lines, "detail", "details");
+        lines.push(match any {
+            true => {
+                format!("{erase} {details}, and {prune} {}.", counted(entries, "entry", "entries"))
+            }
+            false => "Nothing is due, so nothing was removed.".into(),
+        });
+        if let Some(days) = due.leapt.filter(|_| any) {
+            lines.push(format!(
+                "Check today's date: this counts {days} days in which the ledger recorded nothing. Either the gateway was stopped, or the clock is wrong."
+            ));
+        }
+        lines.extend(holds.iter().map(|(&seq, tenant)| {
+            format!("Nothing goes under {}.", describe(seq, tenant.as_deref()))
+        }));
+        lines.extend(order.map(|order| format!("Entry {order} records it.")));
+        Ok(Answer {
+            asks: any && !confirmed,
+            shortfall: left_alone(left),
+            ..lines.join("\n").into()
+        })
+    }
+
+    pub(super) fn apply_retention(&self) -> Result<()> {
+        if !self.retention.is_set() {
+            return Ok(());
+        }
+        let _removing = self.removing.lock();
+        let holds = self.summary()?.holds;
+        if refuse_under(&holds, None).is_err() {
+            return Ok(());
+        }
+        let (due, order, left) = self.sweep(&self.limits(Clock::Doubted, &holds), &holds, true)?;
+        if let Some(seq) = order {
+            tracing::info!(
+                seq,
+                details = due.details,
+                entries = due.entries,
+                "retention was applied"
+            );
+        }
+        if let Some(days) = due.leapt {
+            tracing::warn!(
+                days,
+                "retention does not count steps of over {LEAP_DAYS} days in the ledger's dates. If the clock is right, run `exeat ledger prune`"
+            );
+        }
+        left_alone(left).map_or(Ok(()), Err)
+    }
+
+    fn limits(&self, clock: Clock, holds: &Holds) -> Limits {
+        let now = Timestamp::now();
+        let details = self.retention.details.and_then(|period| period.before(now));
+        let entries = self.retention.entries.and_then(|period| period.before(now));
+        Limits { now, details, entries, clock, held: holds.values().flatten().cloned().collect() }
+    }
+
+    /// What was due, the last order for it, and what is wrong with the files that were left.
+    fn sweep(
+        &self,
+        limits: &Limits,
+        holds: &Holds,
+        confirmed: bool,
+    ) -> Result<(Due, Option<u64>, Vec<Fault>)> {
+        self.settle()?;
+        let (mut due, order) = self.with_shelf(|shelf| {
+            let mut due = shelf.due(limits).map_err(explain)?;
+            if !confirmed {
+                return Ok((due, None));
+            }
+            let order = self.sign(std::mem::take(&mut due.plan), holds)?;
+            shelf.note_swept(&due, limits)?;
+            Ok((due, order))
+        })?;
+        let mut left = std::mem::take(&mut due.unread);
+        left.extend(order.map(|order| self.obey(order)).transpose()?.unwrap_or_default());
+        Ok((due, order, left))
+    }
+}

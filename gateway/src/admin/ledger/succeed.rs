@@ -1,0 +1,158 @@
+//! Retiring a ledger that cannot go on, and starting its successor.
+//!
+//! The successor is built aside. Once it has its waiting name, the rest is renames that can be
+//! repeated, and nothing else opens the deployment until they are done.
+
+use std::{fs, path::Path};
+
+use exeat_ledger::{
+    SigningKey, VerifierKey, files,
+    forget::{Cause, Remains, Shelf, Volume},
+};
+
+use super::{Answer, Steward, orders::left_alone};
+use crate::{
+    anchor::{Guarded, OpenError, State},
+    deployment::{Deployment, read_key, save_public_key, save_signing_key},
+    error::{Error, Result},
+    policy::Retention,
+    text::count,
+};
+
+pub(crate) async fn succeed(deployment: &Deployment, force: bool) -> Result<Answer> {
+    deployment.check_initialised()?;
+    let mut lines = Vec::new();
+    {
+        let old = deployment.volume()?;
+        let _alone =
+            files::lock_dir(&deployment.home).map_err(Error::cannot("lock the deployment"))?;
+        let state = State::lock(deployment, &old.key).map_err(stop_first)?;
+        let _writer = match files::lock_dir(&old.dir) {
+            Err(exeat_ledger::Error::NoLedger(_)) => None,
+            locked => Some(locked.map_err(|error| stop_first(OpenError::Busy(error.into())))?),
+        };
+        if !deployment.successor().exists() {
+            let remains = examine(deployment, old, &state)?;
+            if remains.cause == Cause::Chosen && !force {
+                return Err(Error::new("the ledger is intact and can go on, so it needs no successor")
+                    .help("`exeat ledger rotate-key` changes its key. To start a new ledger all the same, add --force"));
+            }
+            lines = describe(&remains);
+            prepare(deployment, remains)?;
+        }
+        change_over(deployment)?;
+    }
+    lines.extend(next_steps(deployment)?);
+
+    let (guarded, resumed) = Guarded::open(deployment).map_err(stop_first)?;
+    guarded.state.save_holds(&resumed.summary.holds)?;
+    let steward =
+        Steward::new(deployment, guarded.into(), Retention::default(), Default::default());
+    let left = steward.work(Steward::settle).await;
+    let left = steward.guarded.close().and(left)?;
+    Ok(Answer { shortfall: left_alone(left), ..lines.join("\n").into() })
+}
+
+fn examine(deployment: &Deployment, old: Volume, state: &State) -> Result<Remains> {
+    let mut volumes = deployment.retired_ledgers()?;
+    volumes.push(Volume { retired: true, ..old });
+    let mut held = Vec::new();
+    for path in [deployment.signing_key_path(), deployment.next_signing_key_path()] {
+        // One that we may not read is not lost.
+        let text = path.exists().then(|| fs::read(&path)).transpose();
+        let text = text.map_err(Error::cannot(format_args!("read {}", path.display())))?;
+        let key = text.and_then(|text| String::from_utf8(text).ok()?.parse::<SigningKey>().ok());
+        held.extend(key.map(|key| key.verifier().clone()));
+    }
+    let shelf = Shelf::open(&volumes, state.journal()?, &|| false)?;
+    let mut remains = shelf.remains(state.guard()?, &held)?;
+    if remains.cause != Cause::Chosen {
+        remains.holds.extend(state.holds());
+    }
+    Ok(remains)
+}
+
+fn prepare(deployment: &Deployment, remains: Remains) -> Result<()> {
+    let (key, draft) = (SigningKey::generate(), deployment.successor().with_added_extension("new"));
+    if draft.exists() {
+        fs::remove_dir_all(&draft)
+            .map_err(Error::cannot(format_args!("remove {}", draft.display())))?;
+    }
+    files::create_private_dir(&deployment.secrets())?;
+    save_signing_key(&deployment.successor_key_path(), &key)?;
+    remains.succeed(&draft, &key)?;
+    Ok(files::rename(&draft, &deployment.successor())?)
+}
+
+fn change_over(deployment: &Deployment) -> Result<()> {
+    let waiting_key = deployment.successor_key_path();
+    if waiting_key.exists() {
+        let (new, old) = (read_key::<SigningKey>(&waiting_key)?, deployment.volume()?);
+        if old.key != *new.verifier() {
+            let (dir, key_file) = deployment.place_to_retire(&old.key)?;
+            save_public_key(&key_file, &old.key)?;
+            if old.dir.exists() {
+                files::rename(&old.dir, &dir)?;
+            }
+            save_public_key(&deployment.public_key(), new.verifier())?;
+        }
+        files::remove(&deployment.next_signing_key_path())?;
+        files::rename(&waiting_key, &deployment.signing_key_path())?;
+    }
+    Ok(files::rename(&deployment.successor(), &deployment.ledger())?)
+}
+
+fn describe(remains: &Remains) -> Vec<String> {
+    let size = remains.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.size());
+    let why = match remains.cause {
+        Cause::Lost => "is gone",
+        Cause::Behind => "lacks its newest entries",
+        Cause::Forked => "is not the one that its guard knew",
+        Cause::Broken => "is damaged",
+        Cause::LostKey => "has lost its signing key",
+        Cause::Chosen => "is intact",
+    };
+    let mut lines =
+        vec![format!("The old ledger {why}. Its size at its last good seal is {size}.")];
+    if let Some((first, last)) = remains.missing {
+        lines.push(format!("Entries {first} to {last} are known to be missing. If they revoked keys, revoke those again."));
+    }
+    if remains.lost_orders {
+        lines.push(match remains.cause {
+            Cause::Forked => "It lacks erasures or prunings, which cannot be repeated on other entries: run those commands again.",
+            _ => "The erasures and prunings that it lacked are repeated.",
+        }.into());
+    }
+    if !remains.holds.is_empty() {
+        lines.push(format!(
+            "Carried over {}, under new numbers.",
+            count(remains.holds.len(), "open hold")
+        ));
+    }
+    lines
+}
+
+fn next_steps(deployment: &Deployment) -> Result<Vec<String>> {
+    let name = |dir: &Path| dir.file_name().unwrap_or_default().display().to_string();
+    let mut names: Vec<_> = deployment.retired_ledgers()?.iter().map(|it| name(&it.dir)).collect();
+    let kept = names.iter().map(|name| {
+        format!("An earlier ledger is kept as {name}/, with its public key in {name}.pub.")
+    });
+    let mut lines: Vec<_> = kept.collect();
+    names.push(name(&deployment.ledger()));
+    let flags: String =
+        names.iter().map(|name| format!(" --ledger {name} --key {name}.pub")).collect();
+    let key: VerifierKey = deployment.volume()?.key;
+    lines.push(format!("The new ledger has started. Give the auditor its public key, which is in ledger.pub:\n  {key}"));
+    lines.push(format!("To verify:\n  exeat-audit verify{flags}"));
+    Ok(lines)
+}
+
+fn stop_first(error: OpenError) -> Error {
+    match error {
+        OpenError::Busy(error) => {
+            error.help("a ledger that a gateway is writing cannot be retired; stop it first")
+        }
+        OpenError::Other(error) => error,
+    }
+}

@@ -1,0 +1,61 @@
+//! The ledgers that the present one succeeds, which lie beside it, and one that is about to.
+
+use std::path::PathBuf;
+
+use exeat_ledger::{VerifierKey, files, forget::Volume};
+
+use super::{Deployment, read_key};
+use crate::error::Result;
+
+const PREFIX: &str = "ledger-retired-";
+
+impl Deployment {
+    /// The present ledger, with its first key.
+    pub fn volume(&self) -> Result<Volume> {
+        let key = read_key(&self.public_key())
+            .map_err(|error| error.help("put it back; the auditor has a copy"))?;
+        Ok(Volume { dir: self.ledger(), key, retired: false })
+    }
+
+    /// Those that are there, oldest first.
+    pub fn retired_ledgers(&self) -> Result<Vec<Volume>> {
+        let places = self.retired_numbers()?.into_iter().map(|number| self.retired(number));
+        let volume = |(dir, key_file): (_, PathBuf)| {
+            Ok(Volume { dir, key: read_key(&key_file)?, retired: true })
+        };
+        places.filter(|(dir, _)| dir.exists()).map(volume).collect()
+    }
+
+    /// The folder and key file for the ledger of `key`: the same ones, if retiring it has begun.
+    pub fn place_to_retire(&self, key: &VerifierKey) -> Result<(PathBuf, PathBuf)> {
+        let last = self.retired_numbers()?.pop().unwrap_or(0);
+        let (dir, key_file) = self.retired(last);
+        let begun = read_key::<VerifierKey>(&key_file).is_ok_and(|kept| kept == *key)
+            && !(dir.exists() && self.ledger().exists());
+        Ok(if begun { (dir, key_file) } else { self.retired(last + 1) })
+    }
+
+    /// A new ledger that waits to take the present one's place.
+    pub fn successor(&self) -> PathBuf {
+        self.home.join("ledger.successor")
+    }
+
+    pub fn successor_key_path(&self) -> PathBuf {
+        self.secrets().join("ledger.key.successor")
+    }
+
+    fn retired(&self, number: u64) -> (PathBuf, PathBuf) {
+        let dir = self.home.join(format!("{PREFIX}{number}"));
+        (dir.clone(), dir.with_added_extension("pub"))
+    }
+
+    fn retired_numbers(&self) -> Result<Vec<u64>> {
+        let number =
+            |name: &String| name.strip_prefix(PREFIX)?.trim_end_matches(".pub").parse::<u32>().ok();
+        let mut numbers: Vec<_> =
+            files::names(&self.home)?.iter().filter_map(number).map(u64::from).collect();
+        numbers.sort_unstable();
+        numbers.dedup();
+        Ok(numbers)
+    }
+}

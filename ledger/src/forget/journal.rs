@@ -1,0 +1,108 @@
+//! How far orders were carried out, kept where restoring the ledger does not reach. It holds
+//! numbers and names of files and tenants, and losing it costs one pass over the rewritten segments.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Volume, book::Book, order::Removal};
+use crate::{Error, files};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Journal {
+    #[serde(skip)]
+    file: PathBuf,
+    /// The `seq` of the last order seen, and of the last that the files were made to match.
+    pub last_order: Option<u64>,
+    pub(super) carried_out: Option<u64>,
+    /// The day on which a person last vouched for the clock.
+    pub(super) clock_trusted: Option<i64>,
+    /// By origin.
+    pub(super) ledgers: BTreeMap<String, Page>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Page {
+    /// For a successor, if the orders are lost with the newest files.
+    pub ordered: Removal,
+    /// A removal shortens its file, so one that was put back from a backup is longer.
+    lengths: BTreeMap<String, u64>,
+    /// Whether the ledger was there when the orders were last carried out.
+    settled: bool,
+    pub swept: Swept,
+}
+
+/// The entries before which retention has nothing left to do, but for the `held` tenants'.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Swept {
+    pub details: u64,
+    pub entries: u64,
+    pub held: BTreeSet<String>,
+}
+
+impl Journal {
+    /// One that is missing or damaged starts afresh.
+    pub fn load(file: &Path) -> Result<Self, Error> {
+        let kept = match fs::read(file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            read => read.map_err(Error::io("read", file))?,
+        };
+        Ok(Self { file: file.into(), ..serde_json::from_slice(&kept).unwrap_or_default() })
+    }
+
+    /// Whether the orders up to entry `last` are carried out. It reads no segment.
+    pub fn is_settled(&self, volumes: &[Volume], last: Option<u64>) -> bool {
+        let as_left = |volume: &Volume| {
+            let page = self.ledgers.get(volume.key.origin()).filter(|page| page.settled);
+            let same = |(name, kept): (&String, &u64)| {
+                length(&volume.dir.join(name)).is_none_or(|now| now == *kept)
+            };
+            page.is_some_and(|page| page.lengths.iter().all(same))
+        };
+        self.carried_out == last && volumes.iter().all(as_left)
+    }
+
+    pub(super) fn save(&self) -> Result<(), Error> {
+        let json = serde_json::to_vec(self)
+            .map_err(|error| Error::io("write", &self.file)(error.into()))?;
+        files::replace(&self.file, &json, 0o600)
+    }
+
+    pub(super) fn is_as_left(&self, book: &Book<'_>, file: &Path) -> bool {
+        let page = self.ledgers.get(book.origin()).filter(|page| page.settled);
+        page.and_then(|page| page.lengths.get(&name(file))).copied() == length(file)
+    }
+
+    pub(super) fn note_orders(&mut self, book: &Book<'_>) {
+        let page = self.page(book);
+        page.ordered = Removal::union([&page.ordered, &book.allowed].into_iter());
+    }
+
+    pub(super) fn note_length(&mut self, book: &Book<'_>, file: &Path) {
+        self.page(book).lengths.extend(length(file).map(|length| (name(file), length)));
+    }
+
+    pub(super) fn note_settled(&mut self, books: &[Book<'_>]) {
+        self.carried_out = self.last_order;
+        for (origin, page) in &mut self.ledgers {
+            page.settled = books.iter().any(|book| book.origin() == origin);
+        }
+    }
+
+    pub(super) fn page(&mut self, book: &Book<'_>) -> &mut Page {
+        self.ledgers.entry(book.origin().into()).or_default()
+    }
+}
+
+fn length(file: &Path) -> Option<u64> {
+    file.metadata().ok().map(|file| file.len())
+}
+
+fn name(file: &Path) -> String {
+    file.file_name().unwrap_or_default().to_string_lossy().into()
+}

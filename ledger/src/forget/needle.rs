@@ -1,0 +1,88 @@
+//! Finds a subject, or a text, in a detail.
+
+use std::{borrow::Cow, iter};
+
+use serde_json::Value;
+
+/// JSON in a string in JSON doubles its backslashes, so real nesting is far less deep.
+const MAX_ESCAPE_DEPTH: usize = 8;
+/// Hex that holds a short text only by chance.
+const HASHES: [&str; 3] = ["salt", "digest", "arguments_hash"];
+
+pub struct Needle {
+    subject: String,
+    /// In upper case.
+    texts: Vec<String>,
+}
+
+impl Needle {
+    /// `subject` is `type:id`. The `texts` are found in any case.
+    pub fn new(subject: &str, texts: &[String]) -> Self {
+        let with_sql_quotes = |text: &String| [text.clone(), text.replace('\'', "''")];
+        let texts = texts.iter().flat_map(with_sql_quotes).map(|text| text.to_uppercase());
+        let mut texts: Vec<_> = texts.collect();
+        texts.dedup();
+        Self { subject: subject.into(), texts }
+    }
+
+    pub(super) fn subject(&self) -> &str {
+        &self.subject
+    }
+
+    pub(super) fn is_in_detail(&self, detail: &Value) -> bool {
+        let listed = |subject: &str| subject == self.subject || self.holds_text(subject);
+        detail.as_object().into_iter().flatten().any(|(key, value)| match key.as_str() {
+            "subjects" => any_string(value, &listed),
+            key => !HASHES.contains(&key) && any_string(value, &|text| self.is_in(text)),
+        })
+    }
+
+    /// Through any layers of JSON's escapes, whether or not `text` is whole JSON.
+    pub fn is_in(&self, text: &str) -> bool {
+        let layers = iter::successors(Some(Cow::from(text)), |text| unescape(text).map(Cow::from));
+        layers
+            .take(MAX_ESCAPE_DEPTH)
+            .any(|text| self.names_subject(&text) || self.holds_text(&text))
+    }
+
+    /// `customer:42` is not in `customer:421`.
+    fn names_subject(&self, text: &str) -> bool {
+        let in_name = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-');
+        text.match_indices(&self.subject).any(|(at, found)| {
+            let before = text.get(..at).is_some_and(|before| before.ends_with(in_name));
+            !before && !text.get(at + found.len()..).is_some_and(|after| after.starts_with(in_name))
+        })
+    }
+
+    fn holds_text(&self, text: &str) -> bool {
+        let upper = if self.texts.is_empty() { String::new() } else { text.to_uppercase() };
+        self.texts.iter().any(|wanted| upper.contains(wanted))
+    }
+}
+
+fn any_string(value: &Value, test: &dyn Fn(&str) -> bool) -> bool {
+    match value {
+        Value::String(text) => test(text),
+        Value::Array(items) => items.iter().any(|item| any_string(item, test)),
+        Value::Object(members) => members.values().any(|member| any_string(member, test)),
+        _ => false,
+    }
+}
+
+/// Takes one layer of escapes off, if there is one. What is no escape stays.
+fn unescape(mut rest: &str) -> Option<String> {
+    let (mut plain, mut any) = (String::new(), false);
+    while let Some((before, escape)) = rest.find('\\').map(|at| rest.split_at(at)) {
+        // `\n`, `\u00e9`, or two of those for one character.
+        let decoded = [2, 6, 12].into_iter().find_map(|length| {
+            let (escape, after) = escape.split_at_checked(length)?;
+            Some((serde_json::from_str::<char>(&format!("\"{escape}\"")).ok()?, after))
+        });
+        any |= decoded.is_some();
+        let (character, after) = decoded.unwrap_or(('\\', escape.get(1..)?));
+        plain.push_str(before);
+        plain.push(character);
+        rest = after;
+    }
+    any.then(|| plain + rest)
+}

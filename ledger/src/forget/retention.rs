@@ -1,0 +1,154 @@
+//! Finds what has been kept long enough. It takes whole segments, each of which is of one UTC day.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{
+    Clock, Plan, Shelf,
+    age::{self, Written},
+    book::Book,
+    journal::Swept,
+    order::{Heading, Removal},
+    torn,
+};
+use crate::{Error, Fault, Kind, Ranges};
+
+pub struct Limits {
+    pub now: Timestamp,
+    /// What was recorded before the UTC days of these times goes.
+    pub details: Option<Timestamp>,
+    pub entries: Option<Timestamp>,
+    pub clock: Clock,
+    /// The tenants under a hold.
+    pub held: BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub struct Due {
+    pub plan: Plan,
+    pub details: u64,
+    pub entries: u64,
+    pub torn_lines: u64,
+    /// If more is old enough by the calendar than without the leaps, their days.
+    pub leapt: Option<i64>,
+    /// Why retired segments could not be read.
+    pub unread: Vec<Fault>,
+    swept: Vec<Swept>,
+}
+
+#[derive(Deserialize)]
+struct Entry<'a> {
+    kind: &'a str,
+    tenant: Option<&'a str>,
+    tenant_seq: Option<u64>,
+}
+
+impl Shelf<'_> {
+    /// Unless a person asks, it reads only the segments that have grown old since [`Self::note_swept`].
+    pub fn due(&self, limits: &Limits) -> Result<Due, Error> {
+        let parts = self.books.iter().flat_map(|book| &book.parts);
+        let opened: Vec<_> = parts.map(|part| part.opened.map(age::day)).collect();
+        let written = age::written(&opened, age::day(limits.now), self.journal.clock_trusted);
+        let (mut due, mut rest) = (Due::default(), written.as_slice());
+        for book in &self.books {
+            let own = rest.split_off(..book.parts.len()).unwrap_or_default();
+            let swept = self.journal.ledgers.get(book.origin()).map(|page| page.swept.clone());
+            let swept = swept.filter(|_| limits.clock == Clock::Doubted);
+            let swept = swept.filter(|swept| swept.held.is_subset(&limits.held));
+            due.add(book, own, limits, swept.unwrap_or_default())?;
+        }
+        Ok(due)
+    }
+
+    /// Once the plan of `due` is signed.
+    pub fn note_swept(&mut self, due: &Due, limits: &Limits) -> Result<(), Error> {
+        for (book, swept) in self.books.iter().zip(&due.swept) {
+            self.journal.page(book).swept = swept.clone();
+        }
+        if limits.clock == Clock::Trusted && due.leapt.is_some() {
+            self.journal.clock_trusted = Some(age::day(limits.now));
+        }
+        self.journal.save()
+    }
+}
+
+impl Due {
+    fn add(
+        &mut self,
+        book: &Book<'_>,
+        written: &[Written],
+        limits: &Limits,
+        before: Swept,
+    ) -> Result<(), Error> {
+        let entries = self.first_young(written, limits.entries, limits.clock);
+        let details = self.first_young(written, limits.details, limits.clock).max(entries);
+        let (mut removal, mut numbers) = (Removal::default(), BTreeMap::<String, Ranges>::new());
+        let mut swept = Swept { held: limits.held.clone(), ..before };
+        let mut unread = Vec::new();
+        for index in 0..details {
+            let (first, prunes) = (book.span(index).start, index < entries);
+            if first < if prunes { before.entries } else { before.details } {
+                continue;
+            }
+            let sealed = book.read_or_skip(index, &mut unread, |batch| {
+                for record in batch.records() {
+                    let entry = record.entry.and_then(|entry| serde_json::from_slice(entry).ok());
+                    let Some(Entry { kind, tenant, tenant_seq }) = entry else { continue };
+                    let kind = Kind::parse(kind).filter(|kind| kind.holds_arguments());
+                    match kind.filter(|_| tenant.is_none_or(|it| !limits.held.contains(it))) {
+                        Some(kind) if prunes && !kind.is_administration() => {
+                            removal.pruned.push(record.seq);
+                            if let Some((tenant, number)) = tenant.zip(tenant_seq) {
+                                numbers.entry(tenant.into()).or_default().push(number);
+                            }
+                        }
+                        Some(_) if record.detail.is_some() => removal.erased.push(record.seq),
+                        _ => {}
+                    }
+                }
+                Ok(())
+            })?;
+            let end = sealed.map_or(first, |sealed| sealed.checkpoint.size());
+            swept.details = swept.details.max(end);
+            swept.entries = swept.entries.max(if prunes { end } else { 0 });
+        }
+        removal.torn = torn::select(book, |line| {
+            let held = |tenant: &String| limits.held.contains(tenant);
+            let free = line
+                .tenant
+                .as_ref()
+                .map_or(limits.held.is_empty(), |it| !it.as_ref().is_some_and(held));
+            free && details > 0 && line.seq <= book.span(details).start
+        })?;
+
+        self.details += removal.erased.count();
+        self.entries += removal.pruned.count();
+        self.torn_lines += removal.torn_lines();
+        self.unread.append(&mut unread);
+        self.swept.push(swept);
+        let heading = Heading { book, tenant: None, cause: "retention" };
+        for (tenant, numbers) in &numbers {
+            self.plan.explain_gaps(&Heading { tenant: Some(tenant), ..heading }, numbers);
+        }
+        self.plan.remove(&heading, &removal);
+        Ok(())
+    }
+
+    /// The index of the first segment that is not older than `limit`.
+    fn first_young(
+        &mut self,
+        written: &[Written],
+        limit: Option<Timestamp>,
+        clock: Clock,
+    ) -> usize {
+        let Some(limit) = limit.map(age::day) else { return 0 };
+        let by_calendar = written.partition_point(|it| it.day < limit);
+        let surely = written.partition_point(|it| it.day + it.leapt < limit);
+        self.leapt = self
+            .leapt
+            .max(written.get(surely..by_calendar).and_then(<[_]>::first).map(|it| it.leapt));
+        if clock == Clock::Trusted { by_calendar } else { surely }
+    }
+}

@@ -1,0 +1,97 @@
+//! Makes one finished segment match the orders, through a copy that takes its place at once.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufWriter, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+};
+
+use super::{book::Book, order::Removal};
+use crate::{
+    Batch, Error, files,
+    line::{DETAIL_START, ENTRY_START, STUB_START},
+};
+
+/// Seals after stubs are dropped until their batch is this long, since readers hold a batch whole.
+const MERGED_BYTES: usize = 256 << 10;
+
+pub(super) fn rewrite(book: &Book<'_>, index: usize) -> Result<(), Error> {
+    let Some(part) = book.parts.get(index) else { return Ok(()) };
+    // Replacing a link would leave the details where it points.
+    let path = part.segment.path.canonicalize().map_err(Error::io("find", &part.segment.path))?;
+    let copy = path.with_added_extension("new");
+    let written = write_copy(book, index, &copy);
+    if let Ok(true) = written {
+        return files::rename(&copy, &path);
+    }
+    let _ = fs::remove_file(&copy);
+    written.map(drop)
+}
+
+/// False if it would be the same.
+fn write_copy(book: &Book<'_>, index: usize, path: &Path) -> Result<bool, Error> {
+    let failed = Error::io("write", path);
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+    let out = BufWriter::with_capacity(128 << 10, file.map_err(failed)?);
+    let mut copy = Copy { out, changed: false, unsealed: 0, spare_seal: Vec::new() };
+    book.read(index, |batch| copy.add(batch, &book.allowed).map_err(failed))?;
+    copy.finish().map_err(failed)
+}
+
+struct Copy {
+    out: BufWriter<File>,
+    changed: bool,
+    /// Bytes written since a seal was.
+    unsealed: usize,
+    /// The last seal, if it was left out.
+    spare_seal: Vec<u8>,
+}
+
+impl Copy {
+    fn add(&mut self, batch: &Batch, removal: &Removal) -> io::Result<()> {
+        let mut ends_in_stub = false;
+        for record in batch.records() {
+            let entry = record.entry.filter(|_| !removal.pruned.contains(record.seq));
+            let detail = record.detail.filter(|_| !removal.erased.contains(record.seq));
+            self.changed |= (entry.is_some(), detail.is_some())
+                != (record.entry.is_some(), record.detail.is_some());
+            ends_in_stub = entry.is_none();
+            match entry {
+                Some(entry) => {
+                    let detail = detail.unwrap_or(b"null");
+                    self.write(&[
+                        ENTRY_START.as_bytes(),
+                        entry,
+                        DETAIL_START.as_bytes(),
+                        detail,
+                        b"}\n",
+                    ])?;
+                }
+                None => self.write(&[format!("{STUB_START}\"{}\"}}\n", record.hash).as_bytes()])?,
+            }
+        }
+        let seal =
+            batch.bytes.split_inclusive(|&byte| byte == b'\n').next_back().unwrap_or_default();
+        self.spare_seal.clear();
+        if ends_in_stub && self.unsealed < MERGED_BYTES {
+            self.spare_seal.extend(seal);
+            return Ok(());
+        }
+        self.unsealed = 0;
+        self.out.write_all(seal)
+    }
+
+    fn write(&mut self, parts: &[&[u8]]) -> io::Result<()> {
+        self.unsealed += parts.iter().map(|part| part.len()).sum::<usize>();
+        parts.iter().try_for_each(|part| self.out.write_all(part))
+    }
+
+    fn finish(mut self) -> io::Result<bool> {
+        if self.changed {
+            self.out.write_all(&self.spare_seal)?;
+            self.out.into_inner()?.sync_all()?;
+        }
+        Ok(self.changed)
+    }
+}

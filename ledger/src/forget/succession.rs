@@ -1,0 +1,135 @@
+//! What is left of a ledger that cannot go on, and the start of the one that succeeds it.
+
+use std::{collections::BTreeMap, path::Path, slice};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    Plan, Shelf,
+    book::Book,
+    order::{Heading, Removal},
+};
+use crate::{
+    BudgetKey, Checkpoint, Draft, Error, Holds, Kind, Progress, SigningKey, VerifierKey, verify,
+    writer::recover,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// No sealed entry of it is left.
+    Lost,
+    Behind,
+    Forked,
+    Broken,
+    LostKey,
+    /// Nothing is wrong.
+    Chosen,
+}
+
+pub struct Remains {
+    pub cause: Cause,
+    /// Of its last good seal.
+    pub checkpoint: Option<Checkpoint>,
+    /// The entries that it is known to have had after that.
+    pub missing: Option<(u64, u64)>,
+    pub holds: Holds,
+    /// The reasons for the holds, as far as they can be read.
+    pub notes: BTreeMap<u64, String>,
+    /// Whether it lacks erasures or prunings that it once had. After a fork their numbers may be
+    /// those of other entries, so they are not repeated.
+    pub lost_orders: bool,
+    key: VerifierKey,
+    known: Option<Checkpoint>,
+    budgets: BTreeMap<BudgetKey, u64>,
+    repeated: Plan,
+}
+
+impl Shelf<'_> {
+    /// Of the last ledger, which must be on the shelf as retired. `known` is its guard, and `held`
+    /// are the public halves of the signing keys at hand.
+    pub fn remains(
+        mut self,
+        known: Option<Checkpoint>,
+        held: &[VerifierKey],
+    ) -> Result<Remains, Error> {
+        let mut repeated = Plan::default();
+        for book in &mut self.books {
+            let ordered = &self.journal.page(book).ordered;
+            if !ordered.is_within(&book.allowed) {
+                repeated.remove(&Heading { book, tenant: None, cause: "repeated" }, ordered);
+                book.allowed = Removal::union([ordered, &book.allowed].into_iter());
+            }
+        }
+        let book = self.books.last().ok_or_else(|| Error::NoLedger("".into()))?;
+        let (mut faults, mut notes, mut end, mut root) = (Vec::new(), BTreeMap::new(), None, None);
+        for index in 0..book.parts.len() {
+            let sealed = book.read_or_skip(index, &mut faults, |batch| {
+                root = root.or_else(|| batch.root_at(known.as_ref()?.size()));
+                notes.extend(batch.hold_notes());
+                Ok(())
+            });
+            end = sealed?.or(end);
+        }
+
+        let (checkpoint, chain) = end.map(|end| (end.checkpoint, end.chain)).unzip();
+        let size = checkpoint.as_ref().map_or(0, Checkpoint::size);
+        let missing = known.as_ref().filter(|it| it.size() > size).map(|it| (size, it.size() - 1));
+        let lost_orders = !repeated.is_empty();
+        let cause = match &chain {
+            _ if known.as_ref().zip(root).is_some_and(|(it, root)| *it.root() != root) => {
+                Cause::Forked
+            }
+            _ if !faults.is_empty() => Cause::Broken,
+            None => Cause::Lost,
+            _ if missing.is_some() || lost_orders => Cause::Behind,
+            Some(chain) if !held.contains(&chain.key) => Cause::LostKey,
+            _ if is_broken(book)? => Cause::Broken,
+            _ => Cause::Chosen,
+        };
+        let repeated = if cause == Cause::Forked { Plan::default() } else { repeated };
+        let (holds, budgets) = chain.map(|chain| (chain.holds, chain.budgets)).unwrap_or_default();
+        let key = book.volume.key.clone();
+        Ok(Remains {
+            cause,
+            checkpoint,
+            missing,
+            holds,
+            notes,
+            lost_orders,
+            key,
+            known,
+            budgets,
+            repeated,
+        })
+    }
+}
+
+impl Remains {
+    /// Starts the successor in `dir`, with the open holds and the orders that were lost.
+    pub fn succeed(self, dir: &Path, key: &SigningKey) -> Result<(), Error> {
+        let note =
+            |checkpoint: Option<Checkpoint>| Value::from(checkpoint.map(|it| it.to_string()));
+        let data = json!({
+            "origin": self.key.origin(), "key": self.key, "cause": self.cause, "checkpoint": note(self.checkpoint),
+            "known": note(self.known), "missing": self.missing.as_slice(),
+        });
+        let mut first = vec![Draft::own(Kind::Succession, data)];
+        for (seq, tenant) in &self.holds {
+            let hold = Draft::hold(tenant.as_deref(), self.notes.get(seq).map(String::as_str));
+            first
+                .push(hold.map_err(|error| Error::io("write", dir)(std::io::Error::other(error)))?);
+        }
+        let batches: Vec<_> = [first].into_iter().chain(self.repeated.into_batches()).collect();
+        recover::create(dir, key, self.budgets, &batches)
+    }
+}
+
+/// Also between its segments.
+fn is_broken(book: &Book<'_>) -> Result<bool, Error> {
+    match verify(&book.volume.dir, slice::from_ref(&book.volume.key), &[], &Progress::default()) {
+        Err(Error::Broken(_)) => Ok(true),
+        verified => verified.map(|_| false),
+    }
+}
