@@ -8,6 +8,7 @@ mod receipts;
 mod render;
 mod report;
 mod vouching;
+mod weigh;
 
 use std::{
     io,

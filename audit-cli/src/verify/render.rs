@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     report::{Report, Verdict},
-    vouching::{Vouch, Vouching},
+    vouching::Vouch,
 };
 use crate::{
     output::{Format, csv, escape, json_line},
@@ -104,7 +104,7 @@ fn about_chain(chain: &Verified, report: &Report) -> Vec<(&'static str, String)>
         ("Signed:", format!("{} in an unbroken chain{period}", words::entries(size))),
         ("Anchored:", anchored(report, size)),
     ];
-    lines.extend(witnessed(&report.vouching, size).into_iter().map(|text| ("Witness:", text)));
+    lines.extend(witnessed(report, size).into_iter().map(|text| ("Witness:", text)));
 
     let held = [
         (anchoring.checkpoints, "checkpoint", "checkpoints"),
@@ -133,10 +133,11 @@ fn about_chain(chain: &Verified, report: &Report) -> Vec<(&'static str, String)>
     lines
 }
 
-fn witnessed(vouching: &Vouching, size: u64) -> Vec<String> {
+fn witnessed(report: &Report, size: u64) -> Vec<String> {
+    let vouching = &report.vouching;
     let vouch = |Vouch { witness, entries, time, .. }: &Vouch| {
         let extent = match words::entry_range(0, entries - 1) {
-            _ if *entries == size => "every entry".into(),
+            _ if *entries == size && report.problems.is_empty() => "every entry".into(),
             range => range,
         };
         let (name, time) = (witness.name(), words::utc(*time));

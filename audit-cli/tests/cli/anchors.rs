@@ -232,7 +232,7 @@ fn a_hundred_thousand_receipts_make_a_short_report() {
     world.write("kept", one_a_line(&book.fill(1000)).repeat(100));
 
     let ran = world.run("verify --receipt kept");
-    assert_eq!((ran.code, ran.stdout.lines().count()), (0, 5));
+    assert_eq!((ran.code, ran.stdout.lines().count()), (0, 6));
     assert_eq!(ran.lines("Matched:"), ["100000 receipts that you gave"]);
 
     let ran = world.run("verify --receipt kept --ledger older");

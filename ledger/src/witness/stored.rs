@@ -13,8 +13,11 @@ use crate::{Checkpoint, Error, files};
 
 pub const COSIGNED: &str = "cosigned";
 
+/// A file, and what it holds or why it cannot be read.
+pub type Found = (PathBuf, Result<Checkpoint, Error>);
+
 /// Each `*.cosigned` file of the folder, by name. Ask [`Checkpoint::cosigned_by`] before believing one.
-pub fn cosigned(dir: &Path) -> Result<Vec<(PathBuf, Result<Checkpoint, Error>)>, Error> {
+pub fn cosigned(dir: &Path) -> Result<Vec<Found>, Error> {
     let paths = list(dir, COSIGNED)?.into_iter();
     Ok(paths.map(|path| (path.clone(), read(&path))).collect())
 }
