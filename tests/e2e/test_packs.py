@@ -1,12 +1,12 @@
 """A tenant's pack: complete, of nobody else, and checked with the first public key alone."""
 
 import json
-import shutil
 
 import forge
 import pytest
 from harness import eventually
 from setups import echo
+from test_proofs import install
 from verify_pack import verify as second_opinion
 from witnesses import Ours
 
@@ -21,9 +21,7 @@ class Desk:
         self.file = deployment.root / "north.pack"
 
     def use(self, ledger):
-        shutil.rmtree(self.home / "ledger")
-        ledger.write(self.home / "ledger")
-        (self.home / "ledger.pub").write_text(f"{ledger.first_key}\n")
+        install(self.deployment, ledger)
         return self
 
     def export(self, *flags, code=0):

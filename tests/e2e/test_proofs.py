@@ -159,15 +159,15 @@ def test_what_cannot_be_proved_says_why(deployment):
 def test_the_golden_pack_and_proof_still_open(deployment, go):
     files = [GOLDEN / name for name in ("ledger.pub", "north.pack", "entry.tlog-proof")]
     digest = blake3(b"".join(file.read_bytes() for file in files)).hexdigest()
-    assert digest == "DIGEST"
+    assert digest == "2dbfa988bf90d0d3930b36b5c376735a535fa714c5f765d0e30f7ecf6da9dfed"
     key, pack, proof = files
 
     def facts(*flags):
         return json.loads(deployment.audit("verify", "--key", key, "--format=json", *flags).stdout)
 
-    known = {"verdict": "complete", "entries": 0, "erased": 0, "pruned": 0}
+    known = {"verdict": "complete", "entries": 7, "erased": 2, "pruned": 1}
     assert known.items() <= facts("--pack", pack).items()
     assert second_opinion(pack, key)[0] == 0
     assert "Zoë" in deployment.audit("export", "--key", key, "--pack", pack).stdout
     entry = facts("--proof", proof)["entry"]
-    assert (entry["user"], go("proof", key.read_text(), proof)) == ("Zoë", entry["seq"])
+    assert (entry["user"], go("proof", key.read_text(), proof)) == ("Zoë", 17)

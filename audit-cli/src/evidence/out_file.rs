@@ -29,8 +29,7 @@ impl OutFile {
                 return Err(io::Error::other(cause));
             }
             let mut builder = tempfile::Builder::new();
-            let file = builder.prefix("exeat-").suffix(".part").tempfile_in(folder);
-            let file = file.map_err(|error| error.kind())?;
+            let file = builder.prefix("exeat-").suffix(".part").tempfile_in(folder)?;
             Ok(Self { writer: BufWriter::with_capacity(64 << 10, file), path: real })
         };
         create().map_err(|error| cannot_write(path, &error))
