@@ -228,6 +228,35 @@ def test_a_filed_report_is_an_anchor_and_a_broken_ledger_gets_no_figures(
     fails(1, "is NOT INTACT")
 
 
+def test_erasures_holds_and_a_succession_are_told(browser, quarter, tmp_path):
+    firm = quarter.copy(tmp_path)
+    firm.exeat("ledger", "erase", "--tenant", "south", "--subject", "customer:7", "--yes")
+    firm.exeat("ledger", "hold", "--reason", "south is being sued")
+    [hold] = firm.query("--kind", "hold")
+    firm.exeat("ledger", "hold", "--release", hold["seq"])
+    firm.exeat("ledger", "mark", "--tenant", "north")
+    with report(browser, firm, "--details") as page:
+        assert [event for (event,) in table(page, "administration", "What happened")[-4:]] == [
+            "One subject's details were erased: 4 entries",
+            "A hold was placed, which stops erasure and pruning (south is being sued)",
+            f"A hold was ended: that of entry {hold['seq']}",
+            "A mark was set, which closes a tenant's evidence up to here",
+        ]
+        assert "The details of 4 calls were erased" in page.inner_text("#summary")
+        uses = table(page, "unfiltered-uses", "User", "Claimed purpose", "Calls")
+        assert uses == [("(erased)", "(erased)", "4")]
+    with report(browser, firm, "--details", "--tenant", "north") as page:
+        events = page.inner_text("#administration")
+        assert "A hold was placed" in events and "erased" not in events
+        assert "south" not in page.content()
+
+    firm.exeat("ledger", "succeed", "--force")
+    shutil.rmtree(tmp_path / "state" / "exeat-audit")
+    with report(browser, firm, *DURING) as page:
+        assert totals(page)["calls"] == 0
+        assert "Earlier calls are not counted" in page.inner_text("#summary")
+
+
 def test_bad_usage_names_its_cause_and_writes_nothing(firm):
     key, before = (firm.home / "ledger.pub").read_text(), set(firm.home.rglob("*"))
     for flags, cause in [

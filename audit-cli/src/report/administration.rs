@@ -23,10 +23,13 @@ pub fn see(table: &mut Table, row: &Row, cover: &Cover) {
     let shared = SHARED.contains(&kind) && row.text("tenant").is_none() && cover.has_time(row);
     let Some((event, particulars)) = describe(kind, row).filter(|_| own || shared) else { return };
     let query = format!("query --kind {kind}");
-    table.add(if own { cover.command(&query) } else { cover.in_period(&query) }, || {
+    let command = if own { cover.command(&query) } else { cover.in_period(&query) };
+    table.add_of_sort(event, command, || {
         // Those of a shared event are partly about other tenants.
         let particulars = particulars.filter(|_| own).map(|it| format!(": {it}"));
-        let event = format!("{event}{}", particulars.unwrap_or_default());
+        let note = cover.personal(row.text("note")).filter(|_| own).map(|it| format!(" ({it})"));
+        let event =
+            format!("{event}{}{}", particulars.unwrap_or_default(), note.unwrap_or_default());
         Cell::start(row)
             .chain([Cell::name(cover.personal(row.text("user"))), Cell::prose(Some(event))])
     });
@@ -40,23 +43,36 @@ fn describe(kind: &str, row: &Row) -> Option<(&'static str, Option<String>)> {
         "key_rotated" => {
             ("The signing key was changed, and the old key signed over to the new", None)
         }
-        "erasure" if row.data("origin").is_some() => {
-            ("Details were erased in an earlier ledger", entries("ranges"))
+        "erasure" | "pruning" if row.data("origin").is_some() => {
+            ("Details or old calls were removed from an earlier ledger", None)
         }
-        "erasure" => ("Details were erased", entries("ranges")),
+        "erasure" => match row.text_in("data", "cause") {
+            Some("subject") => ("One subject's details were erased", entries("ranges")),
+            Some("retention") => ("Details were erased for their age", entries("ranges")),
+            _ => ("Details were erased", entries("ranges")),
+        },
+        "pruning" if row.data("tenant_ranges").is_some() => {
+            ("This tenant's share of a pruning was noted", entries("tenant_ranges"))
+        }
         "pruning" => ("Old calls were pruned", entries("ranges")),
-        "hold" => ("A hold was placed", None),
+        "hold" if row.text_in("data", "action") == Some("released") => {
+            ("A hold was ended", row.data("hold").map(|seq| format!("that of entry {seq}")))
+        }
+        "hold" => ("A hold was placed, which stops erasure and pruning", None),
         "mark" => ("A mark was set, which closes a tenant's evidence up to here", None),
-        "succession" => (
-            "This ledger took over from an earlier one",
-            row.text_in("data", "origin").map(String::from),
-        ),
+        "succession" => ("This ledger took over from an earlier one", predecessor(row)),
         "recovered" if row.data("undelivered").is_some() => {
             ("Writing failed for a time, and some replies were not sent", entries("undelivered"))
         }
         "recovered" => ("A half-written end was set aside after a crash", None),
         _ => return None,
     })
+}
+
+fn predecessor(row: &Row) -> Option<String> {
+    let missing = row.data("missing").and_then(size).filter(|&missing| missing > 0);
+    let missing = missing.map(|it| format!(", which has lost {}", count(it, "entry", "entries")));
+    Some(format!("{}{}", row.text_in("data", "origin")?, missing.unwrap_or_default()))
 }
 
 /// How many entries a list of ranges holds.

@@ -6,11 +6,16 @@ use super::{
     cover::Cover,
     text::{count, shown},
 };
-use crate::row::{Row, State};
+use crate::{
+    row::{Row, State},
+    words,
+};
 
 #[derive(Default)]
 pub struct Limits {
     covered_any: bool,
+    /// When this ledger took over from another, unless that was before the period.
+    took_over: Option<Timestamp>,
     erased: u64,
     pruned: u64,
     last_release: Option<u64>,
@@ -23,6 +28,9 @@ impl Limits {
         self.covered_any |= covered;
         if row.state == State::Pruned && row.times().is_none_or(|it| cover.period.overlaps(it)) {
             self.pruned += 1;
+        }
+        if row.is("succession") && row.time > cover.period.first() {
+            self.took_over = row.time;
         }
         if covered && row.is("call") {
             self.erased += u64::from(row.state == State::Erased);
@@ -54,6 +62,9 @@ impl Limits {
         if cover.period.last().is_some_and(|last| last > now) {
             sentences.push("The period was not over when this report was made.".into());
         }
+        sentences.extend(self.took_over.map(words::utc).map(|time| {
+            format!("This ledger took over from another at {time}. Earlier calls are not counted.")
+        }));
         if self.erased > 0 {
             sentences.push(format!(
                 "The details of {} were erased. Such a call is counted, but its user, purpose and \

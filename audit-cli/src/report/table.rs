@@ -18,9 +18,9 @@ pub struct Table {
     id: String,
     headings: &'static [&'static str],
     rows: Vec<Vec<Cell>>,
-    /// How many rows of each sort were offered. A sort is named by the command that lists it, and
-    /// has room of its own, so that a flood of one cannot crowd out another.
-    offered: BTreeMap<String, u64>,
+    /// How many rows were offered, by sort and the command that lists them. Each has room of its
+    /// own, so that a flood of one cannot crowd out another.
+    offered: BTreeMap<(&'static str, String), u64>,
     room: u64,
     uncounted: Option<(String, String)>,
 }
@@ -42,7 +42,16 @@ impl Table {
     }
 
     pub fn add<C: IntoIterator<Item = Cell>>(&mut self, command: String, row: impl FnOnce() -> C) {
-        let offered = self.offered.entry(command).or_default();
+        self.add_of_sort("", command, row);
+    }
+
+    pub fn add_of_sort<C: IntoIterator<Item = Cell>>(
+        &mut self,
+        sort: &'static str,
+        command: String,
+        row: impl FnOnce() -> C,
+    ) {
+        let offered = self.offered.entry((sort, command)).or_default();
         *offered += 1;
         if *offered <= self.room {
             self.rows.push(row().into_iter().collect());
@@ -83,7 +92,7 @@ impl Table {
     fn left_out(&self) -> Vec<(String, &str)> {
         let over = self.offered.iter().filter(|&(_, &offered)| offered > self.room);
         let more = |offered| count(offered - self.room, "more row is", "more rows are");
-        over.map(|(command, &offered)| (more(offered), command.as_str())).collect()
+        over.map(|((_, command), &offered)| (more(offered), command.as_str())).collect()
     }
 }
 

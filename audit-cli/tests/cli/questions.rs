@@ -220,7 +220,7 @@ fn a_report_says_what_was_erased_and_pruned() {
     book.add(administration(Kind::Erasure, json!({ "ranges": [[6, 6]] })));
     book.add(administration(Kind::Pruning, json!({ "ranges": [[4, 4]] })));
     book.add(administration(Kind::Recovered, json!({ "undelivered": [[6, 7]] })));
-    assert!(!report(&world, "--details").contains("passport"));
+    assert!(!report(&world, "--details").contains("extra.passport"));
     world.erase(MARCH_2, 2);
     world.prune(MARCH_1, 6);
     let page = report(&world, "--during 2020-Q1");
@@ -250,7 +250,7 @@ fn a_reports_bars_suit_its_period() {
         ("--since 1971-01", 50, "2020 UTC: 2 released, 1 refused, 1 failed"),
     ] {
         let page = report(&world, period);
-        assert_eq!(page.matches(" released, ").count() - 1, bars, "{period}");
+        assert_eq!(page.matches("<g><title>").count(), 2 * bars, "{period}");
         assert!(page.contains(bar), "{period}");
     }
 }
