@@ -32,8 +32,9 @@ fn read_checkpoint(file: &Path, keys: &[VerifierKey]) -> Result<Checkpoint, Fail
 }
 
 fn without_ledger(scope: &Scope) -> Result<(), Failure> {
-    if scope.ledgers == [Path::new("ledger")] {
+    if scope.ledgers == [Path::new("ledger")] && scope.successors.is_empty() {
         return Ok(());
     }
-    Err(Failure::Unanswerable("a pack or a proof is read by itself, so leave out --ledger".into()))
+    let message = "a pack or a proof is read by itself, so leave out --ledger and --successor";
+    Err(Failure::Unanswerable(message.into()))
 }

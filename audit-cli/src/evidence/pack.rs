@@ -7,7 +7,7 @@ use std::{
 };
 
 use exeat_ledger::{
-    Anchor, Checkpoint, Error, Reader, Record, Start, VerifierKey, handovers,
+    Anchor, Checkpoint, Error, Record, Start, VerifierKey, handovers,
     pack::{self, Checker, Contents, Flaw, PACK_START, Rejected, Request},
     witness::stored,
 };
@@ -29,7 +29,7 @@ pub fn make(
     path: &Path,
 ) -> Result<Exit, Failure> {
     let (dir, keys) = (scope.only_ledger("export")?, scope.keys()?);
-    let mut reader = Reader::open(dir, &keys, Start::First)?;
+    let mut reader = scope.reader(dir, &keys, Start::First)?;
     let checkpoints = checkpoints_to_hold(dir, &keys, checkpoints)?;
     let mut out = OutFile::create(path, PACK_START)?;
 
