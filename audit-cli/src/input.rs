@@ -7,11 +7,7 @@ use std::{
 
 use exeat_ledger::{Reader, Start, VerifierKey};
 
-use crate::{
-    failure::Failure,
-    index::{Effort, Index},
-    output::Format,
-};
+use crate::{failure::Failure, output::Format};
 
 /// What every command works on.
 pub struct Scope {
@@ -40,18 +36,6 @@ impl Scope {
         start: Start,
     ) -> Result<Reader, Failure> {
         Ok(Reader::open(dir, keys, start)?.beside(&self.successors_of(dir), keys))
-    }
-
-    /// Starts shortly before the entry if there is an index, and else with its segment.
-    pub fn reader_near(&self, dir: &Path, seq: u64) -> Result<Reader, Failure> {
-        let keys = self.keys()?;
-        let index = Index::open(self, dir, &keys, Effort::AsItIs);
-        let last_segment = exeat_ledger::segments(dir)?.pop().map_or(0, |(first, _)| first);
-        let index = index.filter(|index| seq.min(last_segment) < index.size());
-        match index.and_then(|index| index.reader(seq)) {
-            Some(reader) => Ok(reader.beside(&self.successors_of(dir), &keys)),
-            None => self.reader(dir, &keys, Start::Entry(seq)),
-        }
     }
 
     pub fn only_ledger(&self, command: &'static str) -> Result<&Path, Failure> {

@@ -1,11 +1,11 @@
 //! `exeat-audit`: verifies and searches Exeat ledgers. It only ever reads them.
 
-mod checkpoint;
 mod cli;
 mod evidence;
 mod failure;
 mod index;
 mod input;
+mod locate;
 mod memory;
 mod output;
 mod progress;
@@ -70,11 +70,11 @@ fn run(Cli { before, command }: Cli) -> Result<Exit, Failure> {
         Command::Policy { seq, after } => policy::run(&before.and(after), seq),
         Command::Gaps { period, after } => gaps::run(&before.and(after), &period),
         Command::Reply { file, after } => return reply::run(&before.and(after), &file),
-        Command::Show { seq, after } => show::run(&before.and(after), seq),
+        Command::Show { seq, after } => show::entry(&before.and(after), seq),
         Command::Tail { lines, follow, filter, after } => {
             search::tail(&before.and(after), filter, lines, follow)
         }
-        Command::Checkpoint { after } => checkpoint::run(&before.and(after)),
+        Command::Checkpoint { after } => show::checkpoint(&before.and(after)),
     }
     .map(|()| Exit::Success)
 }

@@ -124,6 +124,10 @@ impl Row {
         self.text("outcome") == Some("released") || self.list("fields").next().is_some()
     }
 
+    pub fn is_about(&self, subject: &str) -> bool {
+        self.list("subjects").any(|listed| subject_parts(listed) == subject_parts(subject))
+    }
+
     pub fn may_have_more_subjects(&self) -> bool {
         self.data("subjects_unknown").is_some()
             || (self.released_data() && !self.keys.contains_key("subjects"))
@@ -146,6 +150,11 @@ impl Row {
     pub fn released_paths(&self) -> impl Iterator<Item = &str> + Clone {
         self.list("fields").chain(self.list("returned"))
     }
+}
+
+/// Its type and id, without the spaces that people type and that `char(n)` columns add.
+pub fn subject_parts(subject: &str) -> (&str, &str) {
+    subject.split_once(':').map_or((subject, ""), |(kind, id)| (kind.trim(), id.trim()))
 }
 
 fn single(key: &str, value: impl Into<Value>) -> Map<String, Value> {

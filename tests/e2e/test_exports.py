@@ -141,7 +141,7 @@ def test_every_kind_has_an_ocsf_class(deployment):
     assert [it["metadata"]["event_code"] for it in found if not it["class_uid"]] == ["archived"]
     assert Counter(it["type_uid"] // 100 == it["class_uid"] for it in found) == {True: len(found)}
     said = deployment.audit("export", "--as", "json", "--user", "u-17").stderr
-    assert "1 call: pruned" in said and "1 call: details erased" in said
+    assert "1 entry: pruned" in said and "1 call: details erased" in said
 
 
 def test_a_file_is_written_whole_and_over_nothing_else(deployment):

@@ -6,7 +6,6 @@ pub mod prove;
 
 mod findings;
 mod ocsf;
-mod out_file;
 mod outside;
 mod pack;
 mod rows;

@@ -12,11 +12,11 @@ use exeat_ledger::{
     witness::stored,
 };
 
-use super::{findings::Findings, out_file::OutFile, read_checkpoint};
+use super::{findings::Findings, read_checkpoint};
 use crate::{
     failure::{Exit, Failure},
     input::Scope,
-    output::tell,
+    output::{OutFile, tell},
     progress::Meter,
     search::Position,
 };

@@ -4,17 +4,17 @@ use std::path::PathBuf;
 
 use clap::Args;
 use exeat_ledger::{
-    Prover, Record, handovers,
-    pack::{EntryProof, PROOF_START, StoredLine},
+    Record, handovers,
+    pack::{EntryProof, PROOF_START},
 };
 
-use super::{out_file::OutFile, read_checkpoint};
+use super::read_checkpoint;
 use crate::{
-    checkpoint,
     failure::{Exit, Failure},
     input::Scope,
-    output::{self, tell},
-    show, words,
+    locate::Locator,
+    output::{self, OutFile, tell},
+    words,
 };
 
 #[derive(Args)]
@@ -35,15 +35,14 @@ pub struct Arguments {
 pub fn run(scope: &Scope, arguments: Arguments) -> Result<Exit, Failure> {
     let (dir, keys, seq) = (scope.only_ledger("prove")?, scope.keys()?, arguments.seq);
     let out = arguments.out.map(|path| OutFile::create(&path, PROOF_START)).transpose()?;
-    let (row, file) = show::find(dir, &keys, seq)?;
-    let text = row.text("detail_hash");
-    let line = text.map(|text| StoredLine::find(&file, &row.hash, text)).transpose()?.flatten();
-    let record = line.as_ref().and_then(StoredLine::record);
+    let locator = Locator::new(scope, "prove")?;
+    let found = locator.entry(seq)?;
+    let record = Some(found.record()).filter(|record| record.entry.is_some());
     let pruned = || Failure::Unanswerable(format!("entry {seq} was pruned: only its hash is left"));
     let record = record.ok_or_else(pruned)?;
 
     // The handovers are read after the checkpoint, or a live ledger could gain one in between.
-    let latest = checkpoint::latest(dir, &keys)?;
+    let latest = locator.latest_checkpoint()?;
     let handovers = handovers(dir, &keys)?;
     let signers: Vec<_> = handovers.iter().map(|it| it.key.clone()).chain(keys.clone()).collect();
     let checkpoint = match &arguments.checkpoint {
@@ -59,7 +58,7 @@ pub fn run(scope: &Scope, arguments: Arguments) -> Result<Exit, Failure> {
 
     let shown = Record { detail: record.detail.filter(|_| !arguments.no_details), ..record };
     let proof = if size <= latest.size() {
-        EntryProof::make(&mut Prover::new(dir), shown, checkpoint, &handovers)?
+        EntryProof::make(&mut locator.into_prover(), shown, checkpoint, &handovers)?
     } else {
         None
     };

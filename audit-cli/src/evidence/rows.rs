@@ -9,11 +9,11 @@ use std::{
 
 use exeat_ledger::pack::Rejected;
 
-use super::{findings::Findings, ocsf, out_file::OutFile, pack, without_ledger};
+use super::{findings::Findings, ocsf, pack, without_ledger};
 use crate::{
     failure::{Exit, Failure},
     input::Scope,
-    output::{self, Answer, Format, Listing, csv, json_line, tell},
+    output::{self, Answer, Format, Listing, OutFile, csv, json_line, tell},
     questions::survey::{Doubts, Survey},
     row::{Row, State},
     search::Filter,

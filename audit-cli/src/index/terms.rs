@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::{
-    row::{Row, State},
+    row::{Row, State, subject_parts},
     search::{UNNAMED, path_keys},
 };
 
@@ -20,6 +20,10 @@ const NAMES: [&str; 7] = ["kind", "tenant", "agent", "key_id", "tool", "outcome"
 impl Term<'_> {
     /// Of a row that cannot say, and has no [`shape`].
     pub const ALWAYS_READ: Term<'static> = Term("always", "");
+
+    pub fn subject(subject: &str) -> Term<'_> {
+        Term("subject", subject_parts(subject).1)
+    }
 
     /// Whether a row's [`shape`] has it whenever the row does.
     pub fn is_in_shapes(self) -> bool {
@@ -38,7 +42,7 @@ pub fn of(row: &Row) -> impl Iterator<Item = Term<'_>> {
     texts
         .chain(counted)
         .chain(row.text_in("approver", "name").map(|name| Term("approver", name)))
-        .chain(row.list("subjects").map(|subject| Term("subject", subject)))
+        .chain(row.list("subjects").map(Term::subject))
         .chain(row.released_paths().flat_map(path_keys).map(|key| Term("field", key)))
         .chain(is_shapeless(row).then_some(Term::ALWAYS_READ))
 }

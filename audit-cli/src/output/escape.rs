@@ -23,6 +23,7 @@ pub fn escape(text: &str) -> String {
 }
 
 /// The two joiners, U+200C and U+200D, are left alone: several scripts need them to be legible.
+/// So are U+FE0E and U+FE0F, which ordinary emoji have.
 fn is_invisible(character: char) -> bool {
     matches!(
         character,
@@ -30,6 +31,8 @@ fn is_invisible(character: char) -> bool {
             | '\u{2028}'..='\u{202e}' // line and paragraph breaks, direction overrides
             | '\u{2060}'..='\u{206f}' // invisible operators, direction isolates
             | '\u{00ad}' | '\u{200b}' | '\u{feff}' // no width
+            | '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}' | '\u{034f}' | '\u{180e}' // fillers
+            | '\u{fe00}'..='\u{fe0d}' | '\u{e0100}'..='\u{e01ef}' // variation selectors
             | '\u{fff9}'..='\u{fffb}' // annotations
             | '\u{e0000}'..='\u{e007f}' // tags, which can spell a whole hidden sentence
     )

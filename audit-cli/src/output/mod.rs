@@ -4,6 +4,7 @@ mod answer;
 pub mod csv;
 mod escape;
 mod listing;
+mod out_file;
 mod sheet;
 mod table;
 
@@ -14,7 +15,7 @@ use std::{
 
 use serde_json::Value;
 
-pub use self::{answer::Answer, escape::escape, listing::Listing, sheet::sheet};
+pub use self::{answer::Answer, escape::escape, listing::Listing, out_file::OutFile, sheet::sheet};
 use crate::failure::Failure;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

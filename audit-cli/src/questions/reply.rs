@@ -9,10 +9,10 @@ use super::kept::Kept;
 use crate::{
     failure::{Exit, Failure},
     input::{Scope, read_text},
+    locate::Locator,
     output::Answer,
     progress::watch,
     row::{Row, State},
-    show,
 };
 
 const COLUMNS: &[&str] = &["verdict", "seq", "time", "tenant", "agent", "user", "tool", "outcome"];
@@ -27,11 +27,13 @@ pub fn run(scope: &Scope, file: &Path) -> Result<Exit, Failure> {
     let (seq, hash) = kept.receipt.entry.unwrap_or((0, Hash::ZERO));
 
     let anchors = [kept.receipt.clone()];
-    let chain = watch("verifying", |it| exeat_ledger::verify(dir, &keys, &anchors, it))?;
+    let chain = watch("verifying", |it| {
+        exeat_ledger::verify_beside(dir, &scope.successors, &keys, &anchors, it)
+    })?;
     let (row, (exit, why)) = match chain.standings.first().and_then(|&it| against_receipt(it)) {
         Some(finding) => (None, finding),
         None => {
-            let (row, _) = show::find(dir, &keys, seq)?;
+            let row = Locator::new(scope, "reply")?.entry(seq)?.row()?;
             let finding = if row.hash == hash {
                 against_entry(&kept, &row)
             } else {

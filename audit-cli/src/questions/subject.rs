@@ -23,7 +23,7 @@ pub fn run(scope: &Scope, selection: &Selection, subject: &str) -> Result<(), Fa
     let (mut released, mut withheld, mut of_other_types) = (0, 0, 0);
     let (mut tenant, mut several_tenants) = (None, false);
     survey.read(|row| {
-        let named = row.list("subjects").any(|it| it == subject);
+        let named = row.is_about(subject);
         let relevant = named || row.released_data() || !row.is("call");
         if !relevant || !doubts.admits_call(row, selection.test(row)) {
             return Ok(());

@@ -172,7 +172,9 @@ impl Doubts {
                 Doubt::UnnamedContents => "prose, error text or unfiltered records left",
                 Doubt::InsidePath => "the name is in the middle of a path that left",
             };
-            answer.say("Cannot say", &format!("{}: {why}", words::calls(calls)))?;
+            // A stub does not say whether it was a call or a write's intent.
+            let number = if *doubt == Doubt::Pruned { words::entries } else { words::calls };
+            answer.say("Cannot say", &format!("{}: {why}", number(calls)))?;
         }
         if self.undelivered {
             let note = "some replies that are counted as released may never have been delivered; \

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use exeat_ledger::{Reader, Start, Verified};
+use exeat_ledger::{Start, Verified};
 use jiff::Timestamp;
 
 use super::{
@@ -18,7 +18,7 @@ use super::{
     running::Running,
     table::Table,
 };
-use crate::{failure::Failure, progress::Meter, row::Row, search::Position};
+use crate::{failure::Failure, input::Scope, progress::Meter, row::Row, search::Position};
 
 pub struct Findings<'a> {
     cover: &'a Cover,
@@ -48,8 +48,8 @@ impl<'a> Findings<'a> {
     }
 
     /// The ledger may have grown since it was verified, or have been swapped for another.
-    pub fn read(mut self, dir: &Path, verified: &Verified) -> Result<Self, Failure> {
-        let mut reader = Reader::open(dir, &verified.keys, Start::First)?;
+    pub fn read(mut self, scope: &Scope, dir: &Path, verified: &Verified) -> Result<Self, Failure> {
+        let mut reader = scope.reader(dir, &scope.keys()?, Start::First)?;
         let (mut position, mut meter) = (Position::new(dir), Meter::new("reading"));
         let (size, mut same, mut opened) = (verified.checkpoint.size(), false, None);
         // To the end, since only there is it known whether a removal was allowed.

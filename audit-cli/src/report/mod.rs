@@ -9,9 +9,6 @@ mod fields;
 mod findings;
 mod limits;
 mod notable;
-#[path = "../evidence/out_file.rs"]
-#[allow(clippy::duplicate_mod, dead_code)]
-mod out_file;
 mod page;
 mod policies;
 mod running;
@@ -24,11 +21,11 @@ use std::path::PathBuf;
 use askama::Template;
 use clap::Args;
 
-use self::{cover::Cover, findings::Findings, out_file::OutFile, page::Page};
+use self::{cover::Cover, findings::Findings, page::Page};
 use crate::{
     failure::{Exit, Failure},
     input::Scope,
-    output::{Format, tell},
+    output::{Format, OutFile, tell},
     verify::{self, AnchorFiles},
 };
 
@@ -53,7 +50,7 @@ pub fn run(scope: &Scope, Arguments { out, cover, anchors }: Arguments) -> Resul
     let mut file = OutFile::create(&out, page::START)?;
     let report = verify::reports(scope, &anchors).pop().ok_or(Failure::NoLedger(dir.into()))?;
     let findings = match report.intact() {
-        Some(verified) => Some((verified, blank.read(dir, verified)?)),
+        Some(verified) => Some((verified, blank.read(scope, dir, verified)?)),
         None => None,
     };
     let warning = match &findings {

@@ -8,7 +8,7 @@ use crate::{
     failure::Failure,
     index::{Clause, Term, Wanted},
     output::tell,
-    row::{Row, State},
+    row::{Row, State, subject_parts},
     words,
 };
 
@@ -92,7 +92,7 @@ impl Filter {
             ),
             any_of(
                 &self.subject,
-                row.list("subjects"),
+                self.subject.iter().map(String::as_str).filter(|subject| row.is_about(subject)),
                 removed.or(row.may_have_more_subjects().then_some(Doubt::NoSubjects)),
             ),
             self.test_fields(row),
@@ -103,12 +103,13 @@ impl Filter {
     /// For the index. It must ask for all that [`Self::test`] can pass.
     pub fn wanted(&self) -> Wanted<'_> {
         let fields = self.field.iter().map(|field| Term("field", field.last_key()));
+        let subjects = self.subject.iter().map(|subject| Term::subject(subject));
         let clauses = [
             clause(&["kind"], &self.kind),
             clause(&["outcome"], &self.outcome),
             clause(&["reason"], &self.reason),
             clause(&["approver"], &self.approver),
-            clause(&["subject"], &self.subject),
+            (!self.subject.is_empty()).then(|| subjects.collect()),
             (!self.field.is_empty()).then(|| fields.collect()),
         ];
         let mut wanted = self.selection.wanted();
@@ -191,6 +192,9 @@ fn kinds() -> PossibleValuesParser {
 }
 
 pub fn subject(text: &str) -> Result<String, &'static str> {
-    let whole = text.split_once(':').is_some_and(|(kind, id)| !kind.is_empty() && !id.is_empty());
-    whole.then(|| text.into()).ok_or("write the subject's type and id, as in customer:42")
+    let (kind, id) = subject_parts(text);
+    let whole = !kind.is_empty() && !id.is_empty();
+    whole
+        .then(|| format!("{kind}:{id}"))
+        .ok_or("write the subject's type and id, as in customer:42")
 }

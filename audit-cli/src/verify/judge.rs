@@ -1,6 +1,9 @@
 //! Weighs one ledger against the given keys, the given anchors and the memory.
 
-use std::{cmp::Reverse, path::Path};
+use std::{
+    cmp::Reverse,
+    path::{Path, PathBuf},
+};
 
 use exeat_ledger::{Anchor, Damage, Error, Fault, Progress, Standing, Verified, VerifierKey};
 
@@ -18,6 +21,7 @@ const MEMORY: &str = "this computer's memory of the last verify";
 
 pub struct Case<'a> {
     pub dir: &'a Path,
+    pub successors: Vec<PathBuf>,
     pub keys: &'a [VerifierKey],
     pub all_keys_read: bool,
     pub evidence: Vec<&'a Evidence>,
@@ -39,7 +43,13 @@ impl Case<'_> {
         let anchors: Vec<_> = given.chain(recalled).collect();
 
         let (mut anchoring, mut vouching) = <(Anchoring, Vouching)>::default();
-        let chain = match exeat_ledger::verify(self.dir, &trusted, &anchors, progress) {
+        let chain = match exeat_ledger::verify_beside(
+            self.dir,
+            &self.successors,
+            &trusted,
+            &anchors,
+            progress,
+        ) {
             Ok(chain) => {
                 problems.extend(self.swapped_key(&chain));
                 let judged = self.standings(&chain);

@@ -64,7 +64,14 @@ pub fn reports(scope: &Scope, files: &AnchorFiles) -> Vec<Report> {
     let check = |(dir, share): (&PathBuf, Vec<_>)| {
         let beside = Evidence::beside_ledger(dir);
         let evidence = share.into_iter().chain(&beside).collect();
-        let case = Case { dir, keys: &keys, all_keys_read, evidence, demand };
+        let case = Case {
+            dir,
+            successors: scope.successors_of(dir),
+            keys: &keys,
+            all_keys_read,
+            evidence,
+            demand,
+        };
         check_and_remember(case, problems.clone())
     };
     scope.ledgers.iter().zip(Evidence::share_out(evidence, &origins)).map(check).collect()

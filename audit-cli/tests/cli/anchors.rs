@@ -236,6 +236,6 @@ fn a_hundred_thousand_receipts_make_a_short_report() {
     assert_eq!(ran.lines("Matched:"), ["100000 receipts that you gave"]);
 
     let ran = world.run("verify --receipt kept --ledger older");
-    assert_eq!((ran.code, ran.stdout.lines().count()), (1, 5));
+    assert_eq!((ran.code, ran.stdout.lines().count()), (1, 6));
     assert!(ran.lines("Problem:")[0].ends_with("(the same goes for 99999 more that you gave)"));
 }

@@ -139,6 +139,18 @@ fn a_clock_that_stepped_back_hides_nothing() {
 }
 
 #[test]
+fn spaces_around_a_subjects_id_do_not_count() {
+    let (world, book, _) = standard();
+    let detail =
+        exeat_ledger::Detail { subjects: Some(&["customer:42  ".into()]), ..Default::default() };
+    book.add(
+        exeat_ledger::Draft::new(exeat_ledger::Kind::Call, &Default::default(), &detail).unwrap(),
+    );
+    let mut typed = world.command("query --format json --subject");
+    assert_eq!(crate::world::Ran::from(typed.arg("customer: 42")).seqs(), [3, 8]);
+}
+
+#[test]
 fn a_wrong_value_is_refused_with_what_to_write() {
     let (world, ..) = standard();
     let ambiguous = "is ambiguous, since some put the day first and some the month; write the year \

@@ -112,7 +112,7 @@ fn erased_and_pruned_calls_cannot_say() {
     book.add(administration(Kind::Pruning, json!({ "ranges": [[4, 4]] })));
     world.erase(MARCH_2, 2);
     world.prune(MARCH_1, 6);
-    let both = ["1 call: pruned from the ledger", "1 call: details erased"];
+    let both = ["1 entry: pruned from the ledger", "1 call: details erased"];
     for line in ["field passport", "subject customer:420", "stats --user ada"] {
         assert_eq!(world.run(line).lines("Cannot say:"), both, "{line}");
     }

@@ -1,19 +1,9 @@
 //! The lines of a pack.
 
-use std::{
-    fs::File,
-    io::{BufRead, BufReader},
-    path::Path,
-};
-
-use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use super::{Flaw, Rejected, VERSION};
-use crate::{
-    Error, Hash, Record,
-    line::{DETAIL_MARK, DETAIL_START, ENTRY_START, Head},
-};
+use crate::line::{DETAIL_MARK, DETAIL_START, ENTRY_START, Head};
 
 pub const PACK_START: &str = r#"{"exeat_pack":"#;
 
@@ -33,32 +23,6 @@ pub(super) enum Own {
     Hidden { entries: u64, roots: Vec<String> },
     Checkpoint(String),
     End {},
-}
-
-/// An entry's line, byte for byte.
-pub struct StoredLine(Vec<u8>);
-
-impl StoredLine {
-    /// `text` is part of the entry, such as its `detail_hash`, and spares hashing the others.
-    pub fn find(segment: &Path, hash: &Hash, text: &str) -> Result<Option<Self>, Error> {
-        let cannot_read = Error::io("read", segment);
-        let mut file =
-            BufReader::with_capacity(64 << 10, File::open(segment).map_err(cannot_read)?);
-        let (text, mut line) = (Finder::new(text), Self(Vec::new()));
-        while file.read_until(b'\n', &mut line.0).map_err(cannot_read)? > 0 {
-            if text.find(&line.0).is_some() && line.record().is_some_and(|it| it.hash == *hash) {
-                return Ok(Some(line));
-            }
-            line.0.clear();
-        }
-        Ok(None)
-    }
-
-    pub fn record(&self) -> Option<Record<'_>> {
-        let (entry, detail) = split_entry(self.0.trim_ascii_end())?;
-        let (seq, detail) = (head_of(entry).ok()?.seq, detail.filter(|detail| detail != b"null"));
-        Some(Record { seq, hash: Hash::of(entry), entry: Some(entry), detail })
-    }
 }
 
 impl Header {

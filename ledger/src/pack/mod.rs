@@ -12,7 +12,7 @@ mod write;
 
 pub use check::{Checker, Contents, Mark};
 pub use flaw::{Flaw, Rejected};
-pub use line::{PACK_START, StoredLine};
+pub use line::PACK_START;
 pub use one_entry::{EntryProof, PROOF_START};
 pub use shown::{Fit, Shown};
 pub use write::{Request, write};

@@ -1,0 +1,92 @@
+//! Goes straight to one place in a ledger: by the index if there is one, else by its segments.
+
+use std::path::{Path, PathBuf};
+
+use exeat_ledger::{Checkpoint, Hash, Prover, Reader, Record, Start, VerifierKey};
+
+use crate::{
+    failure::Failure,
+    index::{Effort, Index},
+    input::Scope,
+    progress::Meter,
+    row::Row,
+    search::Position,
+};
+
+pub struct Locator<'a> {
+    scope: &'a Scope,
+    dir: &'a Path,
+    keys: Vec<VerifierKey>,
+    index: Option<Index>,
+}
+
+/// A sealed entry, as stored.
+pub struct Found {
+    pub file: PathBuf,
+    seq: u64,
+    hash: Hash,
+    entry: Option<Vec<u8>>,
+    detail: Option<Vec<u8>>,
+}
+
+impl<'a> Locator<'a> {
+    pub fn new(scope: &'a Scope, command: &'static str) -> Result<Self, Failure> {
+        let (dir, keys) = (scope.only_ledger(command)?, scope.keys()?);
+        Ok(Self { index: Index::open(scope, dir, &keys, Effort::AsItIs), scope, dir, keys })
+    }
+
+    pub fn entry(&self, seq: u64) -> Result<Found, Failure> {
+        let (mut reader, mut found) = (self.reader(seq)?, None);
+        let (mut position, mut meter) = (Position::new(self.dir), Meter::new("reading"));
+        while let Some(batch) = reader.next_batch()? {
+            position.pass(batch);
+            meter.show(position.done_bytes, position.total_bytes);
+            let Some(record) = batch.records().find(|record| record.seq == seq) else { continue };
+            let (hash, entry, detail) =
+                (record.hash, record.entry.map(Vec::from), record.detail.map(Vec::from));
+            // The index has checked its removals. For others, only the ledger's end can tell.
+            let settled = detail.is_some() || self.index.as_ref().is_some_and(|it| seq < it.size());
+            found = Some(Found { file: reader.file().into(), seq, hash, entry, detail });
+            if settled {
+                break;
+            }
+        }
+        let last = position.next_seq.saturating_sub(1);
+        found.ok_or(Failure::NoSuchEntry { ledger: self.dir.into(), seq, last })
+    }
+
+    pub fn latest_checkpoint(&self) -> Result<Checkpoint, Failure> {
+        let mut reader = self.reader(u64::MAX)?;
+        let (mut position, mut meter) = (Position::new(self.dir), Meter::new("reading"));
+        while let Some(batch) = reader.next_batch()? {
+            position.pass(batch);
+            meter.show(position.done_bytes, position.total_bytes);
+        }
+        Ok(reader.checkpoint()?)
+    }
+
+    pub fn into_prover(self) -> Prover {
+        Prover::with_shortcut(self.dir, move |seq| Some(self.index.as_ref()?.place(seq)?.0))
+    }
+
+    fn reader(&self, seq: u64) -> Result<Reader, Failure> {
+        let segments = exeat_ledger::segments(self.dir)?;
+        let segment = segments.iter().map(|(first, _)| *first).rfind(|&first| first <= seq);
+        let index = self.index.as_ref().filter(|index| segment < Some(index.size()));
+        match index.and_then(|index| index.reader(seq)) {
+            Some(reader) => Ok(reader.beside(&self.scope.successors_of(self.dir), &self.keys)),
+            None => self.scope.reader(self.dir, &self.keys, Start::Entry(seq)),
+        }
+    }
+}
+
+impl Found {
+    pub fn record(&self) -> Record<'_> {
+        let (entry, detail) = (self.entry.as_deref(), self.detail.as_deref());
+        Record { seq: self.seq, hash: self.hash, entry, detail }
+    }
+
+    pub fn row(&self) -> Result<Row, Failure> {
+        Row::parse(self.record())
+    }
+}
