@@ -1,23 +1,19 @@
 //! The guard: a recent checkpoint, kept where restoring the deployment does not reach. A ledger
 //! that was cut at a seal is still a valid chain, so only such a copy can show the cut.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+mod state;
 
-use exeat_ledger::{
-    Checkpoint, Holds, Ledger, Options, Resumed, VerifierKey, files, forget::Journal,
-};
+use std::{path::Path, sync::Arc};
+
+use exeat_ledger::{Checkpoint, Ledger, Options, Resumed, VerifierKey, files};
 use parking_lot::Mutex;
-use serde_json::json;
 
+pub(crate) use self::state::State;
 use crate::{
-    deployment::{Deployment, read_text},
+    deployment::Deployment,
     error::{Error, Result},
 };
 
-const HOLDS_FILE: &str = "holds.json";
 const START_ANEW: &str = "If that cannot be done, `exeat ledger succeed` keeps this ledger as evidence and starts a new one";
 
 /// A ledger that was found to extend its guard, and keeps it up to date.
@@ -27,13 +23,6 @@ pub(crate) struct Guarded {
     pub checked: Option<u64>,
     pub state: State,
     saved: Mutex<Option<u64>>,
-}
-
-/// What is kept of one ledger outside its deployment.
-pub(crate) struct State {
-    folder: PathBuf,
-    /// Two copies of a deployment would otherwise both extend the same guard.
-    _lock: files::Lock,
 }
 
 pub(crate) enum OpenError {
@@ -54,6 +43,14 @@ impl Guarded {
             .signing_key()
             .map_err(|error| error.help(format!("restore it from a backup. {START_ANEW}")))?;
         let state = State::lock(deployment, key.verifier())?;
+        if let Some(successor) = state.successor()? {
+            let error = Error::new(format!(
+                "this ledger was retired, and {} succeeds it, by {}",
+                successor.origin(),
+                state.successor_file().display()
+            ));
+            return Err(error.help(format!("the deployment was restored from an older copy. Put the newest files back. {START_ANEW}")).into());
+        }
         // Read again, since a rotation may have ended before the lock was ours.
         let (key, next_key) = (deployment.signing_key()?, deployment.next_signing_key()?);
         let guard = state.guard()?;
@@ -108,73 +105,10 @@ impl Guarded {
     }
 }
 
-impl State {
-    pub fn lock(deployment: &Deployment, key: &VerifierKey) -> Result<Self, OpenError> {
-        let name = key.origin().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let folder =
-            deployment.state.clone().map_or_else(state_folder, Ok)?.join("guard").join(name);
-        match files::create_private_dir(&folder).and_then(|()| files::lock_dir(&folder)) {
-            Ok(lock) => Ok(Self { folder, _lock: lock }),
-            Err(exeat_ledger::Error::Locked(_)) => {
-                Err(explain(exeat_ledger::Error::Locked(deployment.ledger()), &folder))
-            }
-            Err(error) => Err(Error::from(error)
-                .help("set XDG_STATE_HOME to a writable folder outside the deployment")
-                .into()),
-        }
-    }
-
-    pub fn guard(&self) -> Result<Option<Checkpoint>> {
-        let file = self.guard_file();
-        if !file.try_exists().map_err(Error::cannot(format_args!("read {}", file.display())))? {
-            return Ok(None);
-        }
-        read_text(&file)?.parse().map(Some).map_err(|_| self.damaged())
-    }
-
-    pub fn journal(&self) -> Result<Journal> {
-        Ok(Journal::load(&self.folder.join("removals.json"))?)
-    }
-
-    /// For a successor, in case the entries that placed them are lost.
-    pub fn holds(&self) -> Holds {
-        let saved = std::fs::read(self.folder.join(HOLDS_FILE)).unwrap_or_default();
-        serde_json::from_slice(&saved).unwrap_or_default()
-    }
-
-    pub fn save_holds(&self, holds: &Holds) -> Result<()> {
-        Ok(files::replace(
-            &self.folder.join(HOLDS_FILE),
-            json!(holds).to_string().as_bytes(),
-            0o600,
-        )?)
-    }
-
-    fn guard_file(&self) -> PathBuf {
-        self.folder.join("checkpoint")
-    }
-
-    fn damaged(&self) -> Error {
-        Error::new(format!("the guard in {} is damaged", self.guard_file().display()))
-            .help("check the ledger with `exeat-audit verify` against a checkpoint or receipt that you kept, then delete that file")
-    }
-}
-
 impl From<Error> for OpenError {
     fn from(error: Error) -> Self {
         Self::Other(error)
     }
-}
-
-fn state_folder() -> Result<PathBuf> {
-    let chosen =
-        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let state = chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    let missing = || {
-        Error::new("there is no folder to keep the ledger's guard in")
-            .help("set XDG_STATE_HOME to a folder outside the deployment")
-    };
-    state.map(|state| state.join("exeat")).ok_or_else(missing)
 }
 
 fn explain(error: exeat_ledger::Error, guard: &Path) -> OpenError {

@@ -91,7 +91,7 @@ def test_a_ledger_that_does_not_extend_its_guard_is_left_alone(rental, deploymen
     for command in ["serve"], MINT, ["key", "revoke", rental.key]:
         refused = deployment.exeat(*command, code=1)
         assert refused.stdout == ""
-        for part in words, str(guard(deployment)), "Put the newest files back", "exeat init":
+        for part in words, str(guard(deployment)), "Put the newest files back", "ledger succeed":
             assert part in refused.stderr
     assert snapshot(deployment) == before
 
@@ -114,7 +114,7 @@ def test_a_missing_ledger_is_not_replaced_by_a_new_one(rental, deployment, remov
     assert list(rental.ledger.glob("*")) == []
 
 
-def test_a_new_ledger_can_be_started_as_the_manual_says(rental, deployment):
+def test_init_starts_a_new_ledger_once_the_old_one_is_moved_away(rental, deployment):
     cut_at_a_seal(rental)
     kept = {name: (deployment.home / name) for name in ("exeat.toml", "secrets/pseudonym.key")}
     before = [file.read_bytes() for file in kept.values()]

@@ -67,6 +67,14 @@ impl Journal {
         self.carried_out == last && volumes.iter().all(as_left)
     }
 
+    /// Takes in what a successor, now lost, had ordered.
+    pub fn add_orders_of(&mut self, later: Self) {
+        for (origin, later) in later.ledgers {
+            let page = self.ledgers.entry(origin).or_default();
+            page.ordered = Removal::union([&page.ordered, &later.ordered].into_iter());
+        }
+    }
+
     pub(super) fn save(&self) -> Result<(), Error> {
         let json = serde_json::to_vec(self)
             .map_err(|error| Error::io("write", &self.file)(error.into()))?;

@@ -107,6 +107,14 @@ impl Shelf<'_> {
 }
 
 impl Remains {
+    /// For a hold whose entry is lost.
+    pub fn hold_too(&mut self, tenant: Option<String>) {
+        if !self.holds.values().any(|held| *held == tenant) {
+            // No entry has such a number, so it has no reason either.
+            self.holds.insert((1 << 63) + self.holds.len() as u64, tenant);
+        }
+    }
+
     /// Starts the successor in `dir`, with the open holds and the orders that were lost.
     pub fn succeed(self, dir: &Path, key: &SigningKey) -> Result<(), Error> {
         let note =

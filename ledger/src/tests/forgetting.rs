@@ -1,1 +1,93 @@
-//! Tests.
+//! Removals at sizes, and at moments, that the programs' tests do not reach.
+
+use std::{cell::Cell, collections::BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::*;
+use crate::forget::{Clock, Journal, Limits, Needle, Plan, Shelf, Stop, Volume};
+
+fn shelf<'a>(forge: &Forge, stop: Stop<'a>) -> Shelf<'a> {
+    let volume = Volume { dir: forge.dir.path().into(), key: forge.key.clone(), retired: false };
+    let journal = Journal::load(&forge.dir.path().join("journal")).unwrap();
+    Shelf::open(&[volume], journal, stop).unwrap()
+}
+
+fn sign(forge: &mut Forge, plan: Plan) -> Option<u64> {
+    for drafts in plan.into_batches() {
+        forge.roll();
+        forge.batch(&drafts);
+    }
+    forge.sealer.chain.last_removal
+}
+
+fn everything_is_old() -> Limits {
+    let now = Timestamp::now() + SignedDuration::from_hours(72);
+    Limits { now, details: None, entries: Some(now), clock: Clock::Doubted, held: BTreeSet::new() }
+}
+
+#[test]
+fn a_long_list_of_ranges_is_split() {
+    let mut forge = Forge::new();
+    let calls: Vec<_> = (0..20_002).map(|n| call("north", ["a:b", "a:c"][n % 2])).collect();
+    let before = forge.batch(&calls);
+    let found = shelf(&forge, &|| false).search(Some("north"), &Needle::new("a:b", &[])).unwrap();
+    let last = sign(&mut forge, found.plan);
+    assert_eq!(last, Some(before.size() + 2));
+    shelf(&forge, &|| false).settle(last).unwrap();
+    let verified = forge.check(&[before.into()]).unwrap();
+    assert_eq!((verified.erased, verified.standings), (10_001, vec![Standing::Holds]));
+}
+
+#[test]
+fn work_that_is_stopped_at_any_batch_can_be_taken_up_again() {
+    for asked_before_stopping in 3..9 {
+        let (mut forge, _) = Forge::small();
+        let due = shelf(&forge, &|| false).due(&everything_is_old()).unwrap();
+        let last = sign(&mut forge, due.plan);
+        let asked = Cell::new(0);
+        let stop = || asked.replace(asked.get() + 1) == asked_before_stopping;
+        assert!(matches!(shelf(&forge, &stop).settle(last), Err(Error::Stopped)));
+        assert!(forge.check(&[]).unwrap().pruned < 6);
+        shelf(&forge, &|| false).settle(last).unwrap();
+        assert_eq!(forge.check(&[]).unwrap().pruned, 6);
+    }
+}
+
+#[test]
+fn pruning_drops_most_seals_and_their_checkpoints_still_hold() {
+    let mut forge = Forge::new();
+    let ten_calls = || [(); 10].map(|()| call("north", "{}"));
+    let anchors: Vec<Anchor> = (0..400).map(|_| forge.batch(&ten_calls()).into()).collect();
+    let due = shelf(&forge, &|| false).due(&everything_is_old()).unwrap();
+    let last = sign(&mut forge, due.plan);
+    shelf(&forge, &|| false).settle(last).unwrap();
+    let seals = lines(&forge.paths()[0]).iter().filter(|line| line.contains("seal")).count();
+    assert_eq!(seals, 2);
+    assert_eq!(forge.check(&anchors).unwrap().standings, [Standing::Holds; 400]);
+}
+
+#[test]
+fn retention_reads_a_segment_once() {
+    let (forge, _) = Forge::small();
+    let (limits, batches) = (everything_is_old(), Cell::new(0));
+    let count = || batches.replace(batches.get() + 1) < 0;
+    let mut first = shelf(&forge, &count);
+    first.note_swept(&first.due(&limits).unwrap(), &limits).unwrap();
+    batches.set(0);
+    shelf(&forge, &count).due(&limits).unwrap();
+    assert_eq!(batches.get(), 2, "only each segment's first batch");
+}
+
+#[test]
+fn a_needle_sees_through_escapes_and_not_into_longer_ids() {
+    let needle = Needle::new("customer:42", &["Straße 😀".into()]);
+    for text in
+        [r"\ncustomer:42", r"customer\\u003a42\u00", r"STRASSE \ud83d\ude00", r"\ customer:42\"]
+    {
+        assert!(needle.is_in(text), "{text}");
+    }
+    for text in ["customer:421", "ex_customer:42", "customer:42-b", r"Straße \ud83d", r"\é"] {
+        assert!(!needle.is_in(text), "{text}");
+    }
+}

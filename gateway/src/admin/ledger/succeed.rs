@@ -40,7 +40,7 @@ pub(crate) async fn succeed(deployment: &Deployment, force: bool) -> Result<Answ
             lines = describe(&remains);
             prepare(deployment, remains)?;
         }
-        change_over(deployment)?;
+        change_over(deployment, &state)?;
     }
     lines.extend(next_steps(deployment)?);
 
@@ -64,10 +64,21 @@ fn examine(deployment: &Deployment, old: Volume, state: &State) -> Result<Remain
         let key = text.and_then(|text| String::from_utf8(text).ok()?.parse::<SigningKey>().ok());
         held.extend(key.map(|key| key.verifier().clone()));
     }
-    let shelf = Shelf::open(&volumes, state.journal()?, &|| false)?;
-    let mut remains = shelf.remains(state.guard()?, &held)?;
+    // A restore may have gone back past earlier successions, and lost what those ledgers ordered.
+    let (mut journal, mut later_holds) = (state.journal()?, None);
+    let mut successor = state.successor()?;
+    while let Some(key) = successor {
+        let later = State::lock(deployment, &key).map_err(stop_first)?;
+        journal.add_orders_of(later.journal()?);
+        (later_holds, successor) = (Some(later.holds()), later.successor()?);
+    }
+    let mut remains = Shelf::open(&volumes, journal, &|| false)?.remains(state.guard()?, &held)?;
+    if later_holds.is_some() && remains.cause == Cause::Chosen {
+        remains.cause = Cause::Behind;
+    }
     if remains.cause != Cause::Chosen {
-        remains.holds.extend(state.holds());
+        let lost = later_holds.unwrap_or_else(|| state.holds()).into_values();
+        lost.for_each(|tenant| remains.hold_too(tenant));
     }
     Ok(remains)
 }
@@ -84,11 +95,13 @@ fn prepare(deployment: &Deployment, remains: Remains) -> Result<()> {
     Ok(files::rename(&draft, &deployment.successor())?)
 }
 
-fn change_over(deployment: &Deployment) -> Result<()> {
+/// `state` is that of the ledger whose key is in `ledger.pub`.
+fn change_over(deployment: &Deployment, state: &State) -> Result<()> {
     let waiting_key = deployment.successor_key_path();
     if waiting_key.exists() {
         let (new, old) = (read_key::<SigningKey>(&waiting_key)?, deployment.volume()?);
         if old.key != *new.verifier() {
+            save_public_key(&state.successor_file(), new.verifier())?;
             let (dir, key_file) = deployment.place_to_retire(&old.key)?;
             save_public_key(&key_file, &old.key)?;
             if old.dir.exists() {
