@@ -57,7 +57,8 @@ class Pack:
         kind, data, own = entry["kind"], entry.get("data", {}), entry.get("tenant") == self.tenant
         need(entry["seq"] == seq, "out of place")
         self.add(1, sha256(b"\0" + blake3(e.encode()).digest()).digest())
-        need(own or ("tenant" not in entry and kind in ("key_rotated", "erasure")), "not own")
+        shared = "tenant" not in entry and kind in ("key_rotated", "erasure", "succession")
+        need(own or shared, "not own")
         need((d is not None) == (own and self.details), "mislabelled")
         if kind == "key_rotated":
             need(origin_of(data["key"]) == origin_of(self.key), "another origin")

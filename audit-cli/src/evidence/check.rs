@@ -11,7 +11,11 @@ use exeat_ledger::{
     pack::{EntryProof, Rejected, Shown},
 };
 
-use super::{findings::Findings, outside, pack, without_ledger};
+use super::{
+    findings::Findings,
+    outside::{self, Reach},
+    pack, without_ledger,
+};
 use crate::{
     failure::{Exit, Failure},
     input::{Scope, read_text},
@@ -47,12 +51,12 @@ pub fn run(scope: &Scope, files: &Files, anchor_files: &AnchorFiles) -> Result<E
         None => check_proof(file, &keys, &mut findings),
     };
     match checked {
-        Ok(shown) => {
+        Ok((shown, claimed)) => {
             given.keep_to(&[shown.origin()]);
             // A pack says how far its witnesses reach, but one that is up to date reaches its end.
             let whole = files.proof.is_some() || given.demand.within.is_some();
             let needed = if whole { shown.last_entry + 1 } else { 1 };
-            outside::weigh(&shown, &given, &keys, needed, &mut findings);
+            outside::weigh(&shown, &given, &keys, Reach { needed, claimed }, &mut findings);
         }
         Err(rejected) => findings.reject(&rejected),
     }
@@ -60,27 +64,29 @@ pub fn run(scope: &Scope, files: &Files, anchor_files: &AnchorFiles) -> Result<E
     findings.print(scope.format)
 }
 
+/// Also how many of the ledger's entries its verdict speaks of.
 fn check_pack(
     file: &Path,
     keys: &[VerifierKey],
     anchors: &[Anchor],
     findings: &mut Findings<'_>,
-) -> Result<Shown, Rejected> {
+) -> Result<(Shown, u64), Rejected> {
     let contents = pack::check(&File::open(file)?, keys, anchors)?;
     findings.of_pack(&contents);
-    Ok(contents.shown)
+    let last = contents.mark.map_or(contents.shown.last_entry, |mark| mark.seq);
+    Ok((contents.shown, last + 1))
 }
 
 fn check_proof(
     file: &Path,
     keys: &[VerifierKey],
     findings: &mut Findings<'_>,
-) -> Result<Shown, Rejected> {
+) -> Result<(Shown, u64), Rejected> {
     let proof: EntryProof = read_text(file)?.parse()?;
     let (record, shown) = proof.check(keys)?;
     match Row::parse(record) {
         Ok(row) => findings.of_proof(row, shown.origin(), shown.size()),
         Err(failure) => findings.problem(Verdict::CouldNotCheck, failure.to_string()),
     }
-    Ok(shown)
+    Ok((shown, record.seq + 1))
 }

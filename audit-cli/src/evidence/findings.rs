@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use exeat_ledger::pack::{Contents, Rejected};
+use exeat_ledger::pack::{Contents, Predecessor, Rejected};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -53,7 +53,8 @@ impl<'a> Findings<'a> {
     }
 
     pub fn of_pack(&mut self, pack: &Contents) {
-        let Contents { tenant, details, entries, erased, pruned, times, mark, shown } = pack;
+        let Contents { tenant, details, entries, erased, pruned, times, mark, predecessor, shown } =
+            pack;
         self.passed = match mark {
             Some(mark) => {
                 ("complete", format!("COMPLETE up to the mark of {}", words::utc(mark.time)))
@@ -66,6 +67,15 @@ impl<'a> Findings<'a> {
             format!(", from {} to {}", words::utc(first), words::utc(last))
         });
         self.say("Signed:", format!("{}, with no gap{period}", words::entries(*entries)));
+        if let Some(Predecessor { origin, missing }) = predecessor {
+            let loss =
+                if missing.is_empty() { "" } else { ", which is known to have lost entries" };
+            let before = format!("this ledger took over from {origin}{loss}");
+            self.say(
+                "Before:",
+                format!("{before}; the tenant's entries there are not in this pack"),
+            );
+        }
         let open = entries - mark.map_or(0, |mark| mark.entries);
         let end = match mark {
             Some(mark) if open == 0 => {
@@ -101,6 +111,7 @@ impl<'a> Findings<'a> {
             ("details", json!(details)),
             ("erased", json!(details.then_some(erased))),
             ("pruned", json!(pruned)),
+            ("predecessor", json!(predecessor.as_ref().map(|it| &it.origin))),
         ];
         facts.into_iter().for_each(|(key, value)| self.fact(key, value));
     }

@@ -10,23 +10,30 @@ use jiff::Timestamp;
 use super::findings::Findings;
 use crate::{
     verify::{Given, Verdict},
-    witness::REFUSED,
     words,
 };
 
-/// A witness counts only if it has cosigned at least `needed` entries.
+/// How many of the ledger's entries a witness must have cosigned, as far as the file shows.
+#[derive(Clone, Copy)]
+pub struct Reach {
+    pub needed: u64,
+    /// Those that the verdict speaks of. They are needed as far as the witness is known to have
+    /// seen the ledger, or a forger could show an old cosignature and hide where the last one ends.
+    pub claimed: u64,
+}
+
 pub fn weigh(
     shown: &Shown,
     given: &Given,
     keys: &[VerifierKey],
-    needed: u64,
+    demanded: Reach,
     findings: &mut Findings<'_>,
 ) {
     let (mut holding, mut matched, mut furthest) = (Vec::from_iter(&shown.checkpoints), 0, None);
     for evidence in &given.evidence {
-        let (fit, name) = (shown.fit(&evidence.anchor, keys), evidence.describe());
-        let refused = evidence.file.extension().is_some_and(|ending| ending == REFUSED);
-        let of_witness = refused || given.demand.is_cosigned(&evidence.anchor.checkpoint);
+        let cosigned = given.demand.is_cosigned(&evidence.anchor.checkpoint);
+        let (fit, name) = (shown.fit(&evidence.anchor, keys, cosigned), evidence.describe());
+        let refused = !evidence.can_confirm();
         match trouble(fit, evidence.anchor.entry.is_some()) {
             None if refused => {}
             None if fit == Fit::Holds => {
@@ -36,14 +43,14 @@ pub fn weigh(
             }
             None => matched += 1,
             // A witness moves on, and the cosignatures in the file can still speak for it.
-            Some((Verdict::CouldNotCheck, trouble)) if of_witness => {
+            Some((Verdict::CouldNotCheck, trouble)) if cosigned || refused => {
                 findings.say("Not used:", format!("{name} {trouble}"));
             }
             Some((verdict, trouble)) => findings.problem(verdict, format!("{name} {trouble}")),
         }
     }
 
-    let vouched = vouch(shown, given, &holding, needed, findings);
+    let vouched = vouch(shown, given, &holding, demanded, findings);
     let by_witnesses = (vouched > 0).then(|| (vouched, "the witnessing above".into()));
     let furthest = by_witnesses.into_iter().chain(furthest).max_by_key(|(size, _)| *size);
     let anchored = match &furthest {
@@ -82,12 +89,16 @@ fn trouble(fit: Fit, is_receipt: bool) -> Option<(Verdict, &'static str)> {
 /// How many of the ledger's entries the quorum vouches for.
 fn vouch(
     shown: &Shown,
-    Given { demand, .. }: &Given,
+    Given { demand, evidence, .. }: &Given,
     holding: &[&Checkpoint],
-    needed: u64,
+    Reach { needed, claimed }: Reach,
     findings: &mut Findings<'_>,
 ) -> u64 {
     let judge = |witness: &WitnessKey| {
+        let given = evidence.iter().map(|evidence| &evidence.anchor.checkpoint);
+        let seen =
+            given.filter(|it| it.origin() == shown.origin() && it.cosigned_by(witness).is_some());
+        let needed = seen.map(|it| it.size().min(claimed)).fold(needed, u64::max);
         let (name, all) = (witness.name(), holding.iter());
         let furthest = all.filter_map(|it| Some((it.size(), it.cosigned_by(witness)?))).max();
         let (size, time) = furthest.filter(|(size, _)| *size >= needed).ok_or_else(|| {

@@ -25,8 +25,9 @@ pub fn see(table: &mut Table, row: &Row, cover: &Cover) {
     let query = format!("query --kind {kind}");
     let command = if own { cover.command(&query) } else { cover.in_period(&query) };
     table.add_of_sort(event, command, || {
-        // Those of a shared event are partly about other tenants.
-        let particulars = particulars.filter(|_| own).map(|it| format!(": {it}"));
+        // Those of a shared event are partly about other tenants. A lost end may be anyone's.
+        let particulars =
+            particulars.filter(|_| own || kind == "succession").map(|it| format!(": {it}"));
         let note = cover.personal(row.text("note")).filter(|_| own).map(|it| format!(" ({it})"));
         let event =
             format!("{event}{}{}", particulars.unwrap_or_default(), note.unwrap_or_default());

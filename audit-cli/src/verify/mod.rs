@@ -3,6 +3,7 @@
 mod anchors;
 mod demand;
 mod judge;
+mod moved;
 mod problem;
 mod receipts;
 mod render;
@@ -56,6 +57,7 @@ pub fn reports(scope: &Scope, files: &AnchorFiles) -> Vec<Report> {
     }
     let all_keys_read = keys.len() == scope.key_files.len();
     let origins: Vec<_> = scope.ledgers.iter().map(|dir| origin(dir, &keys)).collect();
+    moved::follow(&scope.ledgers, &origins);
     // A ledger that is gone can only be known by its key.
     let lost = keys.iter().map(VerifierKey::origin).filter(|_| origins.contains(&None));
     given.keep_to(&origins.iter().flatten().map(String::as_str).chain(lost).collect::<Vec<_>>());

@@ -6,14 +6,15 @@ use std::{
 };
 
 use jiff::Timestamp;
+use serde::Deserialize;
 
 use super::{
     Flaw, Rejected, Shown, gap,
-    line::{Header, Own, head_of, split_entry},
+    line::{Header, Own, data_of, head_of, split_entry},
     numbering::Numbering,
     shown::{next_key, parse_note},
 };
-use crate::{Anchor, Hash, Kind, Record, VerifierKey, scan::MAX_BATCH_BYTES, tree::Tree};
+use crate::{Anchor, Hash, Kind, Ranges, Record, VerifierKey, scan::MAX_BATCH_BYTES, tree::Tree};
 
 /// What a pack that passed every check holds.
 #[derive(Debug, Default)]
@@ -28,7 +29,17 @@ pub struct Contents {
     pub times: Option<(Timestamp, Timestamp)>,
     /// The last one. Without it, entries could be missing from the end.
     pub mark: Option<Mark>,
+    pub predecessor: Option<Predecessor>,
     pub shown: Shown,
+}
+
+/// The ledger that this one took over from. None of its entries is in the pack.
+#[derive(Debug, Deserialize)]
+pub struct Predecessor {
+    pub origin: String,
+    /// Of any tenant.
+    #[serde(default)]
+    pub missing: Ranges,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -151,6 +162,7 @@ impl Walk<'_> {
             _ if !own && head.tenant.is_some() => return Err(Flaw::OtherTenant(seq)),
             Some(Kind::KeyRotated) => self.rotation = Some((seq, next_key(&head)?)),
             Some(Kind::Erasure) => self.numbering.allow_erasure(&head)?,
+            Some(Kind::Succession) => self.contents.predecessor = Some(data_of(&head)?),
             _ if !own => return Err(Flaw::OtherTenant(seq)),
             _ => {}
         }

@@ -10,7 +10,7 @@ mod one_entry;
 mod shown;
 mod write;
 
-pub use check::{Checker, Contents, Mark};
+pub use check::{Checker, Contents, Mark, Predecessor};
 pub use flaw::{Flaw, Rejected};
 pub use line::PACK_START;
 pub use one_entry::{EntryProof, PROOF_START};

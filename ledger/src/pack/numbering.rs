@@ -17,6 +17,12 @@ pub(super) struct Numbering {
     erasable: Ranges,
 }
 
+/// The entries of this ledger whose details an `erasure` entry lets go.
+pub(super) fn erasable_by(erasure: &Head<'_>) -> Result<Ranges, Flaw> {
+    let Removal { ranges, origin, .. } = data_of(erasure)?;
+    Ok(if origin.is_none() { ranges.below(erasure.seq) } else { Ranges::default() })
+}
+
 #[derive(Deserialize)]
 struct Removal {
     ranges: Ranges,
@@ -45,10 +51,7 @@ impl Numbering {
     }
 
     pub fn allow_erasure(&mut self, head: &Head<'_>) -> Result<(), Flaw> {
-        if let Removal { ranges, origin: None, .. } = data_of(head)? {
-            self.erasable.append(ranges.below(head.seq));
-        }
-        Ok(())
+        erasable_by(head).map(|ranges| self.erasable.append(ranges))
     }
 
     /// Meaningful only at the end, since what allows a removal comes after it.

@@ -46,12 +46,14 @@ impl Shown {
         self.checkpoints.last().map_or("", Checkpoint::origin)
     }
 
-    /// A pack must have been checked with this anchor at hand.
-    pub fn fit(&self, Anchor { checkpoint, entry }: &Anchor, trusted: &[VerifierKey]) -> Fit {
+    /// A pack must have been checked with this anchor at hand. One that is `witnessed` needs no
+    /// key that is shown here, since a forger would leave out the rotation that brought it in.
+    pub fn fit(&self, anchor: &Anchor, trusted: &[VerifierKey], witnessed: bool) -> Fit {
+        let Anchor { checkpoint, entry } = anchor;
         if checkpoint.origin() != self.origin() {
             return Fit::OtherOrigin;
         }
-        if !self.keys.iter().chain(trusted).any(|key| checkpoint.is_signed_by(key)) {
+        if !witnessed && !self.keys.iter().chain(trusted).any(|key| checkpoint.is_signed_by(key)) {
             return if checkpoint.size() > self.size() { Fit::Later } else { Fit::BadSignature };
         }
         let same_root = self.roots.get(&checkpoint.size()).map(|root| root == checkpoint.root());

@@ -11,10 +11,11 @@ use super::{
     VERSION,
     gap::Gap,
     line::{Header, Own, head_of},
+    numbering::erasable_by,
 };
 use crate::{
-    Batch, Checkpoint, Error, Kind, Reader, Record,
-    line::{DETAIL_START, ENTRY_START},
+    Batch, Checkpoint, Error, Kind, Ranges, Reader, Record,
+    line::{DETAIL_START, ENTRY_START, Head},
 };
 
 pub struct Request<'a> {
@@ -46,20 +47,22 @@ pub fn write(
     let header = Header { exeat_pack: VERSION, tenant: tenant.into(), details };
     writer.json(&header).map_err(cannot_write)?;
 
-    let (mut has_tenants, mut has_erased) = (false, false);
+    let (mut has_tenants, mut erased) = (false, Ranges::default());
     while let Some(batch) = reader.next_batch()? {
         let (mut has_own, mut rotates) = (false, false);
         for record in batch.records() {
             let head = record.entry.and_then(|entry| head_of(entry).ok());
             let kind = head.as_ref().and_then(|head| Kind::parse(&head.kind));
-            let owner = head.and_then(|head| head.tenant);
+            let owner = head.as_ref().and_then(|head| head.tenant.as_deref());
             has_tenants |= owner.is_some();
             rotates = kind == Some(Kind::KeyRotated);
-            if owner.as_deref() == Some(tenant) {
+            if owner == Some(tenant) {
                 has_own = true;
-                has_erased |= details && record.detail.is_none();
+                if details && record.detail.is_none() {
+                    erased.push(record.seq);
+                }
                 writer.entry(record, details).map_err(cannot_write)?;
-            } else if owner.is_none() && (rotates || (has_erased && kind == Some(Kind::Erasure))) {
+            } else if owner.is_none() && head.as_ref().is_some_and(|head| concerns(head, &erased)) {
                 writer.entry(record, false).map_err(cannot_write)?;
             } else {
                 writer.gap.push(record.seq, &record.hash);
@@ -87,6 +90,18 @@ pub fn write(
     }
     writer.checkpoint(&last).and_then(|()| writer.json(&Own::End {})).map_err(cannot_write)?;
     Ok(has_tenants)
+}
+
+/// Whether a tenant with these erased details needs this entry of the gateway's own. An erasure
+/// that allows none of them would only tell of other tenants.
+fn concerns(head: &Head<'_>, erased: &Ranges) -> bool {
+    match Kind::parse(&head.kind) {
+        Some(Kind::KeyRotated | Kind::Succession) => true,
+        Some(Kind::Erasure) => erasable_by(head).is_ok_and(|ranges| {
+            ranges.as_slice().iter().any(|&(first, last)| erased.overlaps(&(first..last + 1)))
+        }),
+        _ => false,
+    }
 }
 
 impl<W: Write> Writer<W> {

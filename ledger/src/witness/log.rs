@@ -64,8 +64,9 @@ impl Log {
     /// The checkpoint with the ledger's signature alone.
     fn authenticate(&self, sent: &Checkpoint) -> Option<Checkpoint> {
         // An answer can be lost, so the key that just handed over may repeat itself, and no more.
-        let repeats = self.latest.as_ref().is_some_and(|latest| latest.is_same_tree(sent));
-        let keys = [Some(&self.key), self.retired.last().filter(|_| repeats)];
+        let repeated = self.latest.as_ref().filter(|latest| latest.is_same_tree(sent));
+        let repeats = |key: &&VerifierKey| repeated.is_some_and(|latest| latest.is_signed_by(key));
+        let keys = [Some(&self.key), self.retired.last().filter(repeats)];
         let text = sent.text();
         let named = || sent.signatures.iter().filter(|(name, _)| name == sent.origin());
         let mut keys = keys.into_iter().flatten().filter(|key| key.origin() == sent.origin());
