@@ -4,7 +4,7 @@ import resource
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness import eventually
@@ -20,6 +20,16 @@ TRACEABLE = [
 ]
 
 
+def ledger_thread(deployment):
+    def named():
+        for thread in Path(f"/proc/{deployment.process.pid}/task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                if (thread / "comm").read_text() == "ledger\n":
+                    return thread.name
+
+    return eventually(named)
+
+
 @contextmanager
 def injected(rental, call, effect, also=None):
     """Tampers with one system call of the ledger's thread. Serve under `TRACEABLE`.
@@ -27,10 +37,15 @@ def injected(rental, call, effect, also=None):
     That call, and `also`, are traced to the file `injected`.
     """
     deployment = rental.deployment
-    threads = Path(f"/proc/{deployment.process.pid}/task").iterdir()
-    writer = next(thread for thread in threads if (thread / "comm").read_text() == "ledger\n")
     traced = f"{call},{also}" if also else call
-    flags = ["-e", f"trace={traced}", "-e", f"inject={call}:{effect}", "-p", writer.name]
+    flags = [
+        "-e",
+        f"trace={traced}",
+        "-e",
+        f"inject={call}:{effect}",
+        "-p",
+        ledger_thread(deployment),
+    ]
     command = ["strace", "-o", deployment.root / "injected", *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as strace:
         try:
