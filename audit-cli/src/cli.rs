@@ -166,6 +166,8 @@ pub enum Command {
         #[command(flatten)]
         after: Shared,
     },
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 // Declared on both sides of the subcommand, because of a `global` option that is given on both,

@@ -20,7 +20,7 @@ mod words;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::{
     cli::{Cli, Command},
@@ -73,6 +73,11 @@ fn run(Cli { before, command }: Cli) -> Result<Exit, Failure> {
         Command::Show { seq, after } => show::entry(&before.and(after), seq),
         Command::Tail { lines, follow, filter, after } => {
             search::tail(&before.and(after), filter, lines, follow)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "exeat-audit", &mut script);
+            output::print(&String::from_utf8_lossy(&script))
         }
         Command::Checkpoint { after } => show::checkpoint(&before.and(after)),
     }

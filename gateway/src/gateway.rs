@@ -1,21 +1,23 @@
-//! What every request shares, and the way of one call through the steps.
+//! What every request shares.
 
-use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
-use exeat_ledger::Reason;
-use futures_util::FutureExt;
+use parking_lot::RwLock;
 use tokio::sync::SetOnce;
 use tokio_util::task::TaskTracker;
 
 use crate::{
-    admit::{Approvals, Limits, admit},
-    edge::{Call, Cancellation, InFlight},
+    admit::{Approvals, Limits},
+    edge::InFlight,
     identity::{Issuer, Keyring},
-    policy::{Effect, Policy},
-    present::{Presented, Pseudonyms, present},
-    release::{Recorder, Refusal, Reply},
-    sources::{Sources, fetch},
+    metrics::Metrics,
+    policy::Policy,
+    release::Recorder,
+    sources::Sources,
 };
+
+/// The gateway that new requests go to.
+pub(crate) struct Live(RwLock<Arc<Gateway>>);
 
 pub(crate) struct Gateway {
     pub policy: Policy,
@@ -27,6 +29,7 @@ pub(crate) struct Gateway {
     pub limits: Limits,
     pub sources: Sources,
     pub recorder: Recorder,
+    pub metrics: Arc<Metrics>,
     pub pseudonym_key: [u8; 32],
     /// Set once the start is on record. Requests wait for it.
     pub opened: SetOnce<()>,
@@ -35,65 +38,12 @@ pub(crate) struct Gateway {
     pub tasks: TaskTracker,
 }
 
-impl Gateway {
-    pub async fn call(&self, call: &Call, cancellation: &Cancellation) -> Reply {
-        let admitted =
-            match unless_it_panics(admit(self, call, cancellation), Reason::Internal).await {
-                Ok(admitted) => admitted,
-                Err(refusal) => return self.refuse(call, refusal).await,
-            };
-        let (tool, key) = (admitted.tool(), call.caller().key());
-        let running = async {
-            let unfiltered = fetch(&admitted, &key.grant, cancellation)
-                .await
-                .map_err(|refusal| refusal.masked(&tool.source))?;
-            let presented =
-                present(tool, &self.pseudonyms(key.grant.tenant.as_deref()), unfiltered);
-            if key.is_live() {
-                return presented.map(|presented| {
-                    if call.caller().catalogue().toon { presented.in_toon(tool) } else { presented }
-                });
-            }
-            // The key was revoked while the call ran, so it gets nothing of the source's.
-            let revoked = Refusal::of(Reason::Unauthenticated);
-            match (tool.effect, presented) {
-                (Effect::Read, _) => Err(revoked),
-                (_, Ok(_)) => Ok(Presented::done(&revoked)),
-                (_, Err(refusal)) => Err(refusal.without_quote()),
-            }
-        };
-        let on_panic =
-            if tool.effect == Effect::Read { Reason::Internal } else { Reason::OutcomeUnknown };
-        self.recorder.release(call, &admitted, unless_it_panics(running, on_panic).await).await
+impl Live {
+    pub fn new(gateway: Arc<Gateway>) -> Self {
+        Self(RwLock::new(gateway))
     }
 
-    pub fn pseudonyms<'a>(&'a self, tenant: Option<&'a str>) -> Pseudonyms<'a> {
-        Pseudonyms { secret: &self.pseudonym_key, tenant }
-    }
-
-    pub async fn refuse(&self, call: &Call, refusal: Refusal) -> Reply {
-        let tool = call.tool_name().and_then(|name| self.policy.tools.get(name));
-        let refusal = if let Some(tool) = tool { refusal.masked(&tool.source) } else { refusal };
-        self.recorder.refuse(call, tool.map(AsRef::as_ref), refusal).await
-    }
-}
-
-async fn unless_it_panics<T>(
-    step: impl Future<Output = Result<T, Refusal>>,
-    reason: Reason,
-) -> Result<T, Refusal> {
-    let panicked = |_| Err(Refusal::of(reason).because("the gateway panicked; its log says where"));
-    AssertUnwindSafe(step).catch_unwind().await.unwrap_or_else(panicked)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_panic_in_a_step_becomes_a_failure_that_quotes_nothing() {
-        let ending: Result<(), _> =
-            unless_it_panics(async { panic!("a payload") }, Reason::Internal).await;
-        assert_eq!(ending.unwrap_err().account(), "the gateway panicked; its log says where");
+    pub fn current(&self) -> Arc<Gateway> {
+        self.0.read().clone()
     }
 }

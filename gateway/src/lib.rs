@@ -29,6 +29,7 @@ pub mod release;
 mod review;
 mod serve;
 pub mod sources;
+mod steps;
 mod text;
 mod wire;
 mod witness;

@@ -52,6 +52,7 @@ fn unwrapped(header: &str) -> Option<&str> {
 pub(crate) fn http_client(tls: bool) -> reqwest::ClientBuilder {
     let builder = reqwest::Client::builder()
         .user_agent(concat!("exeat/", env!("CARGO_PKG_VERSION")))
+        .http1_only()
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never());

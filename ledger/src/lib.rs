@@ -49,7 +49,7 @@ pub use scan::Tail;
 pub use tree::{Node, decode_node, encode_node};
 pub use verify::{Progress, Verified, verify, verify_beside};
 pub use vocabulary::{Kind, Outcome, Reason};
-pub use writer::{Ledger, Options, Receipt, Resumed, Summary, Unrecorded};
+pub use writer::{Commit, Ledger, Options, Receipt, Resumed, Summary, Unrecorded};
 
 /// The format that this crate writes.
 pub const FORMAT: u64 = 1;

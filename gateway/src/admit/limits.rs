@@ -36,6 +36,12 @@ impl Limits {
         Self { rates: Mutex::default(), spent: Arc::new(Mutex::new(spent)) }
     }
 
+    /// Calls under way count as spent.
+    pub fn spent_today(&self) -> Vec<(BudgetKey, u64)> {
+        let (today, spent) = (Offset::UTC.to_datetime(Timestamp::now()).date(), self.spent.lock());
+        spent.iter().filter(|(key, _)| key.day == today).map(|(key, n)| (key.clone(), *n)).collect()
+    }
+
     pub(super) fn budget(
         &self,
         tool: &Tool,

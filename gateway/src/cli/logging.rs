@@ -5,7 +5,10 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use crate::error::{Error, Result};
 
-pub(super) fn start() -> Result<()> {
+/// Keep it until the gateway has stopped.
+pub(super) struct Logging {}
+
+pub(super) fn start() -> Result<Logging> {
     let level = match std::env::var("EXEAT_LOG") {
         Ok(level) if !level.is_empty() => level.parse().map_err(|_| {
             Error::new("EXEAT_LOG is not a level").help("use error, warn, info or debug")
@@ -21,5 +24,5 @@ pub(super) fn start() -> Result<()> {
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!(at = panic.location().map(ToString::to_string), "panicked")
     }));
-    Ok(())
+    Ok(Logging {})
 }

@@ -9,6 +9,8 @@ mod draft;
 mod key;
 mod ledger;
 mod logging;
+mod serve;
+mod status;
 
 use std::{
     io::Write,
@@ -16,14 +18,12 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     admit::Decision,
     deployment::{Deployment, POLICY_FILE},
     error::{Error, Result},
-    serve,
     sources::pdf,
     text::printable,
 };
@@ -54,6 +54,8 @@ enum Command {
     Check(check::Arguments),
     /// Run the gateway
     Serve,
+    /// Show how the running gateway is doing
+    Status(status::Arguments),
     /// Mint, list and revoke agents' keys
     #[command(subcommand)]
     Key(key::Command),
@@ -78,6 +80,8 @@ enum Command {
     Draft(crate::draft::Arguments),
     /// Bridge an MCP client that speaks only stdio to a gateway
     Connect(connect::Arguments),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -98,7 +102,13 @@ async fn run(config: &Path, command: Command) -> Result<ExitCode> {
         Command::Demo { keep } => demo::run(keep.as_deref()).await?,
         Command::Init { dir } => init(&dir)?,
         Command::Check(arguments) => check::run(&deployment, arguments).await?,
-        Command::Serve => serve(&deployment).await?,
+        Command::Serve => serve::run(&deployment).await?,
+        Command::Status(arguments) => return status::run(&deployment, arguments).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "exeat", &mut script);
+            say(String::from_utf8_lossy(&script).trim_end())?
+        }
         Command::Key(command) => key::run(&deployment, command).await?,
         Command::Ledger(command) => ledger::run(&deployment, command).await?,
         Command::Approve { id: None, .. } => approve::list(&deployment).await?,
@@ -125,27 +135,6 @@ fn init(dir: &Path) -> Result<()> {
          4. exeat serve",
         deployment.home.display()
     ))
-}
-
-async fn serve(deployment: &Deployment) -> Result<()> {
-    logging::start()?;
-    let listen = |kind| signal(kind).map_err(Error::cannot("listen for signals"));
-    let (mut terminate, mut interrupt, mut hang_up) = (
-        listen(SignalKind::terminate())?,
-        listen(SignalKind::interrupt())?,
-        listen(SignalKind::hangup())?,
-    );
-    // Passing a file size limit should be a failed write like any other, not the end.
-    let _file_too_large = listen(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-    let running = serve::start(deployment).await?;
-    loop {
-        tokio::select! {
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-            _ = hang_up.recv() => tracing::warn!("SIGHUP changes nothing: restart the gateway to load a new policy"),
-        }
-    }
-    running.stop().await
 }
 
 /// A line on stdout. A reader that has gone, as after `| head`, is no error.

@@ -24,6 +24,7 @@ use crate::{
 /// A reply whose entry is signed and on disk.
 pub struct Released {
     response: Response,
+    seq: u64,
 }
 
 /// A recorded reply, or else fixed text.
@@ -39,7 +40,11 @@ pub(crate) struct Recorder {
 impl Released {
     /// The one way to make one. A [`Receipt`] comes only from the ledger's writer, after its sync.
     fn new(call: &Call, ending: Result<&Presented, &Refusal>, receipt: &Receipt) -> Self {
-        Self { response: reply::receipted(call, ending, receipt) }
+        Self { response: reply::receipted(call, ending, receipt), seq: receipt.seq() }
+    }
+
+    pub(crate) fn seq(&self) -> u64 {
+        self.seq
     }
 }
 

@@ -10,13 +10,13 @@ use axum::{
 use exeat_ledger::Ledger;
 use tokio_util::sync::CancellationToken;
 
-use crate::{gateway::Gateway, metrics::Metrics};
+use crate::{deployment::Deployment, gateway::Live};
 
 /// A source that is down does not make the gateway unready: its other sources still work.
 pub(super) fn router(
-    gateway: Arc<Gateway>,
+    _deployment: &Deployment,
+    live: Arc<Live>,
     ledger: Arc<Ledger>,
-    metrics: Arc<Metrics>,
     closing: CancellationToken,
 ) -> Router {
     let ready = {
@@ -28,6 +28,8 @@ pub(super) fn router(
         }
     };
     let scrape = async move || {
+        let gateway = live.current();
+        let metrics = &gateway.metrics;
         metrics.ledger_available.set(ledger.is_available().into());
         metrics.ledger_entries.set(ledger.checkpoint().size().try_into().unwrap_or(i64::MAX));
         for (source, up) in gateway.sources.health() {

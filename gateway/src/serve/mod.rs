@@ -27,7 +27,7 @@ use crate::{
     deployment::Deployment,
     edge::{self, InFlight},
     error::{Error, Result},
-    gateway::Gateway,
+    gateway::{Gateway, Live},
     identity::{Issuer, Keyring, Signer, StoredKey},
     metrics::Metrics,
     policy::{Policy, Tool},
@@ -85,6 +85,7 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         limits: Limits::new(resumed.budgets),
         sources,
         recorder: Recorder::new(guarded.ledger.clone(), policy.hash, metrics.clone()),
+        metrics: metrics.clone(),
         pseudonym_key: deployment.pseudonym_key()?,
         opened: SetOnce::new(),
         in_flight: InFlight::default(),
@@ -125,8 +126,8 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     if let Some(socket) = keys_socket {
         listeners.spawn(socket.serve(api.key_routes(), closing.clone()));
     }
-    let health =
-        health::router(gateway.clone(), guarded.ledger.clone(), metrics.clone(), closing.clone());
+    let live = Arc::new(Live::new(gateway.clone()));
+    let health = health::router(deployment, live, guarded.ledger.clone(), closing.clone());
     tokio::spawn(
         closed
             .clone()

@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::{
-    Health, Message, Receipt, Step, Summary, Unrecorded, Waiting,
+    Commit, Health, Message, Receipt, Step, Summary, Unrecorded, Waiting,
     disk::Disk,
     sealer::{SealedBatch, Sealer},
 };
@@ -125,7 +125,7 @@ impl Committer {
 
     /// The batch is signed and may already be readable, so no other may ever take its place.
     fn write_until_it_holds(&mut self, batch: &SealedBatch, group: &mut [Waiting]) -> bool {
-        let mut failed = false;
+        let (mut failed, started) = (false, Instant::now());
         while let Err(error) = self.health.watch(|| self.disk.write(batch)) {
             self.health.failing.store(true, SeqCst);
             if self.closing {
@@ -141,6 +141,10 @@ impl Committer {
         }
         if failed {
             tracing::info!("the ledger can be written again");
+        }
+        if let Some(observe) = self.health.observer.get() {
+            let (entries, bytes) = (batch.entries.len(), batch.bytes.len());
+            observe(Commit { entries, bytes, time: started.elapsed() });
         }
         let checkpoint = batch.checkpoint.clone();
         *self.health.checkpoint.lock().unwrap_or_else(PoisonError::into_inner) = checkpoint;

@@ -6,7 +6,7 @@ use std::{
     io,
     pin::pin,
     sync::{
-        Arc, Mutex, Weak,
+        Arc, Mutex, OnceLock, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
     task::Poll,
@@ -16,7 +16,7 @@ use std::{
 
 use tokio::sync::Notify;
 
-use crate::Checkpoint;
+use crate::{Checkpoint, Commit};
 
 /// A disk that takes this long over one batch counts as failing.
 const STALL: Duration = Duration::from_secs(10);
@@ -25,6 +25,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 pub(super) struct Health {
     pub failing: AtomicBool,
     pub checkpoint: Mutex<Checkpoint>,
+    pub observer: OnceLock<Box<dyn Fn(Commit) + Send + Sync>>,
     opened: Instant,
     /// Milliseconds after `opened` at which the write under way is stalled; `u64::MAX` if idle.
     stalled_at_ms: AtomicU64,
@@ -38,6 +39,7 @@ impl Health {
         let health = Arc::new(Self {
             failing: AtomicBool::new(false),
             checkpoint: Mutex::new(checkpoint),
+            observer: OnceLock::new(),
             opened: Instant::now(),
             stalled_at_ms: AtomicU64::new(u64::MAX),
             alarm: Notify::new(),

@@ -11,6 +11,7 @@ use std::{
     path::Path,
     sync::{Arc, Mutex, PoisonError, mpsc},
     thread::{self, JoinHandle},
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -58,6 +59,15 @@ pub struct Summary {
     pub holds: Holds,
     /// The `seq` of the last `erasure` or `pruning` entry.
     pub last_removal: Option<u64>,
+}
+
+/// One batch that has reached the disk.
+#[derive(Clone, Copy, Debug)]
+pub struct Commit {
+    pub entries: usize,
+    pub bytes: usize,
+    /// Of its write and sync, with any retries.
+    pub time: Duration,
 }
 
 /// Proof that an entry is sealed and on disk. Only the writer makes one.
@@ -163,6 +173,16 @@ impl Ledger {
     /// False while writes fail or hang, and after closing: start nothing that needs an entry.
     pub fn is_available(&self) -> bool {
         self.health.is_available()
+    }
+
+    /// The writer's thread calls it after each batch, so it must be quick. Only the first counts.
+    pub fn observe(&self, observer: impl Fn(Commit) + Send + Sync + 'static) {
+        let _ = self.health.observer.set(Box::new(observer));
+    }
+
+    /// How many bytes of entries wait for the disk, and how many may.
+    pub fn queue_bytes(&self) -> (usize, usize) {
+        (QUEUE_BYTES - self.room.available_permits(), QUEUE_BYTES)
     }
 
     /// Of the last batch that is on disk.

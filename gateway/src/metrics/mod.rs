@@ -1,5 +1,7 @@
 //! Prometheus metrics. Every label is a name that the operator chose, or one of ours.
 
+pub(crate) mod serving;
+
 use std::collections::HashSet;
 
 use exeat_ledger::{Entry, Outcome, Reason};
@@ -27,6 +29,7 @@ pub(crate) struct Metrics {
     pub ledger_entries: IntGauge,
     pub source_up: IntGaugeVec,
     pub guard_failures: IntCounter,
+    pub serving: serving::Serving,
     witness_entries: IntGaugeVec,
     witness_lag: IntGaugeVec,
     witness_time: IntGaugeVec,
@@ -50,6 +53,10 @@ struct Names(RwLock<HashSet<String>>);
 impl Metrics {
     pub fn new() -> Result<Self> {
         Self::register().map_err(Error::cannot("set up the metrics"))
+    }
+
+    pub fn tenant_label<'a>(&self, tenant: Option<&'a str>) -> &'a str {
+        self.tenants.label(tenant)
     }
 
     pub fn count_call(&self, entry: &Entry<'_>, outcome: Outcome) {
@@ -97,13 +104,6 @@ impl Metrics {
     }
 
     fn register() -> prometheus::Result<Self> {
-        fn add<C: Collector + Clone + 'static>(
-            registry: &Registry,
-            metric: prometheus::Result<C>,
-        ) -> prometheus::Result<C> {
-            let metric = metric?;
-            registry.register(Box::new(metric.clone())).map(|()| metric)
-        }
         let registry = Registry::new();
         let counters = |name, help, labels: &[&str]| {
             add(&registry, IntCounterVec::new(Opts::new(name, help), labels))
@@ -173,12 +173,21 @@ impl Metrics {
                 "Times that a witness was asked and no cosignature was kept.",
                 &["witness", "reason"],
             )?,
+            serving: serving::Serving::register(&registry)?,
             witnesses: RwLock::default(),
             registry,
             tenants: Names::default(),
             agents: Names::default(),
         })
     }
+}
+
+fn add<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<C>,
+) -> prometheus::Result<C> {
+    let metric = metric?;
+    registry.register(Box::new(metric.clone())).map(|()| metric)
 }
 
 impl WitnessMetrics {
