@@ -129,7 +129,8 @@ fn against_memory(
             "this is the ledger {}, but at the last verify this folder held {}: it was replaced",
             chain.checkpoint.origin(),
             remembered.checkpoint.origin()
-        )),
+        ))
+        .advising("if it was retired, give both ledgers with --ledger and both keys with --key"),
         // A shorter forgery under the old name would otherwise pass for an older copy.
         _ if chain.keys.iter().zip(&remembered.keys).any(|(now, then)| now != then) => {
             Problem::not_intact(

@@ -53,13 +53,15 @@ impl Problem {
         Self { advice: Some(advice.into()), ..self }
     }
 
-    /// For what only the memory objects to.
+    /// For what only the memory objects to. It comes after any other advice, as the last resort.
     pub fn unless_deliberate(self, memory: &Path) -> Self {
         let advice = format!(
             "if you know that this was done on purpose, delete {} and verify again",
             memory.display()
         );
-        Self { advice: Some(advice), ..self }
+        let first =
+            self.advice.as_ref().map_or_else(String::new, |it| format!("{it}; otherwise, "));
+        Self { advice: Some(first + &advice), ..self }
     }
 }
 

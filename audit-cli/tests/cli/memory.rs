@@ -15,7 +15,7 @@ fn objects(world: &World, code: i32, verdict: &str, problem: &str) {
     ran.judges(code, verdict, &[problem]);
     let advice =
         format!("if you know that this was done on purpose, delete {file} and verify again");
-    assert_eq!(ran.lines("Advice:"), [advice]);
+    assert!(ran.lines("Advice:").concat().ends_with(&advice));
     assert_eq!(world.read(&file), before);
 }
 
