@@ -5,7 +5,7 @@ import json
 import forge
 import pytest
 from harness import eventually
-from setups import echo
+from setups import ALL, echo
 from test_proofs import install
 from verify_pack import verify as second_opinion
 from witnesses import Ours
@@ -243,6 +243,40 @@ def test_a_removal_needs_a_signed_entry_that_covers_it(desk):
     desk.file.unlink()
     assert "would not verify: an entry was left out" in desk.use(ledger).export(code=2)
     assert not list(desk.file.parent.glob("*.pa[cr]*"))
+
+
+def test_a_pack_shows_only_the_erasures_that_took_its_tenant_s_details(desk):
+    ledger = begun()
+    for first, last in (2, 4), (4, 5), (6, 8):
+        ledger.erase(first, last)
+    for flags, expected in ([], [[[4, 5]]]), (["--no-details"], []):
+        shown = entries(desk.use(ledger).export(*flags)).values()
+        assert [it["data"]["ranges"] for it in shown if it["kind"] == "erasure"] == expected
+        assert desk.verify()["entries"] == 2
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_tenant_is_told_of_the_ledger_before(desk, source, lost):
+    gateway, old = desk.deployment, (desk.home / "ledger.pub").read_text().split("+")[0]
+    [segment] = (desk.home / "ledger").glob("*.jsonl")
+    backup = segment.read_bytes()
+    gateway.write_policy(source.policy + echo(source) + ALL)
+    gateway.mint()
+    desk.export()
+    assert desk.verify()["predecessor"] is None
+    if lost:
+        segment.write_bytes(backup)
+    gateway.exeat("ledger", "succeed", "--force")
+    gateway.mint()
+    desk.export()
+    assert desk.verify()["predecessor"] == old
+    said = gateway.audit("verify", "--pack", desk.file).stdout
+    assert f"Before:   this ledger took over from {old}" in said
+    assert ("known to have lost entries" in said) == lost
+
+    gateway.audit("report", "--tenant=north", "--out=report.html")
+    page = (desk.home / "report.html").read_text()
+    assert f"an earlier one: {old}" in page and ("which has lost" in page) == lost
 
 
 def test_a_pack_is_held_against_checkpoints_and_receipts(desk):

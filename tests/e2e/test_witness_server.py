@@ -9,7 +9,7 @@ from copy import deepcopy
 from hashlib import sha256
 
 import pytest
-from forge import Key, Ledger, b64
+from forge import Key, Ledger, b64, root
 from witnesses import Cosigner, Ours, add_checkpoint, cosigned_at, path, section, subproof
 
 ORIGIN = Key().origin
@@ -165,6 +165,11 @@ def test_a_retired_key_cannot_extend_the_ledger(witness, ledger):
     assert witness.post(add_checkpoint(thief, 13)).status == 403
     assert witness.post(hand_over(thief, 13, 13), "/exeat/hand-over").status == 403
     assert witness.post(add_checkpoint(ledger, 13)).status == 200
+
+    # Nor can it put its own signature, which no verifier would take, on the new key's checkpoint.
+    kept = witness.latest(ORIGIN).body
+    assert witness.post("old 14\n\n" + note(14, root(ledger.leaves))).status == 403
+    assert witness.latest(ORIGIN).body == kept
 
 
 def test_it_will_not_start_beside_another_or_on_a_damaged_folder(witness, ledger, deployment):
