@@ -12,6 +12,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -20,6 +21,7 @@ from harness import Deployment, eventually
 from scripted import Source, prose, structured
 from setups import ALL, Held, key_id, tool
 from sql_setups import ask, begin_call, query_tool, table
+from witnesses import Ours
 
 QUARTER = "2026-Q3"
 FIRST_DAY = "09-01"
@@ -228,9 +230,28 @@ class Quarter(Deployment):
         twin.set_clock(moment(NOW))
         return twin
 
+    @contextmanager
+    def witnessed(self):
+        """Serves a copy again, with a new witness that has caught up."""
+        witness = Ours(self).start("--name", "audit.example.com")
+        try:
+            with (self.home / "exeat.toml").open("a") as policy:
+                policy.write(witness.policy)
+            self.serve()
+            self.wait_for_the_witness()
+            yield witness
+        finally:
+            if self.process:
+                self.stop()
+            witness.stop()
+
+    def wait_for_the_witness(self):
+        size = int(self.audit("checkpoint").stdout.split()[1])
+        eventually(lambda: self.metric("exeat_witness_entries") >= size)
+
     def said(self, label, *command, code=0):
         """An answer's sentences that have this label."""
-        lines = self.audit(*command, code=code).stdout.split("\n")
+        lines = map(str.lstrip, self.audit(*command, code=code).stdout.split("\n"))
         return [line.split(":", 1)[1].strip() for line in lines if line.startswith(f"{label}:")]
 
     def rows(self, keys, *command):

@@ -1,15 +1,46 @@
-"""A compliance officer's questions, each answered by one command from a real gateway's ledger."""
+"""A compliance officer's questions, each answered by one command from a real gateway's ledger.
+
+The last of them, the report to file, is in test_report.py.
+"""
 
 import csv
 import io
 import json
+import shutil
+from types import SimpleNamespace
 
 from quarter import HOSTILE, NEW_FIELDS, OLD_FIELDS, QUARTER, UNFILTERED
 from setups import key_id
+from test_packs import hide
 
 
 def seq(reply):
     return reply.receipt["seq"]
+
+
+def test_whether_the_ledger_is_intact_up_to_when_and_who_vouches(quarter, tmp_path):
+    firm = quarter.copy(tmp_path)
+    said = firm.audit("verify").stdout
+    assert said.startswith("INTACT, but unconfirmed") and "none vouches for it" in said
+    with firm.witnessed() as witness:
+        command = "verify", "--witness", witness.dir
+        size = len(firm.query())
+        [signed], [vouch] = firm.said("Signed", *command), firm.said("Witness", *command)
+    assert signed.startswith(f"{size} entries in an unbroken chain, from 2026-09-01 07:00:")
+    assert " to 2026-10-02 09:0" in signed
+    assert vouch.startswith("audit.example.com vouches for every entry, as of ")
+
+    unseen = len(firm.query())
+    firm.exeat("ledger", "mark", "--tenant", "north")
+    [anchored] = firm.said("Anchored", *command)
+    assert "only the ledger itself vouches for entr" in anchored and anchored.endswith(str(unseen))
+
+    # Whole in itself, and on a computer that has not seen it before.
+    shutil.rmtree(firm.home / "ledger")
+    shutil.copytree(quarter.home / "ledger", firm.home / "ledger")
+    shutil.rmtree(tmp_path / "state")
+    assert "the ledger's end was cut off" in firm.said("Problem", *command, code=1)[0]
+    assert firm.audit("verify").stdout.startswith("INTACT, but unconfirmed")
 
 
 def test_what_an_agent_a_user_or_a_key_did_last_tuesday(quarter):
@@ -206,3 +237,65 @@ def test_what_is_not_one_plain_reply_gets_no_verdict(quarter, tmp_path):
         "",
     ]:
         assert judge(quarter, tmp_path, kept, 2) == []
+
+
+def test_one_tenants_auditor_gets_all_its_entries_and_no_others(quarter, tmp_path):
+    firm, pack = quarter.copy(tmp_path), tmp_path / "south.pack"
+    with firm.witnessed() as witness:
+        firm.exeat("ledger", "mark", "--tenant", "south")
+        firm.wait_for_the_witness()
+        firm.audit("export", "--tenant", "south", "--out", pack)
+        south = [(entry["seq"], entry["time"]) for entry in firm.query("--tenant", "south")]
+    shutil.rmtree(firm.home / "ledger")
+
+    command = "verify", "--pack", pack, "--witness", witness.dir
+    said = firm.audit(*command).stdout
+    assert said.startswith("COMPLETE up to the mark of 2026-10-02 09:0")
+    assert "audit.example.com vouches to the last entry shown" in said
+    assert firm.rows("seq time", "export", "--pack", pack) == south
+    of_north = ["north", "helper", "clerk-1", "clerk-3", "supervisor-1", key_id(quarter.north)]
+    assert [text for text in of_north if text in pack.read_text()] == []
+
+    known = SimpleNamespace(leaves={seq(quarter.other): quarter.other.receipt["hash"]})
+    lines = pack.read_bytes().splitlines(keepends=True)
+    pack.write_bytes(b"".join(hide(lines, known, seq(quarter.other))))
+    assert firm.said("Problem", *command, code=1)[0].startswith("an entry was left out")
+
+
+def test_a_customer_is_erased_everywhere_and_the_ledger_still_verifies(quarter, tmp_path):
+    firm, kept = quarter.copy(tmp_path), tmp_path / "kept.checkpoint"
+
+    def files_with(text):
+        files = [file for file in tmp_path.rglob("*") if file.is_file()]
+        return [file.name for file in files if text.encode() in file.read_bytes()]
+
+    def index_keys():
+        """By the first entry of their segment. Without one, its part of the index says nothing."""
+        [catalogue] = (tmp_path / "state").rglob("*.index")
+        parts = json.loads(catalogue.read_bytes()[32:])["parts"]
+        return {part["segment"]: part["secret"] for part in parts}
+
+    def about(tenant):
+        return [it["seq"] for it in firm.query("--subject", "customer:42", "--tenant", tenant)]
+
+    replies = [quarter.early, quarter.by_sql, quarter.late, quarter.other]
+    kept.write_text(firm.audit("checkpoint").stdout)
+    assert about("north") + about("south") == [*map(seq, replies)]
+    holding = [int(name.removesuffix(".jsonl")) for name in files_with("customer:42")]
+    keys = [index_keys()[segment] for segment in holding]
+    assert len(keys) == 3 and all(map(files_with, keys)) and any((tmp_path / "cache").rglob("db"))
+
+    with firm.witnessed() as witness:
+        erase = "ledger", "erase", "--subject", "customer:42", "--yes", "--tenant"
+        firm.exeat(*erase, "north")
+        # The other tenant's customer 42 is someone else.
+        assert (about("north"), about("south")) == ([], [seq(quarter.other)])
+        firm.exeat(*erase, "south")
+    command = "verify", "--checkpoint", kept, "--witness", witness.dir
+    assert firm.said("Erased", *command) == ["the details of 4 entries, as a signed erasure allows"]
+    assert "4 receipts that you gave" in firm.verify([it.receipt for it in replies]).stdout
+    for text in "customer:42", "SELECT licence", *keys:
+        assert files_with(text) == []
+    assert firm.said("Answer", "subject", "customer:42", "--tenant", "north") == [
+        "0 calls released data about customer:42, and 5 more cannot say"
+    ]
