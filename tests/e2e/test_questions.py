@@ -251,7 +251,7 @@ def test_one_tenants_auditor_gets_all_its_entries_and_no_others(quarter, tmp_pat
     command = "verify", "--pack", pack, "--witness", witness.dir
     said = firm.audit(*command).stdout
     assert said.startswith("COMPLETE up to the mark of 2026-10-02 09:0")
-    assert "audit.example.com vouches to the last entry shown" in said
+    assert "audit.example.com vouches to the last entry shown" in said and "Matched" not in said
     assert firm.rows("seq time", "export", "--pack", pack) == south
     of_north = ["north", "helper", "clerk-1", "clerk-3", "supervisor-1", key_id(quarter.north)]
     assert [text for text in of_north if text in pack.read_text()] == []

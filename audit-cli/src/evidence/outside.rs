@@ -37,11 +37,11 @@ pub fn weigh(
         match trouble(fit, evidence.anchor.entry.is_some()) {
             None if refused => {}
             None if fit == Fit::Holds => {
-                matched += 1;
+                matched += u64::from(evidence.is_given_by_name());
                 holding.push(&evidence.anchor.checkpoint);
                 furthest = furthest.max(Some((evidence.size(), name)));
             }
-            None => matched += 1,
+            None => matched += u64::from(evidence.is_given_by_name()),
             // A witness moves on, and the cosignatures in the file can still speak for it.
             Some((Verdict::CouldNotCheck, trouble)) if cosigned || refused => {
                 findings.say("Not used:", format!("{name} {trouble}"));
@@ -111,7 +111,10 @@ fn vouch(
         let when = words::utc(time);
         match demand.within.filter(|within| Timestamp::now().duration_since(time) > *within) {
             Some(it) => Err(format!("{name} cosigned at {when}, over {} ago", words::length(it))),
-            None => Ok((size, format!("{name} vouches {}, since {when}", reach(shown, size)))),
+            None => {
+                let reach = reach(shown, size);
+                Ok((size, format!("{name} vouches {reach}, as of {when} by its own clock")))
+            }
         }
     };
     let (mut sizes, mut faults) = (Vec::new(), Vec::new());

@@ -127,6 +127,11 @@ impl Evidence {
         self.source != Source::Refused
     }
 
+    /// False for what was only found in a folder.
+    pub fn is_given_by_name(&self) -> bool {
+        self.source == Source::Flag
+    }
+
     pub fn size(&self) -> u64 {
         self.anchor.checkpoint.size()
     }
