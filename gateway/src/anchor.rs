@@ -3,7 +3,7 @@
 
 mod state;
 
-use std::{path::Path, sync::Arc};
+use std::{os::unix::fs::MetadataExt, path::Path, sync::Arc};
 
 use exeat_ledger::{Checkpoint, Ledger, Options, Resumed, VerifierKey, files};
 use parking_lot::Mutex;
@@ -77,6 +77,20 @@ impl Guarded {
         Ok((guarded, resumed))
     }
 
+    /// For a command that would open the ledger itself. Under `sudo` it would miss the gateway's
+    /// guard, and leave files that the gateway cannot open.
+    pub fn check_user(deployment: &Deployment) -> Result<()> {
+        let owner = deployment.secrets().metadata().map_or(0, |folder| folder.uid());
+        if owner == 0 || !rustix::process::geteuid().is_root() {
+            return Ok(());
+        }
+        Err(Error::new(format!(
+            "{} belongs to user {owner}, who could not open the files that root would write",
+            deployment.secrets().display()
+        ))
+        .help(format!("run the command as the gateway's user, as with `sudo -u '#{owner}'`")))
+    }
+
     /// Leaves the key `in_force` as the only secret one, whether a rotation took place or not.
     pub fn end_rotation(&self, deployment: &Deployment, in_force: &VerifierKey) -> Result<()> {
         self.save()?;
@@ -116,7 +130,7 @@ fn explain(error: exeat_ledger::Error, guard: &Path) -> OpenError {
     match error {
         Locked(_) => {
             OpenError::Busy(Error::from(error).help(
-                "stop the other gateway first; it may be running on a copy of this deployment",
+                "wait for any `exeat ledger` command to end, or stop the other gateway first; it may be running on a copy of this deployment",
             ))
         }
         Behind { .. } | Forked { .. } => {

@@ -6,11 +6,14 @@ import pty
 import shutil
 import signal
 import subprocess
+import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from faults import crash_in_mid_write
 from forgetful import ERASE, Office
 from harness import BIN, eventually
+from scripted import structured
 from setups import ALL, raw_call, tool
 
 pytest_plugins = ["forgetful"]
@@ -49,6 +52,7 @@ def test_a_text_is_found_however_it_was_spelled(office, deployment):
     deployment.serve()
     name = "Zoë O'Hara"
     notes = [name, name.upper(), json.dumps(json.dumps(name)), "name = 'Zoë O''Hara'"]
+    notes += [unicodedata.normalize("NFD", name), "Zoë\u00a0O\u2019Hara", "Zoë\r\n  O'Hara"]
     goes = [office.call("jot", note=note) for note in notes]
     goes += [office.call("fail"), office.call(name), office.call("nothing", note=name + "x" * 5000)]
     spelled = raw_call("jot", rb'{"note": "\u005ao\u00EB O\u0027Hara \ud83d\ude00"}')
@@ -60,15 +64,47 @@ def test_a_text_is_found_however_it_was_spelled(office, deployment):
     office.verify()
 
 
-def test_an_approval_goes_with_its_call(office, deployment):
+def test_it_takes_all_that_the_auditor_finds_under_the_subject(office, deployment):
+    deployment.serve()
+    goes = [office.call("find", id) for id in (42, 42.0, "42", "42    ", " 42", "\t42\u00a0")]
+    office.call("find", "4 2", "420 ")
+    question = "subject", "customer:42", "--tenant=north"
+    assert "6 calls released" in deployment.audit(*question).stdout
+    shown = deployment.exeat(*ERASE, "--yes").stdout
+    assert "listing the subject: 6" in shown and "no other subject" in shown
+    assert office.erased() == goes
+    assert "6 calls released" not in deployment.audit(*question).stdout
+
+
+@pytest.mark.parametrize("note", ["Ann Lee", "Ann Lee" * 1000], ids=["short", "long"])
+def test_what_asked_for_approval_goes_with_its_call(office, deployment, source, note):
+    source.add("book", lambda _: structured({"people": [{"id": 42}]}), ids="array", note="string")
     policy = deployment.home / "exeat.toml"
     policy.write_text(policy.read_text().replace('"write"', '"write"\napproval = true'))
     deployment.serve()
-    office.call("book", 42)
+    asked = [office.call("book", 1, note=note)]
+    if len(note) < 100:
+        reordered = deployment.call(office.keys["north"], "book", {"ids": [1], "note": note})
+        asked.append(reordered.receipt["seq"])
     deployment.exeat("approve", deployment.exeat("approve").stdout.split()[0])
-    call = office.call("book", 42)
+    call = office.call("book", 1, note=note)
+    office.call("book", 1, note="Bo Lee")
     deployment.exeat(*ERASE, "--yes")
-    assert office.erased() == [office.entries("approval")[0]["seq"], call - 1, call]
+    assert office.erased() == [*asked, office.entries("approval")[0]["seq"], call - 1, call]
+    assert office.files_with("Ann Lee") == []
+
+
+def test_details_without_a_tenant_are_named_and_can_be_erased(office, deployment):
+    deployment.exeat("ledger", "hold", "--reason=the claim of customer:42")
+    deployment.exeat("ledger", "hold", "--release", office.entries("hold")[0]["seq"])
+    with office.serving():
+        office.call("find", 42)
+        office.call("find", 42, tenant="south")
+    assert "1 detail stays that no tenant owns" in deployment.exeat(*ERASE, "--yes").stdout
+    done = deployment.exeat("ledger", "erase", "--subject=customer:42", "--yes")
+    assert "No tenant's details were searched" in done.stdout
+    assert office.files_with("claim of") == [] != office.files_with("customer:42")
+    office.verify()
 
 
 def test_torn_batches_and_leftover_copies_are_cleared_too(rental, deployment):
@@ -111,6 +147,32 @@ def test_calls_flow_through_every_command(rental, deployment):
     deployment.verify([reply.receipt for reply in replies])
 
 
+def test_commands_that_race_under_load_survive_kills(rental, deployment):
+    def run(*command):
+        done = deployment.exeat("ledger", *command, code=None)
+        assert done.returncode == 0 or "it may have stopped" in done.stderr, done.stderr
+
+    def erase(number):
+        run("erase", "--tenant=north", "--subject=a:b", f"--containing=gone-{number}", "--yes")
+
+    deployment.serve()
+    with rental.load(2, pause=0.01) as replies, ThreadPoolExecutor(4) as pool:
+        for number in range(4):
+            rental.call("book", f"gone-{number}")
+            segment = rental.segment
+            commands = [pool.submit(erase, number) for _ in range(2)]
+            commands += [pool.submit(run, "rotate-key") for _ in range(number % 2 * 2)]
+            eventually(lambda segment=segment: rental.segment != segment)
+            deployment.stop(signal.SIGKILL)
+            for command in commands:
+                command.result()
+            deployment.serve()
+            erase(number)
+    assert not [file for file in rental.ledger.iterdir() if b"gone-" in file.read_bytes()]
+    assert not list(deployment.home.rglob("*.new"))
+    deployment.verify([reply.receipt for reply in replies])
+
+
 @pytest.mark.parametrize(("answer", "code"), [(b"\n", 1), (b"y\n", 0)])
 def test_at_a_terminal_it_asks(office, deployment, answer, code):
     with office.serving():
@@ -131,8 +193,30 @@ def test_mistakes_are_named(office, deployment):
         ([*ERASE[2:], "--containing= "], 2, "at least 3"),
     ]:
         assert words in deployment.exeat("ledger", "erase", "--yes", *flags, code=code).stderr
+    with office.serving():
+        office.call("find", 42)
+    for kind in "Customer", "customers":
+        done = deployment.exeat(*ERASE[:3], f"--subject={kind}:42", "--yes")
+        assert f"type `{kind}`; did you mean `customer`?" in done.stdout
     for command in "hold", "mark":
         assert "`north`" in deployment.exeat("ledger", command, "--tenant=nort", code=1).stderr
+
+
+def test_root_leaves_another_users_ledger_alone(office, deployment):
+    before = office.lines()
+    secrets, wrapper = deployment.home / "secrets", []
+    if os.geteuid() == 0:
+        os.chown(secrets, 65534, -1)
+    else:
+        # In its own namespace we are root, and the real root's folders are another user's.
+        shutil.rmtree(secrets)
+        secrets.symlink_to("/")
+        wrapper = ["unshare", "--map-root-user"]
+    where = {"cwd": deployment.home, "env": deployment.env, "capture_output": True}
+    for command in "ledger rotate-key", "ledger succeed --force", "key revoke --user=u-17":
+        done = subprocess.run([*wrapper, BIN / "exeat", *command.split()], **where)
+        assert b"as the gateway's user" in done.stderr
+    assert office.lines() == before
 
 
 def test_without_tenants(deployment, source):

@@ -60,6 +60,7 @@ async fn post_or(
         if let Some(done) = send_within(patience, deployment, Method::POST, path, body).await? {
             return Ok(done);
         }
+        Guarded::check_user(deployment)?;
         match Guarded::open(deployment) {
             Ok((guarded, _)) => {
                 let guarded = Arc::new(guarded);

@@ -89,7 +89,9 @@ pub(super) async fn send_within(
         .await
     {
         Err(error) if error.is_connect() => return Ok(None),
-        sent => sent.map_err(failed)?,
+        sent => sent.map_err(|error| {
+            failed(error).help("it may have stopped, before or after it did what was asked; a removal that it began is finished when it starts")
+        })?,
     };
     let (succeeded, body) =
         (response.status().is_success(), response.bytes().await.map_err(failed)?);

@@ -10,7 +10,7 @@ use crate::{
     admin::ledger::{Answer, Erasure, Task, carry_out, succeed},
     deployment::Deployment,
     error::{Error, Result},
-    policy::{Policy, Tenancy, is_name},
+    policy::is_name,
     present,
 };
 
@@ -74,11 +74,6 @@ pub(super) enum Command {
 pub(super) async fn run(deployment: &Deployment, command: Command) -> Result<()> {
     let task = match command {
         Command::Erase { tenant, subject, containing, yes } => {
-            if tenant.is_none() && Policy::load(&deployment.policy)?.tenancy == Tenancy::Multi {
-                return Err(Error::new(
-                    "each tenant has its own subjects, so name one with --tenant",
-                ));
-            }
             let erasure = Erasure { tenant, subject, containing };
             let task = |confirmed| Task::Erase { erasure: erasure.clone(), confirmed };
             return remove(deployment, task, yes).await;

@@ -3,34 +3,41 @@
 use std::{borrow::Cow, iter};
 
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
 
 /// JSON in a string in JSON doubles its backslashes, so real nesting is far less deep.
 const MAX_ESCAPE_DEPTH: usize = 8;
 /// Hex that holds a short text only by chance.
 const HASHES: [&str; 3] = ["salt", "digest", "arguments_hash"];
+/// What a word processor or a phone makes of `'`.
+const APOSTROPHES: [char; 3] = ['‘', '’', 'ʼ'];
 
 pub struct Needle {
     subject: String,
-    /// In upper case.
+    /// As [`folded`] gives them.
     texts: Vec<String>,
 }
 
 impl Needle {
     /// `subject` is `type:id`. The `texts` are found in any case.
     pub fn new(subject: &str, texts: &[String]) -> Self {
-        let with_sql_quotes = |text: &String| [text.clone(), text.replace('\'', "''")];
-        let texts = texts.iter().flat_map(with_sql_quotes).map(|text| text.to_uppercase());
-        let mut texts: Vec<_> = texts.collect();
+        let with_sql_quotes = |text: String| [text.replace('\'', "''"), text];
+        let mut texts: Vec<_> =
+            texts.iter().map(|it| folded(it)).flat_map(with_sql_quotes).collect();
         texts.dedup();
-        Self { subject: subject.into(), texts }
+        Self { subject: subject.trim_end().into(), texts }
     }
 
-    pub(super) fn subject(&self) -> &str {
-        &self.subject
+    pub(super) fn is_subject(&self, listed: &str) -> bool {
+        parts(listed) == parts(&self.subject)
+    }
+
+    pub fn subject_type(&self) -> &str {
+        parts(&self.subject).0
     }
 
     pub(super) fn is_in_detail(&self, detail: &Value) -> bool {
-        let listed = |subject: &str| subject == self.subject || self.holds_text(subject);
+        let listed = |subject: &str| self.is_subject(subject) || self.holds_text(subject);
         detail.as_object().into_iter().flatten().any(|(key, value)| match key.as_str() {
             "subjects" => any_string(value, &listed),
             key => !HASHES.contains(&key) && any_string(value, &|text| self.is_in(text)),
@@ -55,9 +62,23 @@ impl Needle {
     }
 
     fn holds_text(&self, text: &str) -> bool {
-        let upper = if self.texts.is_empty() { String::new() } else { text.to_uppercase() };
-        self.texts.iter().any(|wanted| upper.contains(wanted))
+        let text = if self.texts.is_empty() { String::new() } else { folded(text) };
+        self.texts.iter().any(|wanted| text.contains(wanted))
     }
+}
+
+/// A subject's type and id, as the auditor's questions compare them: a source may pad its ids.
+pub(super) fn parts(subject: &str) -> (&str, &str) {
+    subject.split_once(':').map_or((subject, ""), |(kind, id)| (kind.trim(), id.trim()))
+}
+
+/// One form for the texts that a person reads as the same.
+fn folded(text: &str) -> String {
+    let upper = match text.is_ascii() {
+        true => text.to_ascii_uppercase(),
+        false => text.nfkc().collect::<String>().to_uppercase().nfc().collect(),
+    };
+    upper.replace(APOSTROPHES, "'").split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 fn any_string(value: &Value, test: &dyn Fn(&str) -> bool) -> bool {

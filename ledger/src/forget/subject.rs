@@ -1,17 +1,18 @@
 //! Finds the details that an erasure for one tenant and subject takes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Needle, Plan, Shelf,
     book::Book,
+    needle::parts,
     order::{Heading, Removal},
     torn,
 };
-use crate::{Error, Fault, Kind, Ranges, Record};
+use crate::{Error, Fault, Hash, Kind, Ranges, Reason, Record};
 
 #[derive(Default)]
 pub struct Found {
@@ -24,6 +25,12 @@ pub struct Found {
     pub others: BTreeMap<String, u64>,
     /// The details of the tenant's other calls that do not say whom they concern.
     pub cannot_say: u64,
+    /// The types of subject that the tenant's details list.
+    pub types: BTreeSet<String>,
+    /// The details that would go too, but that have no tenant.
+    pub of_no_tenant: u64,
+    /// Whether any entry has a tenant.
+    pub has_tenants: bool,
     /// Why retired segments could not be searched.
     pub unread: Vec<Fault>,
     /// The origins of earlier ledgers that are not on the shelf.
@@ -34,6 +41,8 @@ pub struct Found {
 struct Entry<'a> {
     kind: &'a str,
     tenant: Option<&'a str>,
+    tool: Option<&'a str>,
+    reason: Option<&'a str>,
     intent: Option<u64>,
     #[serde(default)]
     data: Data,
@@ -54,13 +63,17 @@ struct Search<'a> {
     /// In the ledger that is being read.
     matches: Ranges,
     silent: Ranges,
+    /// The calls that were told to wait for approval and the decisions on them, and what the
+    /// approved calls among the matches had asked.
+    asked: Vec<(Hash, u64)>,
+    granted: HashSet<Hash>,
 }
 
 impl Shelf<'_> {
     /// Without a tenant, it searches the entries that have none.
     pub fn search(&self, tenant: Option<&str>, needle: &Needle) -> Result<Found, Error> {
-        let (found, matches, silent) = Default::default();
-        let mut search = Search { tenant, needle, found, matches, silent };
+        let (found, matches, silent, asked, granted) = Default::default();
+        let mut search = Search { tenant, needle, found, matches, silent, asked, granted };
         let removals = self.books.iter().map(|book| search.in_book(book));
         let removals = removals.collect::<Result<Vec<_>, _>>()?;
         let mut found = search.found;
@@ -100,6 +113,9 @@ impl Search<'_> {
             })?;
         }
         self.found.unread.append(&mut unread);
+        let (asked, granted) = (std::mem::take(&mut self.asked), std::mem::take(&mut self.granted));
+        let asked = asked.into_iter().filter(|(request, _)| granted.contains(request));
+        asked.for_each(|(_, seq)| self.matches.push(seq));
         let erased = std::mem::take(&mut self.matches).sorted();
         let silent = std::mem::take(&mut self.silent);
         self.found.details += erased.count();
@@ -108,16 +124,29 @@ impl Search<'_> {
     }
 
     fn look_at(&mut self, record: Record<'_>, book: &Book<'_>) -> Option<()> {
-        let Entry { kind, tenant, intent, data } = serde_json::from_slice(record.entry?).ok()?;
+        let Entry { kind, tenant, tool, reason, intent, data } =
+            serde_json::from_slice(record.entry?).ok()?;
         let kind = Kind::parse(kind);
         self.found.absent.extend(data.origin.filter(|_| kind == Some(Kind::Succession)));
+        self.found.has_tenants |= tenant.is_some();
         // A policy's text is the operator's own, and explains every call that was made under it.
-        if tenant != self.tenant || kind == Some(Kind::PolicyLoaded) {
+        if (tenant.is_some() && tenant != self.tenant) || kind == Some(Kind::PolicyLoaded) {
             return None;
         }
         let detail: Value = serde_json::from_slice(record.detail?).ok()?;
+        let concerns = self.needle.is_in_detail(&detail);
+        if tenant != self.tenant {
+            self.found.of_no_tenant += u64::from(concerns);
+            return None;
+        }
         let subjects = detail.get("subjects").and_then(Value::as_array);
-        if !self.needle.is_in_detail(&detail) {
+        let listed = subjects.into_iter().flatten().filter_map(Value::as_str);
+        let listed: BTreeSet<_> = listed.map(parts).collect();
+        self.found.types.extend(listed.iter().map(|(kind, _)| kind.to_string()));
+        if !concerns {
+            if kind == Some(Kind::Approval) || reason == Some(Reason::ApprovalRequired.as_str()) {
+                self.asked.extend(requests(tool, &detail).map(|request| (request, record.seq)));
+            }
             if kind.is_some_and(Kind::holds_arguments)
                 && (subjects.is_none() || data.subjects_unknown)
             {
@@ -132,14 +161,28 @@ impl Search<'_> {
         paired
             .filter(|&seq| !erased.contains(seq) && !pruned.contains(seq))
             .for_each(|seq| self.matches.push(seq));
-        let subjects: BTreeSet<_> = subjects?.iter().filter_map(Value::as_str).collect();
-        for subject in subjects {
-            if subject == self.needle.subject() {
+        if data.approval.is_some() {
+            self.granted.extend(requests(tool, &detail));
+        }
+        for subject in listed.into_iter().map(|(kind, id)| format!("{kind}:{id}")) {
+            if self.needle.is_subject(&subject) {
                 self.found.listing += 1;
             } else {
-                *self.found.others.entry(subject.into()).or_default() += 1;
+                *self.found.others.entry(subject).or_default() += 1;
             }
         }
         Some(())
     }
+}
+
+/// What a user asked of a tool: by its bytes, since a refusal keeps only their start and their hash,
+/// and by its meaning, since an agent need not repeat its spaces or the order of its keys.
+fn requests(tool: Option<&str>, detail: &Value) -> impl Iterator<Item = Hash> {
+    let text = detail.get("arguments").and_then(Value::as_str).unwrap_or_default();
+    let bytes = detail.get("arguments_hash").cloned().unwrap_or_else(|| json!(Hash::of(text)));
+    let mut meaning = serde_json::from_str::<Value>(text).ok();
+    meaning.iter_mut().for_each(Value::sort_all_objects);
+    let request =
+        move |arguments: Value| Hash::of(json!([tool, detail.get("user"), arguments]).to_string());
+    [bytes].into_iter().chain(meaning).map(request)
 }

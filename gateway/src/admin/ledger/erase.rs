@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     deployment::read_text,
-    error::Result,
-    text::{list, spelled_out},
+    error::{Error, Result},
+    text::{list, spelled_out, suggest},
 };
 
 const OTHERS_SHOWN: usize = 100;
@@ -33,6 +33,9 @@ impl Steward {
         self.settle()?;
         let needle = Needle::new(&erasure.subject, &erasure.containing);
         let mut found = self.with_shelf(|shelf| shelf.search(tenant, &needle).map_err(explain))?;
+        if tenant.is_none() && found.has_tenants && found.plan.is_empty() {
+            return Err(Error::new("each tenant has its own subjects, so name one with --tenant"));
+        }
 
         let (plan, mut unread) = (std::mem::take(&mut found.plan), found.unread.clone());
         let asks = !confirmed && !plan.is_empty();
@@ -52,11 +55,11 @@ impl Steward {
             unread.extend(self.obey(order)?);
             lines.push(format!("Entry {order} records the erasure, and not whom it was for."));
         }
-        lines.extend(self.what_stays(&found, &needle));
+        lines.extend(self.what_stays(&found, &needle, tenant));
         Ok(Answer { asks, shortfall: left_alone(unread), ..lines.join("\n").into() })
     }
 
-    fn what_stays(&self, found: &Found, needle: &Needle) -> Vec<String> {
+    fn what_stays(&self, found: &Found, needle: &Needle, tenant: Option<&str>) -> Vec<String> {
         let mut lines = vec![match found.cannot_say {
             0 => "Every other call's detail says whom it concerns.".into(),
             count => format!(
@@ -68,6 +71,22 @@ impl Steward {
                 )
             ),
         }];
+        let kind = needle.subject_type();
+        if !found.types.is_empty() && !found.types.contains(kind) {
+            let hint = suggest(kind, found.types.iter().map(String::as_str));
+            lines.push(format!("No detail lists a subject of type `{kind}`; {hint}"));
+        }
+        if found.of_no_tenant > 0 {
+            let stay = counted(found.of_no_tenant, "detail stays", "details stay");
+            lines.push(format!(
+                "{stay} that no tenant owns, though the search finds the subject or a text there. To erase those, leave --tenant out."
+            ));
+        }
+        if tenant.is_none() && found.has_tenants {
+            lines.push(
+                "No tenant's details were searched. For those, name one with --tenant.".into(),
+            );
+        }
         if !found.absent.is_empty() {
             lines.push(format!(
                 "These earlier ledgers are not in the deployment's folder, and were not searched: {}.",

@@ -21,6 +21,7 @@ use crate::{
 
 pub(crate) async fn succeed(deployment: &Deployment, force: bool) -> Result<Answer> {
     deployment.check_initialised()?;
+    Guarded::check_user(deployment)?;
     let mut lines = Vec::new();
     {
         let old = deployment.volume()?;
