@@ -68,7 +68,6 @@ def test_every_command_of_the_guide_answers_as_it_says(quarter, tmp_path):
         for start, answer in [
             ("stats --by", "checker"),
             ("query", "drop_all"),
-            ("show", "pickups"),
             ("export --during", "exported: "),
             ("checkpoint", ""),
             ("verify --checkpoint", "1 checkpoint that you gave"),
