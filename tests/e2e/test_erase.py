@@ -94,13 +94,23 @@ def test_what_asked_for_approval_goes_with_its_call(office, deployment, source, 
     assert office.files_with("Ann Lee") == []
 
 
+def test_misshapen_arguments_cannot_say_whom_they_concern(office, deployment):
+    policy = deployment.home / "exeat.toml"
+    policy.write_text(
+        policy.read_text().replace('customer = ["people[].id"]', 'customer = ["$args.ids"]')
+    )
+    deployment.serve()
+    assert deployment.call(office.keys["north"], "find", {"id": 42}).reason == "bad_arguments"
+    assert "1 other detail cannot say" in deployment.exeat(*ERASE).stdout
+
+
 def test_details_without_a_tenant_are_named_and_can_be_erased(office, deployment):
     deployment.exeat("ledger", "hold", "--reason=the claim of customer:42")
     deployment.exeat("ledger", "hold", "--release", office.entries("hold")[0]["seq"])
     with office.serving():
         office.call("find", 42)
         office.call("find", 42, tenant="south")
-    assert "1 detail stays that no tenant owns" in deployment.exeat(*ERASE, "--yes").stdout
+    assert "1 more match belongs to no tenant" in deployment.exeat(*ERASE, "--yes").stdout
     done = deployment.exeat("ledger", "erase", "--subject=customer:42", "--yes")
     assert "No tenant's details were searched" in done.stdout
     assert office.files_with("claim of") == [] != office.files_with("customer:42")

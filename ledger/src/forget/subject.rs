@@ -147,8 +147,10 @@ impl Search<'_> {
             if kind == Some(Kind::Approval) || reason == Some(Reason::ApprovalRequired.as_str()) {
                 self.asked.extend(requests(tool, &detail).map(|request| (request, record.seq)));
             }
+            // Arguments of the wrong shape may hold an id where the policy does not look for one.
+            let misshapen = reason == Some(Reason::BadArguments.as_str());
             if kind.is_some_and(Kind::holds_arguments)
-                && (subjects.is_none() || data.subjects_unknown)
+                && (subjects.is_none() || data.subjects_unknown || misshapen)
             {
                 self.silent.push(record.seq);
             }

@@ -77,9 +77,9 @@ impl Steward {
             lines.push(format!("No detail lists a subject of type `{kind}`; {hint}"));
         }
         if found.of_no_tenant > 0 {
-            let stay = counted(found.of_no_tenant, "detail stays", "details stay");
+            let more = counted(found.of_no_tenant, "more match belongs", "more matches belong");
             lines.push(format!(
-                "{stay} that no tenant owns, though the search finds the subject or a text there. To erase those, leave --tenant out."
+                "{more} to no tenant. Such details stay, unless you repeat this without --tenant."
             ));
         }
         if tenant.is_none() && found.has_tenants {
