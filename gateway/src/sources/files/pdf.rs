@@ -57,8 +57,9 @@ pub(super) async fn text(pdf: Vec<u8>, max_bytes: usize) -> Result<String, &'sta
 /// The child: a PDF on stdin, and its text on stdout.
 pub(crate) fn main() -> ExitCode {
     let extract = || {
+        // Not the address space: the allocator has reserved that much, so the stack could not grow.
         for (resource, most) in
-            [(Resource::As, MAX_MEMORY), (Resource::Cpu, MAX_CPU_SECONDS), (Resource::Core, 0)]
+            [(Resource::Data, MAX_MEMORY), (Resource::Cpu, MAX_CPU_SECONDS), (Resource::Core, 0)]
         {
             // Fails only where the limit is lower already.
             let _ = setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
