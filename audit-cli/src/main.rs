@@ -77,7 +77,10 @@ fn run(Cli { before, command }: Cli) -> Result<Exit, Failure> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "exeat-audit", &mut script);
-            output::print(&String::from_utf8_lossy(&script))
+            // For bash, clap_complete 4.6 spells a hyphen in the program's name in two ways, and
+            // so finds no command's options.
+            let script = String::from_utf8_lossy(&script);
+            output::print(&script.replace("exeat__subcmd__audit", "exeat__audit"))
         }
         Command::Checkpoint { after } => show::checkpoint(&before.and(after)),
     }
