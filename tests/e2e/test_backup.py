@@ -1,0 +1,123 @@
+"""The commands of docs/backup.md, run as they stand there."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from forgetful import ERASE
+from harness import BIN, eventually
+from manual import commands
+
+pytest_plugins = ["forgetful"]
+
+RETIRED = "ledger-retired-1"
+BOTH = f"--ledger {RETIRED} --key {RETIRED}.pub --ledger ledger --key ledger.pub".split()
+
+
+def follow(deployment, heading, cwd):
+    backups = deployment.root / "backups"
+    backups.mkdir(exist_ok=True)
+    path = f"{BIN}:{os.environ['PATH']}"
+    env = deployment.env | {"PATH": path, "BACKUPS": backups, "DEPLOYMENT": deployment.home}
+    script = ["sh", "-c", commands("backup.md", heading)]
+    return subprocess.run(script, cwd=cwd, env=env, capture_output=True, text=True)
+
+
+def back_up(deployment):
+    done = follow(deployment, "## Backing up", deployment.home)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return (deployment.root / "backups/latest").resolve()
+
+
+def lose_and_restore(deployment):
+    shutil.rmtree(deployment.home)
+    done = follow(deployment, "## Restoring", deployment.root)
+    assert done.stdout.startswith(("INTACT", "BEHIND")), done.stdout + done.stderr
+
+
+def test_a_backup_under_load_has_every_call_that_was_answered_before_it(rental, deployment):
+    deployment.serve()
+    with rental.load(4) as replies:
+        for _ in range(5):
+            wanted = len(replies) + 20
+            eventually(lambda wanted=wanted: len(replies) > wanted)
+            before = [reply.receipt for reply in list(replies)]
+            back_up(deployment)
+    last = rental.call("look").receipt
+    assert deployment.stop() == 0
+    lose_and_restore(deployment)
+    deployment.verify(before)
+    deployment.verify([last], code=1)
+
+    assert "exeat ledger succeed" in deployment.exeat("serve", code=1).stderr
+    deployment.exeat("ledger", "succeed")
+    [[first_lost, last_lost]] = deployment.query("--kind=succession")[0]["data"]["missing"]
+    assert max(receipt["seq"] for receipt in before) < first_lost <= last["seq"] <= last_lost
+    deployment.serve()
+    assert rental.call("book").reason is None
+    (deployment.root / "state/exeat-audit").rename(deployment.root / "the memory")
+    deployment.audit("verify", *BOTH)
+
+
+@pytest.mark.parametrize("state_is_lost", [False, True])
+def test_a_backup_with_every_entry_just_goes_on(office, deployment, state_is_lost):
+    with office.serving():
+        office.call("find", 42)
+    back_up(deployment)
+    if state_is_lost:
+        shutil.rmtree(office.state)
+    lose_and_restore(deployment)
+    with office.serving():
+        office.call("find", 7)
+    office.verify()
+
+
+@pytest.mark.parametrize("state_is_lost", [False, True])
+def test_what_was_erased_after_the_backup_does_not_come_back(office, deployment, state_is_lost):
+    with office.serving():
+        erased, _kept = office.call("find", 42), office.call("find", 7)
+        back_up(deployment)
+        deployment.exeat(*ERASE, "--yes")
+    lose_and_restore(deployment)
+    assert office.files_with("customer:42")
+    if state_is_lost:
+        shutil.rmtree(office.state)
+        deployment.exeat("ledger", "succeed", "--force")
+        deployment.exeat(*ERASE, "--yes")
+    else:
+        deployment.exeat("serve", code=1)
+        deployment.exeat("ledger", "succeed")
+    assert office.erased(RETIRED) == [erased]
+    assert office.files_with("customer:42") == []
+    with office.serving():
+        assert deployment.call(office.keys["north"], "find").reason is None
+
+
+def test_a_backup_after_an_erasure_lacks_it_and_leaves_the_earlier_one_whole(office, deployment):
+    with office.serving():
+        office.call("find", 42)
+        earlier = back_up(deployment)
+        deployment.exeat(*ERASE, "--yes")
+        later, latest = back_up(deployment), back_up(deployment)
+    [first, second, third] = [min(copy.glob("ledger/*.jsonl")) for copy in (earlier, later, latest)]
+    assert b"customer:42" in first.read_bytes()
+    assert b"customer:42" not in second.read_bytes()
+    assert second.samefile(third)
+
+
+def test_one_damaged_file_is_put_back_and_erased_again(office, deployment):
+    with office.serving():
+        erased = office.call("find", 42)
+    good = back_up(deployment)
+    deployment.exeat(*ERASE, "--yes")
+    segment = min(office.ledger.glob("*.jsonl"))
+    segment.write_bytes(segment.read_bytes().replace(b"helper", b"HELPER", 1))
+    assert segment.name in deployment.verify(code=1).stdout
+    assert follow(deployment, "## Backing up", deployment.home).returncode == 1
+    assert (good.parent / "latest").resolve() == good
+
+    shutil.copy(good / "ledger" / segment.name, segment)
+    with office.serving():
+        assert office.erased() == [erased]
+    office.verify()
