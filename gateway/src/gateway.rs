@@ -1,36 +1,55 @@
-//! What every request shares.
+//! What requests share: one policy's gateway, and what outlives a reload.
 
-use std::sync::Arc;
+use std::{ops::Deref, sync::Arc};
 
+use exeat_ledger::{Ledger, Resumed};
 use parking_lot::RwLock;
 use tokio::sync::SetOnce;
-use tokio_util::task::TaskTracker;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    admit::{Approvals, Limits},
+    admit::{Approvals, Limits, Load},
+    deployment::Deployment,
     edge::InFlight,
-    identity::{Issuer, Keyring},
+    error::Result,
+    identity::{Allowances, Issuer, Keyring, Signer},
     metrics::Metrics,
     policy::Policy,
-    release::Recorder,
+    release::{Recorder, Tally},
     sources::Sources,
+    tls::Certificate,
 };
 
 /// The gateway that new requests go to.
 pub(crate) struct Live(RwLock<Arc<Gateway>>);
 
+/// All that follows from one policy. A request takes one, and ends under it.
 pub(crate) struct Gateway {
     pub policy: Policy,
     pub keyring: Keyring,
-    pub issuer: Option<Issuer>,
-    /// What checks the tokens that the gateway signs.
-    pub key_set: serde_json::Value,
+    pub issuer: Option<Arc<Issuer>>,
+    pub sources: Arc<Sources>,
+    pub recorder: Recorder,
+    pub certificate: Option<Certificate>,
+    pub shared: Arc<Shared>,
+    /// Cancelled once nothing runs under it, or ever will. Its sources are then closed.
+    pub ended: CancellationToken,
+}
+
+/// What outlives a reload.
+pub(crate) struct Shared {
+    pub allowances: Allowances,
     pub approvals: Approvals,
     pub limits: Limits,
-    pub sources: Sources,
-    pub recorder: Recorder,
+    pub load: Load,
+    pub turned_away: Arc<Tally>,
+    pub ledger: Arc<Ledger>,
     pub metrics: Arc<Metrics>,
+    /// What checks the tokens that the gateway signs.
+    pub key_set: serde_json::Value,
     pub pseudonym_key: [u8; 32],
+    /// How many connections the limit on open files has room for.
+    pub connections_possible: usize,
     /// Set once the start is on record. Requests wait for it.
     pub opened: SetOnce<()>,
     pub in_flight: InFlight,
@@ -45,5 +64,76 @@ impl Live {
 
     pub fn current(&self) -> Arc<Gateway> {
         self.0.read().clone()
+    }
+
+    /// Gives the one before.
+    pub fn replace(&self, gateway: Arc<Gateway>) -> Arc<Gateway> {
+        std::mem::replace(&mut self.0.write(), gateway)
+    }
+}
+
+impl Gateway {
+    /// It has no keys yet: [`crate::admin::Keys`] hands them out.
+    pub fn new(
+        policy: Policy,
+        sources: Arc<Sources>,
+        issuer: Option<Arc<Issuer>>,
+        certificate: Option<Certificate>,
+        shared: Arc<Shared>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            keyring: Keyring::default(),
+            recorder: Recorder::new(&shared, policy.hash),
+            ended: CancellationToken::new(),
+            policy,
+            issuer,
+            sources,
+            certificate,
+            shared,
+        })
+    }
+
+    pub fn max_connections(&self) -> usize {
+        self.policy.server.max_connections.min(self.connections_possible)
+    }
+}
+
+impl Deref for Gateway {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.shared
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.ended.cancel();
+    }
+}
+
+impl Shared {
+    pub fn new(
+        deployment: &Deployment,
+        ledger: Arc<Ledger>,
+        resumed: Resumed,
+        connections_possible: usize,
+    ) -> Result<Arc<Self>> {
+        let metrics = Arc::new(Metrics::new()?);
+        Ok(Arc::new(Self {
+            allowances: Allowances::default(),
+            approvals: Approvals::default(),
+            limits: Limits::new(resumed.budgets),
+            load: Load::new(metrics.serving.calls_in_flight.clone()),
+            turned_away: Arc::default(),
+            ledger,
+            metrics,
+            key_set: Signer::load(&deployment.home)?.key_set(),
+            pseudonym_key: deployment.pseudonym_key()?,
+            connections_possible,
+            opened: SetOnce::new(),
+            in_flight: InFlight::default(),
+            tasks: TaskTracker::new(),
+        }))
     }
 }

@@ -31,5 +31,6 @@ mod serve;
 pub mod sources;
 mod steps;
 mod text;
+mod tls;
 mod wire;
 mod witness;

@@ -5,9 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Rate {
     pub count: u64,
     pub period: Duration,
@@ -31,44 +31,55 @@ impl fmt::Display for Rate {
 
 /// Starts full. It can go into debt, for costs that are known only afterwards.
 #[derive(Debug)]
-pub(crate) struct Bucket {
-    capacity: f64,
-    per_second: f64,
-    level: Mutex<(f64, Instant)>,
+pub(crate) struct Bucket(Mutex<Level>);
+
+#[derive(Debug)]
+struct Level {
+    rate: Rate,
+    tokens: f64,
+    as_of: Instant,
 }
 
 impl Bucket {
-    pub fn new(capacity: f64, per_second: f64) -> Self {
-        Self { capacity, per_second, level: Mutex::new((capacity, Instant::now())) }
-    }
-
     /// Takes one token, or says how long until there is one.
     pub fn take(&self) -> Result<(), Duration> {
-        self.with_level(|level| {
-            if *level < 1.0 {
-                return Err(Duration::from_secs_f64((1.0 - *level) / self.per_second));
-            }
-            *level -= 1.0;
-            Ok(())
-        })
+        let mut level = self.refilled();
+        if level.tokens < 1.0 {
+            return Err(Duration::from_secs_f64((1.0 - level.tokens) / level.rate.per_second()));
+        }
+        level.tokens -= 1.0;
+        Ok(())
     }
 
     pub fn charge(&self, tokens: usize) {
-        self.with_level(|level| *level -= tokens as f64);
+        self.refilled().tokens -= tokens as f64;
     }
 
-    fn with_level<T>(&self, change: impl FnOnce(&mut f64) -> T) -> T {
-        let (level, as_of) = &mut *self.level.lock();
-        let now = Instant::now();
-        *level = self.capacity.min(*level + (now - *as_of).as_secs_f64() * self.per_second);
-        *as_of = now;
-        change(level)
+    /// It starts afresh if this is not its rate already.
+    pub fn follow(&self, rate: Rate) {
+        let mut level = self.0.lock();
+        if level.rate != rate {
+            *level = Level::full(rate);
+        }
+    }
+
+    fn refilled(&self) -> MutexGuard<'_, Level> {
+        let (mut level, now) = (self.0.lock(), Instant::now());
+        let earned = (now - level.as_of).as_secs_f64() * level.rate.per_second();
+        (level.tokens, level.as_of) = ((level.tokens + earned).min(level.rate.count as f64), now);
+        level
+    }
+}
+
+impl Level {
+    fn full(rate: Rate) -> Self {
+        Self { rate, tokens: rate.count as f64, as_of: Instant::now() }
     }
 }
 
 impl From<Rate> for Bucket {
     fn from(rate: Rate) -> Self {
-        Self::new(rate.count as f64, rate.per_second())
+        Self(Mutex::new(Level::full(rate)))
     }
 }
 

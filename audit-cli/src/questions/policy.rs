@@ -1,6 +1,6 @@
 //! `policy`: the policy in force for an entry, and how it differs from the one before.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use exeat_ledger::Hash;
 use serde_json::json;
@@ -18,6 +18,8 @@ use crate::{
 const COLUMNS: &[&str] = &["change", "line", "section", "text"];
 /// After this the difference is still right, but may not be the shortest.
 const DIFF_TIME: Duration = Duration::from_secs(5);
+/// How many times the policy may have changed while one call ran.
+const REPLACED_KEPT: usize = 256;
 
 /// The last two policies that differ.
 #[derive(Default)]
@@ -26,9 +28,10 @@ pub struct History {
     pub current: Option<Loaded>,
 }
 
+#[derive(Clone)]
 pub struct Loaded {
     pub hash: String,
-    /// Where it came into force. A restart with the same policy is no change.
+    /// Where it came into force. A restart or reload with the same policy is no change.
     pub since: String,
     /// With the entry that holds it.
     pub text: Option<(u64, String)>,
@@ -44,24 +47,35 @@ pub struct Change<'a> {
 
 pub fn run(scope: &Scope, seq: u64) -> Result<(), Failure> {
     let mut survey = Survey::open(scope, "policy", None)?;
-    let (mut history, mut entry) = (History::default(), None);
+    let (mut history, mut replaced, mut entry) = (History::default(), VecDeque::new(), None);
     survey.read(|row| {
-        if row.seq <= seq {
-            history.see(row);
+        if row.seq <= seq && row.is("policy_loaded") {
+            let oldest = history.before.clone();
+            if history.see(row) {
+                replaced.extend(oldest);
+                replaced.drain(..replaced.len().saturating_sub(REPLACED_KEPT));
+            }
         }
         if row.seq == seq {
             entry = Some((row.name("policy"), row.state));
         }
         Ok(())
     })?;
-    let History { before, current } = history;
     let (named, state) = entry.ok_or_else(|| survey.no_such_entry(seq))?;
     let unanswerable = |why: &str| Failure::Unanswerable(format!("entry {seq} {why}"));
-    let current = current.ok_or_else(|| unanswerable("is from before any policy was loaded"))?;
-    if let Some(named) = named.filter(|named| *named != current.hash) {
-        let why = format!("names the policy {named}, which is not the last one loaded before it");
-        return Err(unanswerable(&why));
-    }
+    let latest =
+        history.current.ok_or_else(|| unanswerable("is from before any policy was loaded"))?;
+    // A call ends under the policy that it began under, whatever was loaded meanwhile.
+    let named = named.unwrap_or_else(|| latest.hash.clone());
+    let overtaken = (latest.hash != named).then(|| latest.describe());
+    let loaded = replaced.into_iter().chain(history.before).chain([latest]);
+    let mut its_own_and_earlier = loaded.rev().skip_while(|loaded| loaded.hash != named);
+    let current = its_own_and_earlier.next().ok_or_else(|| {
+        unanswerable(&format!(
+            "names the policy {named}, which is not among those last loaded before it"
+        ))
+    })?;
+    let before = its_own_and_earlier.next();
 
     let mut answer = Answer::new(scope.format, &[COLUMNS])?;
     let change = match before.as_ref().map(|before| (before, &before.text, &current.text)) {
@@ -75,6 +89,9 @@ pub fn run(scope: &Scope, seq: u64) -> Result<(), Failure> {
     };
     answer.say("Answer", &format!("entry {seq} was under {}", current.describe()))?;
     answer.say("Before it", &change)?;
+    if let Some(latest) = overtaken {
+        answer.say("Note", &format!("it began before {latest} and ended after"))?;
+    }
     if state == State::Pruned {
         answer.say("Note", "the entry was pruned, so this goes by its place in the ledger")?;
     }

@@ -168,7 +168,7 @@ fn a_restart_with_the_same_policy_is_no_change() {
     let stray = Entry { policy: Some(Hash::of("other")), ..Entry::default() };
     let call = book.add(Draft::new(Kind::Call, &stray, &Detail::default()).unwrap());
     let ran = world.run(&format!("policy {}", call["seq"]));
-    assert!(ran.code == 2 && ran.stderr.contains("not the last one loaded"), "{ran:?}");
+    assert!(ran.code == 2 && ran.stderr.contains("not among those last loaded"), "{ran:?}");
 }
 
 #[test]

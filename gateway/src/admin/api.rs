@@ -11,7 +11,7 @@ use axum::{
     routing::{get, post},
     serve::IncomingStream,
 };
-use exeat_ledger::{Approver, Ledger};
+use exeat_ledger::Approver;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::{net::UnixListener, sync::Mutex};
@@ -21,15 +21,14 @@ use crate::{
     admit::Decision,
     deployment::Deployment,
     error::{Error, Result},
-    gateway::Gateway,
+    gateway::Live,
     identity::is_user,
 };
 
 pub(crate) struct Api {
     pub deployment: Deployment,
-    pub gateway: Arc<Gateway>,
-    pub ledger: Arc<Ledger>,
-    pub keys: Mutex<Keys>,
+    pub live: Arc<Live>,
+    pub keys: Arc<Mutex<Keys>>,
     pub steward: Arc<Steward>,
 }
 
@@ -47,8 +46,10 @@ impl Api {
             respond(carry_out(api, parse(&body).map(Order::Revoke))).await
         };
         let list = async |State(api): State<Arc<Self>>| {
-            respond(async move { list_keys(&api.deployment, api.gateway.keyring.last_uses()) })
-                .await
+            respond(
+                async move { list_keys(&api.deployment, api.live.current().keyring.last_uses()) },
+            )
+            .await
         };
         Router::new()
             .route("/v1/keys", get(list).post(mint))
@@ -59,7 +60,9 @@ impl Api {
     /// For the operator, who alone can approve, and look after the ledger.
     pub fn all_routes(self: &Arc<Self>) -> Router {
         let pending = async |State(api): State<Arc<Self>>| {
-            respond(async move { Ok(json!({ "pending": api.gateway.approvals.pending() })) }).await
+            let gateway = api.live.current();
+            let pending = gateway.approvals.pending(gateway.policy.hash);
+            respond(async move { Ok(json!({ "pending": pending })) }).await
         };
         let ledger = async |State(api): State<Arc<Self>>, body: Bytes| {
             respond(async move { api.steward.carry_out(parse(&body)?).await }).await
@@ -99,7 +102,11 @@ async fn decide(
         if !is_user(&by) {
             return Err(Error::new("an approval records who gave it").help("give a name with --by"));
         }
-        api.gateway.approvals.decide(&id, decision, &Approver { name: by, uid }, &api.ledger).await
+        let (gateway, approver) = (api.live.current(), Approver { name: by, uid });
+        gateway
+            .approvals
+            .decide(&id, decision, &approver, gateway.policy.hash, &gateway.ledger)
+            .await
     })
     .await
 }

@@ -16,7 +16,7 @@ use super::{Order, record};
 use crate::{
     deployment::Deployment,
     error::{Error, Result},
-    gateway::Gateway,
+    gateway::{Gateway, Live},
     identity::{Grant, KeyFile, StoredKey},
 };
 
@@ -38,7 +38,7 @@ pub(crate) struct Keys {
     file: KeyFile,
     ledger: Arc<Ledger>,
     /// If one is running.
-    gateway: Option<Arc<Gateway>>,
+    live: Option<Arc<Live>>,
     /// The keys whose revocation is known to be in the ledger. An application that revokes by user
     /// at each sign-out would otherwise record all of that user's old keys each time.
     recorded: HashSet<String>,
@@ -49,13 +49,18 @@ impl Keys {
     pub fn new(
         deployment: &Deployment,
         ledger: Arc<Ledger>,
-        gateway: Option<Arc<Gateway>>,
+        live: Option<Arc<Live>>,
     ) -> Result<Self> {
-        let file = deployment.keys()?;
-        for (key, gateway) in file.keys.iter().zip(gateway.iter().cycle()) {
-            gateway.keyring.add(key, &gateway.policy);
-        }
-        Ok(Self { file, ledger, gateway, recorded: HashSet::new() })
+        let keys = Self { file: deployment.keys()?, ledger, live, recorded: HashSet::new() };
+        keys.gateway().iter().for_each(|gateway| keys.hand_over(gateway));
+        Ok(keys)
+    }
+
+    /// Gives a gateway every key, and makes it the live one. Since that is done here, no key can be
+    /// minted in between.
+    pub fn hand_over(&self, gateway: &Arc<Gateway>) {
+        self.file.keys.iter().for_each(|key| add_to(gateway, key));
+        self.live.iter().for_each(|live| drop(live.replace(gateway.clone())));
     }
 
     pub fn file(&self) -> &KeyFile {
@@ -74,8 +79,8 @@ impl Keys {
         if grant.has_expired() {
             return Err(Error::new("the key would have expired already"));
         }
-        if let Some(gateway) = &self.gateway {
-            grant.fit(&gateway.policy).map_err(|error| error.help("the running gateway goes by the policy that it started with; restart it to load another"))?;
+        if let Some(gateway) = self.gateway() {
+            grant.fit(&gateway.policy).map_err(|error| error.help("the running gateway goes by the policy that it last loaded; send it SIGHUP to load another"))?;
         }
         if !self.ledger.is_available() {
             return Err(Error::new("no key can be minted while the ledger cannot be written"));
@@ -84,7 +89,7 @@ impl Keys {
         self.record(Kind::KeyMinted, &key).await?;
         self.file.keys.push(key.clone());
         self.file.save().inspect_err(|_| drop(self.file.keys.pop()))?;
-        self.gateway.iter().for_each(|gateway| gateway.keyring.add(&key, &gateway.policy));
+        self.gateway().iter().for_each(|gateway| add_to(gateway, &key));
         Ok(json!({ "id": key.id, "key": text }))
     }
 
@@ -94,7 +99,7 @@ impl Keys {
         let mut keys = Vec::new();
         for key in self.file.keys.iter_mut().filter(|key| selector.matches(key)) {
             key.revoked.get_or_insert_with(Timestamp::now);
-            self.gateway.iter().for_each(|gateway| gateway.keyring.revoke(key));
+            self.live.iter().for_each(|live| live.current().allowances.revoke(key));
             keys.push(key.clone());
         }
         match (selector, keys.is_empty()) {
@@ -122,6 +127,10 @@ impl Keys {
             .map(|()| json!({ "revoked": keys.iter().map(|key| &key.id).collect::<Vec<_>>() }))
     }
 
+    fn gateway(&self) -> Option<Arc<Gateway>> {
+        self.live.as_deref().map(Live::current)
+    }
+
     async fn record(&self, kind: Kind, key: &StoredKey) -> Result<()> {
         let (entry, detail) = key.grant.as_record(&key.id);
         let Grant { catalogue, expires, acts_for, .. } = &key.grant;
@@ -144,6 +153,10 @@ impl Selector {
         let mut given = pairs.into_iter().filter(|(wanted, _)| wanted.is_some()).peekable();
         given.peek().is_some() && given.all(|(wanted, own)| wanted.as_ref() == own)
     }
+}
+
+fn add_to(gateway: &Gateway, key: &StoredKey) {
+    gateway.keyring.add(key, &gateway.policy, &gateway.allowances);
 }
 
 /// An application's `"user": null` must not widen a revocation to the whole tenant.

@@ -1,7 +1,7 @@
 //! Calls that wait for a human.
 //!
 //! They are kept in memory alone: a restart forgets an approval that was not used, so it can never
-//! be used twice, or under another policy.
+//! be used twice. Each holds only under the policy that it was asked under.
 
 use std::collections::BTreeMap;
 
@@ -159,10 +159,10 @@ impl Approvals {
         Ok(seq)
     }
 
-    pub fn pending(&self) -> Vec<Value> {
+    pub fn pending(&self, policy: Hash) -> Vec<Value> {
         self.current()
             .values()
-            .filter(|request| request.state == State::Pending)
+            .filter(|request| request.state == State::Pending && request.policy == policy)
             .map(Request::shown)
             .collect()
     }
@@ -173,6 +173,7 @@ impl Approvals {
         id: &str,
         decision: Decision,
         approver: &Approver,
+        policy: Hash,
         ledger: &Ledger,
     ) -> Result<Value> {
         let is_open = |state| match state {
@@ -183,7 +184,9 @@ impl Approvals {
         let found = self
             .current()
             .iter_mut()
-            .find(|(_, request)| request.id == id && is_open(request.state))
+            .find(|(_, request)| {
+                request.id == id && request.policy == policy && is_open(request.state)
+            })
             .map(|(covered, request)| {
                 (request.state, request.expires) =
                     (State::Deciding, Timestamp::now() + request.lifetime);
@@ -191,7 +194,7 @@ impl Approvals {
             });
         let not_pending = || {
             Error::new(format!("no call is waiting for approval {id:?}")).help(
-                "it may have expired, or been decided or used; `exeat approve` lists what waits",
+                "it may have expired, been decided or used, or be from before a new policy; `exeat approve` lists what waits",
             )
         };
         let (covered, request) = found.ok_or_else(not_pending)?;
@@ -215,6 +218,11 @@ impl Approvals {
             };
         }
         recorded.map(|_| request.shown())
+    }
+
+    /// Once no call runs under a policy that was replaced, so that loading it again revives nothing.
+    pub fn forget(&self, policy: Hash) {
+        self.current().retain(|_, request| request.policy != policy);
     }
 
     fn current(&self) -> parking_lot::MutexGuard<'_, IndexMap<Hash, Request>> {

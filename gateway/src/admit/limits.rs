@@ -13,13 +13,19 @@ use exeat_ledger::{BudgetKey, Reason};
 use jiff::{Timestamp, civil::Date, tz::Offset};
 use parking_lot::Mutex;
 
-use crate::{policy::Tool, rate::Bucket, release::Refusal, text};
+use crate::{
+    policy::{Policy, Tool},
+    rate::{Bucket, Rate},
+    release::Refusal,
+    text,
+};
 
 type Spent = Arc<Mutex<BTreeMap<BudgetKey, u64>>>;
+/// A tool, a tenant, and the rate, so that one that a reload changes starts afresh.
+type RateKey = (String, Option<String>, Rate);
 
 pub(crate) struct Limits {
-    /// By tool and tenant.
-    rates: Mutex<HashMap<(String, Option<String>), Bucket>>,
+    rates: Mutex<HashMap<RateKey, Bucket>>,
     spent: Spent,
 }
 
@@ -42,6 +48,12 @@ impl Limits {
         spent.iter().filter(|(key, _)| key.day == today).map(|(key, n)| (key.clone(), *n)).collect()
     }
 
+    /// Forgets the rates that a new policy does not have.
+    pub fn follow(&self, policy: &Policy) {
+        let rate_of = |tool: &str| policy.tools.get(tool).and_then(|tool| tool.rate);
+        self.rates.lock().retain(|(tool, _, rate), _| rate_of(tool) == Some(*rate));
+    }
+
     pub(super) fn budget(
         &self,
         tool: &Tool,
@@ -54,7 +66,7 @@ impl Limits {
         if let Some(rate) = tool.rate {
             let mut rates = self.rates.lock();
             let bucket = rates
-                .entry((tool.name.clone(), tenant.map(String::from)))
+                .entry((tool.name.clone(), tenant.map(String::from), rate))
                 .or_insert_with(|| rate.into());
             let limit = |wait| {
                 Refusal::limit(

@@ -4,6 +4,7 @@ mod approvals;
 mod bind;
 mod contract;
 mod limits;
+mod load;
 mod narrow;
 mod rounding;
 mod subjects;
@@ -22,11 +23,13 @@ pub(crate) use self::{
     bind::takes_text,
     contract::{Arguments, Contract, RemoteTool},
     limits::Limits,
+    load::{Load, Slot, is_fair},
     subjects::subjects_named,
 };
 use crate::{
     edge::{Call, Cancellation},
     gateway::Gateway,
+    metrics::serving::Shed,
     policy::{Effect, Tool},
     release::Refusal,
     sources::{Job, Lease},
@@ -79,7 +82,8 @@ pub(crate) async fn admit(
     let lease = cancellation.unless(leasing).await?.map_err(late(
         Reason::Timeout,
         "the source had max_concurrent calls under way for all of the tool's timeout",
-    ))??;
+    ))?;
+    let lease = lease.ok_or_else(|| gateway.shed(tenant, Shed::Source))?;
 
     // The waits above may have been long.
     if !gateway.recorder.is_available() {

@@ -2,6 +2,7 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
     process::ExitCode,
 };
 
@@ -16,6 +17,7 @@ use crate::{
     error::{Error, Result, root_cause},
     identity::{TENANT_HEADER, USER_HEADER},
     policy::Policy,
+    tls,
     wire::{self, CAPABILITIES_META, CLIENT_META, MODERN, VERSION_META},
 };
 
@@ -32,6 +34,9 @@ pub(super) struct Arguments {
     /// The gateway's MCP address [default: the policy's `listen`]
     #[arg(long)]
     url: Option<String>,
+    /// Trust the certificate or authority in this PEM file [default: the policy's certificate, or with --url the system's authorities]
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
     /// Whom to act for, with a key that was minted with --acts-for
     #[arg(long)]
     user: Option<String>,
@@ -122,7 +127,10 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
 
 impl Client {
     fn new(deployment: &Deployment, arguments: &Arguments) -> Result<Self> {
-        let url = arguments.url.clone().map_or_else(|| own_url(deployment), Ok)?;
+        let (url, certificate) = match &arguments.url {
+            Some(url) => (url.clone(), None),
+            None => own_gateway(deployment)?,
+        };
         let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or_else(|| {
             Error::new("--url is not an address").help("write it like http://127.0.0.1:8750/mcp")
@@ -139,7 +147,7 @@ impl Client {
                 .map_err(|_| Error::new(format!("{name:?} has a control character in it")))?;
             named.insert(header, name);
         }
-        let http = wire::http_client(url.scheme() == "https")
+        let http = tls::client(&url, arguments.ca_file.as_deref().or(certificate.as_deref()))?
             .default_headers(named)
             .build()
             .map_err(|error| Error::cannot("set up TLS")(root_cause(error)))?;
@@ -170,8 +178,9 @@ impl Client {
             request = request.header(wire::NAME_HEADER, wire::to_header(tool).as_ref());
         }
         let failed = |error| {
-            Error::cannot(format_args!("reach {}", self.url))(root_cause(error))
-                .help("start the gateway with `exeat serve`")
+            let cause = root_cause(error);
+            let help = tls::advice(&cause).unwrap_or("start the gateway with `exeat serve`");
+            Error::cannot(format_args!("reach {}", self.url))(cause).help(help)
         };
         let text = request.body(body).send().await.map_err(failed)?.text().await.map_err(failed)?;
         let reply = serde_json::from_str(&text).map_err(|_| {
@@ -217,9 +226,10 @@ impl Client {
     }
 }
 
-fn own_url(deployment: &Deployment) -> Result<String> {
+/// Its address, and its certificate's file if it has one.
+fn own_gateway(deployment: &Deployment) -> Result<(String, Option<PathBuf>)> {
     let policy = Policy::load(&deployment.policy)?;
-    let address = policy.server.listen().map_err(|problem| policy.report(problem.into()))?;
+    let (address, _) = policy.addresses()?;
     if address.port() == 0 {
         return Err(Error::new("the policy leaves the gateway's port to the system")
             .help("give the address in the gateway's log with --url"));
@@ -229,7 +239,12 @@ fn own_url(deployment: &Deployment) -> Result<String> {
     } else {
         address
     };
-    Ok(format!("http://{address}/mcp"))
+    let Some(files) = &policy.server.tls else {
+        return Ok((format!("http://{address}/mcp"), None));
+    };
+    let (certificate, _) =
+        files.paths(&deployment.home).map_err(|problem| policy.report(problem.into()))?;
+    Ok((format!("https://{address}/mcp"), Some(certificate)))
 }
 
 /// `name(argument, …)`, and the first line of the description.

@@ -12,6 +12,7 @@ use crate::{
     serve::try_sources,
     sources::{Finding, Pins, Sources},
     text::count,
+    tls::Certificate,
 };
 
 #[derive(Default, clap::Args)]
@@ -43,11 +44,9 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
     if arguments.explain {
         return say(&explain(&policy, &keys)?);
     }
-    policy
-        .server
-        .listen()
-        .and(policy.server.metrics())
-        .map_err(|problem| policy.report(problem.into()))?;
+    policy.addresses()?;
+    let certificate = Certificate::load(&policy, &deployment.home)?;
+    certificate.and_then(|it| it.warning()).iter().for_each(|it| note(&format!("warning: {it}")));
     let sources =
         Sources::new(&policy, &deployment.home).map_err(|problems| policy.report(problems))?;
     // Each source's own start_timeout ends the wait.
@@ -133,7 +132,7 @@ fn review_pins(pins: &Pins, accept: bool) -> Result<()> {
     }
     if accept {
         pins.accept_changes()?;
-        say("accepted the sources' tools as they are now; a running gateway needs a restart")
+        say("accepted the sources' tools as they are now; send SIGHUP to a running gateway")
     } else if changes.is_empty() {
         Ok(())
     } else {

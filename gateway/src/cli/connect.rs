@@ -29,6 +29,9 @@ pub(super) struct Arguments {
     /// A file that holds the agent's key [default: the key in EXEAT_KEY]
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
+    /// Trust the certificate or authority in this PEM file [default: the system's authorities]
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
     /// A header for every request, such as 'Exeat-User: ada'. Repeatable
     #[arg(long = "header", value_name = "'NAME: VALUE'")]
     headers: Vec<String>,

@@ -24,7 +24,7 @@ pub(super) async fn run(deployment: &Deployment) -> Result<()> {
         tokio::select! {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
-            _ = hang_up.recv() => tracing::warn!("SIGHUP changes nothing: restart the gateway to load a new policy"),
+            _ = hang_up.recv() => running.reload(),
         }
     }
     running.stop().await

@@ -2,7 +2,10 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -23,6 +26,13 @@ use crate::{
 /// The most that is recorded of each thing that a client says of itself.
 const MAX_CLAIM_BYTES: usize = 512;
 
+/// The other end of a connection.
+pub(crate) struct Visitor {
+    address: SocketAddr,
+    /// It has shown a key that works.
+    is_known: AtomicBool,
+}
+
 /// Who sent a request. It exists only past the door, and is for one tenant.
 pub struct Caller {
     key: Arc<Key>,
@@ -37,7 +47,7 @@ pub struct Caller {
 pub(super) async fn pass(
     gateway: &Gateway,
     head: &Parts,
-    peer: SocketAddr,
+    visitor: &Visitor,
 ) -> Result<(Caller, Option<Duration>), Unreceipted> {
     let (headers, recorder) = (&head.headers, &gateway.recorder);
     if !comes_from_allowed(&gateway.policy.server, head) {
@@ -50,6 +60,9 @@ pub(super) async fn pass(
             .turn_away(Reason::Unauthenticated, Some(&key))
             .challenging(challenge(&gateway.policy, None))
     })?;
+
+    visitor.is_known.store(true, Relaxed);
+    let peer = visitor.address;
 
     let far_over = |wait| recorder.turn_away(Reason::RateLimited, Some(&key)).retry_after(wait);
     key.allowance.note_use();
@@ -95,13 +108,23 @@ async fn authenticate(gateway: &Gateway, headers: &HeaderMap) -> Result<Arc<Key>
     }
     let (issuer, settings) =
         gateway.issuer.as_ref().zip(policy.oidc.as_ref()).ok_or_else(|| unknown(None))?;
-    Box::pin(issuer.key_for(credential, settings, policy)).await.map_err(
+    Box::pin(issuer.key_for(credential, settings, policy, &gateway.allowances)).await.map_err(
         |rejected| match rejected {
             Rejected::Invalid(why) => unknown(Some(why)),
             // A 401 would make the client throw away a token that may be good.
             Rejected::IssuerDown => recorder.turn_away(Reason::SourceUnavailable, None),
         },
     )
+}
+
+impl Visitor {
+    pub fn new(address: SocketAddr) -> Self {
+        Self { address, is_known: AtomicBool::new(false) }
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.is_known.load(Relaxed)
+    }
 }
 
 impl Caller {
@@ -115,6 +138,10 @@ impl Caller {
 
     pub(crate) fn context(&self) -> &Context {
         &self.context
+    }
+
+    pub(super) fn tenant(&self) -> Option<&str> {
+        self.key.grant.tenant.as_deref()
     }
 
     pub(super) fn misnamed(&self) -> Option<&'static str> {

@@ -1,5 +1,6 @@
 //! Step one, and the way out: checks who is calling, reads the request, and sends the reply.
 
+mod body;
 mod call;
 mod cancellation;
 mod door;
@@ -8,34 +9,30 @@ mod protocol;
 mod server;
 mod well_known;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Router,
-    body::{Body, BodyDataStream, Bytes, HttpBody},
-    extract::{ConnectInfo, Request, State},
-    http::{HeaderMap, Method, StatusCode, header, request::Parts},
+    body::{Body, HttpBody},
+    extract::Request,
+    http::{Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
-    routing::any,
 };
 use exeat_ledger::Reason;
-use futures_util::StreamExt;
 use rmcp::model::ErrorCode;
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use self::call::Message;
 pub use self::door::Caller;
+use self::{body::Unread, call::Message};
 pub(crate) use self::{
     call::Call,
     cancellation::{Cancellation, InFlight},
+    door::Visitor,
 };
 use crate::{
     gateway::Gateway,
+    metrics::serving::Shed,
     release::{Refusal, Released, Reply, Unreceipted},
 };
-
-const BODY_PATIENCE: Duration = Duration::from_secs(10);
 
 /// All that can be sent to an agent.
 pub enum Answer {
@@ -46,28 +43,27 @@ pub enum Answer {
     Bare(StatusCode),
 }
 
-pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
-    let elsewhere = (StatusCode::NOT_FOUND, "The MCP endpoint is /mcp\n");
-    well_known::routes(&gateway)
-        .route("/mcp", any(handle))
-        .route("/mcp/", any(handle))
-        .fallback(elsewhere)
-        .with_state(gateway)
+pub(crate) async fn respond(
+    gateway: Arc<Gateway>,
+    visitor: &Visitor,
+    request: Request,
+) -> Response {
+    if matches!(request.uri().path(), "/mcp" | "/mcp/") {
+        return handle(gateway, visitor, request).await.into_response();
+    }
+    let elsewhere = || (StatusCode::NOT_FOUND, "The MCP endpoint is /mcp\n").into_response();
+    well_known::answer(&gateway, &request).unwrap_or_else(elsewhere)
 }
 
-async fn handle(
-    State(gateway): State<Arc<Gateway>>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
-    request: Request,
-) -> Answer {
+async fn handle(gateway: Arc<Gateway>, visitor: &Visitor, request: Request) -> Answer {
     gateway.opened.wait().await;
     let (head, body) = request.into_parts();
-    let (caller, over_rate) = match door::pass(&gateway, &head, peer).await {
+    let (caller, over_rate) = match door::pass(&gateway, &head, visitor).await {
         Ok(passed) if head.method == Method::POST => passed,
         stopped => {
             // Reading would ask a client that waits for `100 Continue` to send.
             if !body.is_end_stream() && !head.headers.contains_key(header::EXPECT) {
-                tokio::spawn(discard(body.into_data_stream()));
+                tokio::spawn(body::discard(body.into_data_stream()));
             }
             let not_post = Answer::Bare(StatusCode::METHOD_NOT_ALLOWED);
             return stopped.err().map_or(not_post, Answer::Unreceipted);
@@ -88,11 +84,17 @@ async fn answer(
     body: Body,
     hang_up: CancellationToken,
 ) -> Answer {
-    let (body, unread) =
-        read_body(&head.headers, body, gateway.policy.server.max_request_bytes).await;
+    let mut slot = gateway.load.enter(caller.tenant(), gateway.max_connections());
+    let (body, unread) = body::read(&head.headers, body, &gateway.policy.server, &mut slot).await;
     let mut call = Call::new(caller, body);
     // The start of a body is not parsed: it could read as a whole request, and be recorded as one.
-    let message = unread.map_or_else(|| call.understand(&head.headers), Err);
+    let message = match unread {
+        None => call.understand(&head.headers),
+        Some(Unread::Refused(refusal)) => Err(refusal),
+        Some(Unread::Shed(cause)) => Err(gateway
+            .shed(call.caller().tenant(), cause)
+            .protocol(StatusCode::TOO_MANY_REQUESTS, ErrorCode::INVALID_REQUEST)),
+    };
     if !matches!(message, Ok(Message::Other | Message::Cancel(_)))
         && !gateway.recorder.is_available()
     {
@@ -114,6 +116,10 @@ async fn answer(
             let refusal = Refusal::limit(Reason::RateLimited, &limit, wait);
             message.refused(refusal, StatusCode::TOO_MANY_REQUESTS)
         }
+        (Ok(message), None) if !slot.has_room() => {
+            let refusal = gateway.shed(call.caller().tenant(), Shed::Calls);
+            message.refused(refusal, StatusCode::TOO_MANY_REQUESTS)
+        }
         (Ok(Message::ToolCall), None) => {
             let (cancellation, _registered) = gateway.in_flight.register(&call, hang_up);
             return gateway.call(&call, &cancellation).await.into();
@@ -124,45 +130,6 @@ async fn answer(
         },
     };
     gateway.refuse(&call, refusal).await.into()
-}
-
-/// What was read, and the refusal if that is not all of it.
-async fn read_body(headers: &HeaderMap, body: Body, max_bytes: usize) -> (Bytes, Option<Refusal>) {
-    let announced = headers
-        .get(header::CONTENT_LENGTH)
-        .and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
-    // Of a body that is announced as too large, the start is enough for the record.
-    let enough = if announced > Some(max_bytes) { 0 } else { max_bytes };
-    let (mut chunks, mut read) = (body.into_data_stream(), Vec::new());
-    let reading =
-        timeout(if enough == 0 { Duration::from_millis(100) } else { BODY_PATIENCE }, async {
-            while read.len() <= enough {
-                let Some(chunk) = chunks.next().await else { break };
-                read.extend_from_slice(&chunk.ok()?);
-            }
-            Some(())
-        });
-    let whole = reading.await.ok().flatten().is_some();
-    let refusal = if enough == 0 || read.len() > max_bytes {
-        tokio::spawn(discard(chunks));
-        let message = format!("The request is over the limit of {max_bytes} bytes. Send less.");
-        Some(
-            Refusal::new(Reason::TooLarge, message)
-                .protocol(StatusCode::PAYLOAD_TOO_LARGE, ErrorCode::INVALID_REQUEST),
-        )
-    } else {
-        (!whole).then(|| {
-            Refusal::bad_request("The request's body broke off, or took more than 10 s to arrive.")
-        })
-    };
-    (read.into(), refusal)
-}
-
-/// A client that is still sending when the connection closes sees a reset instead of our refusal.
-async fn discard(mut chunks: BodyDataStream) {
-    let _ =
-        timeout(Duration::from_secs(2), async { while let Some(Ok(_)) = chunks.next().await {} })
-            .await;
 }
 
 impl From<Reply> for Answer {

@@ -1,11 +1,9 @@
 //! What needs no key: the gateway's public key, and where a client can sign in.
 
-use std::sync::Arc;
-
 use axum::{
-    Router,
-    http::{HeaderValue, header},
-    routing::{MethodRouter, get},
+    extract::Request,
+    http::{HeaderValue, Method, StatusCode, header},
+    response::{IntoResponse, Response},
 };
 use serde_json::{Value, json};
 
@@ -13,20 +11,27 @@ use crate::{gateway::Gateway, policy::Policy};
 
 const METADATA: &str = "/.well-known/oauth-protected-resource";
 
-pub(super) fn routes(gateway: &Gateway) -> Router<Arc<Gateway>> {
-    let router = Router::new().route("/.well-known/jwks.json", serve(&gateway.key_set));
-    let Some(oidc) = &gateway.policy.oidc else { return router };
-    let mut metadata = json!({
-        "resource": gateway.policy.server.resource(),
-        "authorization_servers": [oidc.issuer],
-        "bearer_methods_supported": ["header"],
-    });
-    // RFC 9728 allows no empty list, and a client would ask the issuer for an empty scope.
-    if let Some(members) = metadata.as_object_mut().filter(|_| !oidc.scopes.is_empty()) {
-        members.insert("scopes_supported".into(), json!(oidc.scopes));
+/// Nothing if the request is for none of these.
+pub(super) fn answer(gateway: &Gateway, request: &Request) -> Option<Response> {
+    let document = match request.uri().path() {
+        "/.well-known/jwks.json" => gateway.key_set.to_string(),
+        // RFC 9728 puts the resource's path last; some clients ask without it.
+        path if matches!(path.strip_prefix(METADATA), Some("" | "/mcp")) => {
+            metadata(&gateway.policy)?.to_string()
+        }
+        _ => return None,
+    };
+    if ![Method::GET, Method::HEAD].contains(request.method()) {
+        return Some(
+            (StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "GET,HEAD")]).into_response(),
+        );
     }
-    // RFC 9728 puts the resource's path last; some clients ask without it.
-    router.route(METADATA, serve(&metadata)).route(&format!("{METADATA}/mcp"), serve(&metadata))
+    let headers = [
+        (header::CONTENT_TYPE, "application/json"),
+        (header::CACHE_CONTROL, "max-age=300"),
+        (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
+    ];
+    Some((headers, document).into_response())
 }
 
 /// The `WWW-Authenticate` header. `why` is what is wrong with a token that was sent, in our words.
@@ -42,11 +47,16 @@ pub(super) fn challenge(policy: &Policy, why: Option<&str>) -> Option<HeaderValu
     format!("Bearer resource_metadata=\"{address}{METADATA}/mcp\"{scope}{error}").parse().ok()
 }
 
-fn serve(document: &Value) -> MethodRouter<Arc<Gateway>> {
-    let headers = [
-        (header::CONTENT_TYPE, "application/json"),
-        (header::CACHE_CONTROL, "max-age=300"),
-        (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
-    ];
-    get((headers, document.to_string()))
+fn metadata(policy: &Policy) -> Option<Value> {
+    let oidc = policy.oidc.as_ref()?;
+    let mut metadata = json!({
+        "resource": policy.server.resource(),
+        "authorization_servers": [oidc.issuer],
+        "bearer_methods_supported": ["header"],
+    });
+    // RFC 9728 allows no empty list, and a client would ask the issuer for an empty scope.
+    if let Some(members) = metadata.as_object_mut().filter(|_| !oidc.scopes.is_empty()) {
+        members.insert("scopes_supported".into(), json!(oidc.scopes));
+    }
+    Some(metadata)
 }

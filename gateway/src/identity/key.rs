@@ -1,22 +1,16 @@
-//! The keys that the running gateway knows, with their limits.
+//! The keys that the running gateway knows, as they stand under one policy.
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicI64, Ordering::SeqCst},
-    },
+    sync::Arc,
 };
 
 use exeat_ledger::{Detail, Entry, Hash};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 
-use super::{ActsFor, Grant, StoredKey, is_user};
-use crate::{
-    policy::{Catalogue, Policy, Server, is_name},
-    rate::Bucket,
-};
+use super::{ActsFor, Allowance, Allowances, Grant, StoredKey, is_user};
+use crate::policy::{Catalogue, Policy, is_name};
 
 pub(crate) struct Key {
     pub id: String,
@@ -26,17 +20,6 @@ pub(crate) struct Key {
     pub allowance: Arc<Allowance>,
 }
 
-/// What a key may still do, whomever it acts for.
-pub(crate) struct Allowance {
-    pub requests: Bucket,
-    /// Requests over the rate that still get a refusal and an entry of their own.
-    pub excess_requests: Bucket,
-    pub ledger_bytes: Bucket,
-    revoked: AtomicBool,
-    /// In seconds; 0 for never since the start.
-    last_use: AtomicI64,
-}
-
 /// By the hash of the key's text. Keys are random, so a fast hash hides them, and the time that a
 /// look-up takes tells nothing of them.
 #[derive(Default)]
@@ -44,7 +27,7 @@ pub(crate) struct Keyring(RwLock<HashMap<Hash, Arc<Key>>>);
 
 impl Key {
     pub fn is_live(&self) -> bool {
-        !self.allowance.revoked.load(SeqCst) && !self.grant.has_expired()
+        !self.allowance.is_revoked() && !self.grant.has_expired()
     }
 
     pub fn as_record(&self) -> (Entry<'_>, Detail<'_>) {
@@ -93,35 +76,12 @@ impl Key {
     }
 }
 
-impl Allowance {
-    pub(super) fn new(server: &Server) -> Self {
-        let (revoked, last_use) = Default::default();
-        Self {
-            requests: server.rate.into(),
-            excess_requests: server.rate.into(),
-            ledger_bytes: server.ledger_rate.into(),
-            revoked,
-            last_use,
-        }
-    }
-
-    pub fn note_use(&self) {
-        self.last_use.store(Timestamp::now().as_second(), SeqCst);
-    }
-
-    pub(super) fn last_use(&self) -> Option<Timestamp> {
-        Timestamp::from_second(self.last_use.load(SeqCst))
-            .ok()
-            .filter(|time| *time != Timestamp::UNIX_EPOCH)
-    }
-}
-
 impl Keyring {
     pub fn find(&self, key: &str) -> Option<Arc<Key>> {
         self.0.read().get(&Hash::of(key)).cloned()
     }
 
-    pub fn add(&self, stored: &StoredKey, policy: &Policy) {
+    pub fn add(&self, stored: &StoredKey, policy: &Policy, allowances: &Allowances) {
         let catalogue = stored.grant.fit(policy);
         if let Some(error) = catalogue.as_ref().err().filter(|_| stored.is_live()) {
             tracing::warn!(
@@ -130,25 +90,19 @@ impl Keyring {
                 error.to_string().replace("\n ", ";")
             );
         }
-        let allowance = Allowance {
-            revoked: stored.revoked.is_some().into(),
-            ..Allowance::new(&policy.server)
-        };
         let key = Key {
             id: stored.id.clone(),
             grant: stored.grant.clone(),
             catalogue: catalogue.ok(),
-            allowance: Arc::new(allowance),
+            allowance: allowances.of_key(stored, &policy.server),
         };
         self.0.write().insert(stored.hash, Arc::new(key));
     }
 
-    pub fn revoke(&self, stored: &StoredKey) {
-        self.0
-            .read()
-            .get(&stored.hash)
-            .iter()
-            .for_each(|key| key.allowance.revoked.store(true, SeqCst));
+    /// Those that can call now. Each has its `id`, and its tenant, agent and expiry in `grant`.
+    pub fn live(&self) -> Vec<Arc<Key>> {
+        let keys = self.0.read();
+        keys.values().filter(|key| key.is_live() && key.catalogue.is_some()).cloned().collect()
     }
 
     /// By id, of the keys that were used since the start.

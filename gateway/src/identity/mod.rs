@@ -1,5 +1,6 @@
 //! Agents' keys: whom each one stands for, and whether it still works.
 
+mod allowance;
 mod file;
 mod key;
 mod oidc;
@@ -12,8 +13,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
+    allowance::{Allowance, Allowances},
     file::{KeyFile, StoredKey},
-    key::{Allowance, Key, Keyring},
+    key::{Key, Keyring},
     oidc::{Issuer, Rejected},
     signer::Signer,
 };

@@ -1,11 +1,87 @@
 //! Reloads, connections and overload.
 
-use prometheus::Registry;
+use jiff::Timestamp;
+use prometheus::{IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
 
-pub(crate) struct Serving {}
+use super::{Metrics, add};
+
+pub(crate) struct Serving {
+    reloads: IntCounterVec,
+    last_reload_successful: IntGauge,
+    pub connections: IntGauge,
+    pub calls_in_flight: IntGauge,
+    shed: IntCounterVec,
+    /// A family with no labels, so that it has no series without TLS.
+    certificate_expiry: IntGaugeVec,
+}
+
+/// What there was too much of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shed {
+    Calls,
+    Bytes,
+    Source,
+    Connections,
+}
 
 impl Serving {
-    pub(super) fn register(_registry: &Registry) -> prometheus::Result<Self> {
-        Ok(Self {})
+    pub(super) fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let gauge = |name, help| add(registry, IntGauge::new(name, help));
+        let counters = |name, help, labels: &[&str]| {
+            add(registry, IntCounterVec::new(Opts::new(name, help), labels))
+        };
+        let expiry = Opts::new(
+            "exeat_tls_certificate_expiry_timestamp_seconds",
+            "When the certificate in use expires.",
+        );
+        let serving = Self {
+            reloads: counters("exeat_policy_reloads_total", "Reloads of the policy.", &["result"])?,
+            last_reload_successful: gauge(
+                "exeat_policy_last_reload_successful",
+                "0 after a rejected reload, until one is loaded.",
+            )?,
+            connections: gauge("exeat_connections", "Open connections to the MCP address.")?,
+            calls_in_flight: gauge("exeat_calls_in_flight", "Callers' requests under way.")?,
+            shed: counters(
+                "exeat_shed_total",
+                "Requests refused, and connections closed, for lack of room.",
+                &["tenant", "cause"],
+            )?,
+            certificate_expiry: add(registry, IntGaugeVec::new(expiry, &[]))?,
+        };
+        serving.last_reload_successful.set(1);
+        for result in ["loaded", "rejected"] {
+            serving.reloads.with_label_values(&[result]).reset();
+        }
+        for cause in [Shed::Calls, Shed::Bytes, Shed::Source, Shed::Connections] {
+            serving.shed.with_label_values(&["", cause.label()]).reset();
+        }
+        Ok(serving)
+    }
+
+    pub fn count_reload(&self, loaded: bool) {
+        self.last_reload_successful.set(loaded.into());
+        self.reloads.with_label_values(&[if loaded { "loaded" } else { "rejected" }]).inc();
+    }
+
+    pub fn certificate_expires(&self, time: Timestamp) {
+        self.certificate_expiry.with_label_values::<&str>(&[]).set(time.as_second());
+    }
+}
+
+impl Metrics {
+    pub fn count_shed(&self, tenant: Option<&str>, cause: Shed) {
+        self.serving.shed.with_label_values(&[self.tenant_label(tenant), cause.label()]).inc();
+    }
+}
+
+impl Shed {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Calls => "calls",
+            Self::Bytes => "bytes",
+            Self::Source => "source",
+            Self::Connections => "connections",
+        }
     }
 }

@@ -17,7 +17,7 @@ mod tool;
 mod units;
 mod witness;
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{collections::BTreeMap, net::SocketAddr, path::Path, sync::Arc};
 
 use exeat_ledger::Hash;
 use toml::de::DeTable;
@@ -29,7 +29,7 @@ pub(crate) use self::{
     problem::{Located, Problem},
     retention::Retention,
     selection::{CAPPED_KEY, Node, Selection, Treatment},
-    server::Server,
+    server::{Server, TlsFiles},
     source::{Connection, Database, Endpoint, Folder, Mcp, Service, Source},
     template::{Template, Variable},
     tool::{Action, Bound, Caps, Effect, Piece, Release, Request, Tables, Tool},
@@ -85,6 +85,12 @@ impl Policy {
         let root = Table::root(document.get_ref());
         Self::read(&root, mask::masked(&text, &root), origin.clone())
             .map_err(|problems| origin.report(problems))
+    }
+
+    /// For MCP, and for metrics.
+    pub fn addresses(&self) -> Result<(SocketAddr, SocketAddr)> {
+        let report = |problem: Problem| self.report(problem.into());
+        Ok((self.server.listen().map_err(report)?, self.server.metrics().map_err(report)?))
     }
 
     /// For problems that show only against the environment or a source.

@@ -203,6 +203,21 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// Its key and value, whatever their place, spacing and comments.
+    pub fn spelled(self) -> String {
+        let parts = self.table().map(|table| table.fields).or_else(|_| self.items());
+        match parts {
+            Ok(parts) => {
+                format!(
+                    "{:?}[{}]",
+                    self.key,
+                    parts.into_iter().map(Self::spelled).collect::<String>()
+                )
+            }
+            Err(_) => format!("{:?}={:?}", self.key, self.value.get_ref()),
+        }
+    }
+
     fn mismatch(self, wanted: &str, help: &str) -> Problem {
         let found = match self.value.get_ref() {
             DeValue::String(_) => "text",

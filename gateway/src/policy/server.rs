@@ -2,7 +2,7 @@
 
 use std::{
     net::{SocketAddr, ToSocketAddrs},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -36,6 +36,16 @@ pub(crate) struct Server {
     /// In bytes.
     pub ledger_rate: Rate,
     pub max_request_bytes: usize,
+    pub max_connections: usize,
+    /// For a client to send a request's headers, to send its body, and to take more of a reply.
+    pub client_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub tls: Option<TlsFiles>,
+}
+
+pub(crate) struct TlsFiles {
+    pub certificate: Template,
+    pub key: Template,
 }
 
 impl Server {
@@ -51,6 +61,10 @@ impl Server {
             "rate",
             "ledger_rate",
             "max_request_bytes",
+            "max_connections",
+            "client_timeout",
+            "idle_timeout",
+            "tls",
         ])?;
         let address = |key, default| {
             let template = table.optional(key, |field| Template::read(field, Scope::Server))?;
@@ -82,6 +96,17 @@ impl Server {
             max_request_bytes: table
                 .optional("max_request_bytes", |field| units::bytes(field, 2))?
                 .unwrap_or(1 << 20),
+            max_connections: table
+                .optional("max_connections", |field| field.count(1 << 20))?
+                .unwrap_or(4096),
+            client_timeout: table
+                .optional("client_timeout", units::duration)?
+                .unwrap_or(Duration::from_secs(10)),
+            // Above the minute after which load balancers close theirs, so that they close first.
+            idle_timeout: table
+                .optional("idle_timeout", units::duration)?
+                .unwrap_or(Duration::from_secs(75)),
+            tls: table.optional("tls", TlsFiles::read)?,
         })
     }
 
@@ -90,12 +115,40 @@ impl Server {
         self.public_url.as_ref().map(|url| format!("{url}/mcp"))
     }
 
-    pub fn listen(&self) -> Result<SocketAddr, Problem> {
+    pub(super) fn listen(&self) -> Result<SocketAddr, Problem> {
         resolve(&self.listen)
     }
 
-    pub fn metrics(&self) -> Result<SocketAddr, Problem> {
+    pub(super) fn metrics(&self) -> Result<SocketAddr, Problem> {
         resolve(&self.metrics)
+    }
+}
+
+impl TlsFiles {
+    fn read(field: Field<'_>) -> Read<Self> {
+        let example = "tls = { certificate = \"cert.pem\", key = \"key.pem\" }";
+        let table = field
+            .table()
+            .map_err(|problem| Problem { help: format!("write {example}"), ..problem })?;
+        table.only(&["certificate", "key"])?;
+        let path = |key, example| Template::read(table.required(key, example)?, Scope::Server);
+        Ok(Self {
+            certificate: path("certificate", "certificate = \"cert.pem\"")?,
+            key: path("key", "key = \"key.pem\"")?,
+        })
+    }
+
+    /// The certificate's and the key's. `home` is the policy's folder.
+    pub fn paths(&self, home: &Path) -> Result<(PathBuf, PathBuf), Problem> {
+        let path = |file: &Template| match file.fill(|_| None)? {
+            // A key must not be quoted in the log, or recorded with the policy.
+            text if text.contains("-----BEGIN") => Err(file.problem(
+                "this takes a file's name, not what is in the file",
+                "put the PEM text in a file",
+            )),
+            text => Ok(home.join(text)),
+        };
+        Ok((path(&self.certificate)?, path(&self.key)?))
     }
 }
 

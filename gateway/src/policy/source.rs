@@ -5,6 +5,7 @@ mod service;
 
 use std::{sync::Arc, time::Duration};
 
+use exeat_ledger::Hash;
 use exeat_sql_guard::Dialect;
 use regex::Regex;
 
@@ -19,9 +20,10 @@ use super::{
     tool, units,
 };
 
-const COMMON_KEYS: [&str; 7] = [
+const COMMON_KEYS: [&str; 8] = [
     "kind",
     "max_concurrent",
+    "max_waiting",
     "max_children",
     "max_response_bytes",
     "start_timeout",
@@ -47,11 +49,15 @@ pub(crate) struct Source {
     /// `identity = "jwt"`: each call carries a token that says who made it.
     pub signs: bool,
     pub max_concurrent: usize,
+    /// For each tenant.
+    pub max_waiting: usize,
     pub max_children: usize,
     pub max_response_bytes: usize,
     pub start_timeout: Duration,
     /// Errors that match are the application's refusals.
     pub denied: Option<Regex>,
+    /// Of all that it was read from. While this stays the same, a reload keeps its connections.
+    pub settings: Hash,
     /// What its settings may hold of secrets, the longest first.
     secrets: Vec<String>,
 }
@@ -110,8 +116,11 @@ impl Source {
             Connection::Mcp(_) => (64, 32),
             Connection::Http(_) => (64, 1024),
         };
+        let own = table.fields.iter().filter(|field| field.key != "defaults");
+        let spelled: String = own.map(|field| field.spelled()).collect();
         Ok(Self {
             name: field.key.into(),
+            settings: Hash::of(format!("{tenancy:?}{spelled}")),
             secrets: mask::secrets(
                 &table,
                 templates.iter().flat_map(|template| template.environment()),
@@ -123,6 +132,9 @@ impl Source {
             max_concurrent: table
                 .optional("max_concurrent", |field| field.count(65_536))?
                 .unwrap_or(concurrent),
+            max_waiting: table
+                .optional("max_waiting", |field| field.count(65_536))?
+                .unwrap_or(1024),
             max_children: table
                 .optional("max_children", |field| field.count(65_536))?
                 .unwrap_or(children),

@@ -10,11 +10,13 @@ use std::sync::Arc;
 use axum::response::{IntoResponse, Response};
 use exeat_ledger::{Draft, Hash, Ledger, Reason, Receipt, Unrecorded};
 
-use self::{record::Record, turned_away::Tally};
+use self::record::Record;
+pub(crate) use self::turned_away::Tally;
 pub use self::{refusal::Refusal, reply::Unreceipted};
 use crate::{
     admit::Admitted,
     edge::Call,
+    gateway::Shared,
     identity::Key,
     metrics::Metrics,
     policy::{Effect, Tool},
@@ -34,7 +36,7 @@ pub(crate) struct Recorder {
     ledger: Arc<Ledger>,
     policy: Hash,
     metrics: Arc<Metrics>,
-    turned_away: Tally,
+    turned_away: Arc<Tally>,
 }
 
 impl Released {
@@ -55,8 +57,9 @@ impl IntoResponse for Released {
 }
 
 impl Recorder {
-    pub fn new(ledger: Arc<Ledger>, policy: Hash, metrics: Arc<Metrics>) -> Self {
-        Self { ledger, policy, metrics, turned_away: Tally::default() }
+    pub fn new(shared: &Shared, policy: Hash) -> Self {
+        let (ledger, metrics) = (shared.ledger.clone(), shared.metrics.clone());
+        Self { ledger, policy, metrics, turned_away: shared.turned_away.clone() }
     }
 
     pub fn is_available(&self) -> bool {

@@ -14,7 +14,7 @@ use crate::identity::Key;
 const COUNTS_AN_ENTRY: usize = 10_000;
 
 #[derive(Default)]
-pub(super) struct Tally(Mutex<Option<Interval>>);
+pub(crate) struct Tally(Mutex<Option<Interval>>);
 
 struct Interval {
     since: Timestamp,

@@ -10,7 +10,7 @@ use crate::{
     admin::{ledger::Steward, record, save_last_uses},
     anchor::Guarded,
     deployment::Deployment,
-    gateway::Gateway,
+    gateway::Live,
     metrics::Metrics,
 };
 
@@ -27,10 +27,9 @@ const TICK: Duration = Duration::from_millis(500);
 /// more would be listed as undelivered.
 pub(super) async fn run(
     deployment: Deployment,
-    gateway: Arc<Gateway>,
+    live: Arc<Live>,
     guarded: Arc<Guarded>,
     steward: Arc<Steward>,
-    metrics: Arc<Metrics>,
     closed: CancellationToken,
 ) {
     let heartbeat = async {
@@ -43,20 +42,22 @@ pub(super) async fn run(
     let summaries = async {
         let mut pause = TICK;
         while rest(pause, &closed).await {
-            pause = if gateway.recorder.summarise().await { SUMMARY_EVERY } else { TICK };
+            pause = if live.current().recorder.summarise().await { SUMMARY_EVERY } else { TICK };
         }
     };
     let sources = async {
         while rest(TICK, &closed).await {
+            let gateway = live.current();
+            gateway.load.tend();
             gateway.sources.tend();
             if let Err(error) = gateway.sources.pins().save_new() {
-                tracing::error!(%error, "a new tool's pin cannot be saved, and holds only until a restart");
+                tracing::error!(%error, "a new tool's pin cannot be saved, and holds only until a reload");
             }
         }
     };
     let last_uses = async {
         while rest(LAST_USES_EVERY, &closed).await {
-            save_last_uses(&deployment, gateway.keyring.last_uses());
+            save_last_uses(&deployment, live.current().keyring.last_uses());
         }
     };
     let retention = async {
@@ -66,6 +67,7 @@ pub(super) async fn run(
             pause = RETENTION_EVERY;
         }
     };
+    let metrics = live.current().metrics.clone();
     let guard = keep_guard(&guarded, &metrics, &closed);
     tokio::join!(guard, heartbeat, summaries, sources, last_uses, retention);
 }

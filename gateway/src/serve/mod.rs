@@ -2,6 +2,9 @@
 
 mod chores;
 mod health;
+mod port;
+mod reload;
+mod watch;
 
 use std::{
     net::SocketAddr,
@@ -9,34 +12,33 @@ use std::{
     time::{Duration, Instant},
 };
 
-use axum::serve::ListenerExt;
 use exeat_ledger::{Detail, Entry, Kind, Resumed};
 use serde_json::json;
 use tokio::{
-    net::{TcpListener, TcpSocket},
-    sync::SetOnce,
+    sync::{Mutex, Notify},
     task::JoinHandle,
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use self::{
+    port::{Port, Site},
+    reload::Reloader,
+};
 use crate::{
     admin::{Api, Keys, Socket, ledger::Steward, record, save_last_uses},
-    admit::{Approvals, Limits},
     anchor::{Guarded, OpenError},
     deployment::Deployment,
-    edge::{self, InFlight},
     error::{Error, Result},
-    gateway::{Gateway, Live},
-    identity::{Issuer, Keyring, Signer, StoredKey},
-    metrics::Metrics,
+    gateway::{Gateway, Live, Shared},
+    identity::{Issuer, Signer, StoredKey},
     policy::{Policy, Tool},
-    release::Recorder,
     sources::{Finding, Sources},
+    tls::Certificate,
     witness::Witnesses,
 };
 
-/// How long start-up waits for a source before it serves without it.
+/// How long start-up or a reload waits for a source before it serves without it.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(10);
 /// How long calls under way get to finish at shutdown, before they are cancelled.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -46,9 +48,13 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 pub(crate) struct Running {
     pub address: SocketAddr,
     deployment: Deployment,
-    gateway: Arc<Gateway>,
+    live: Arc<Live>,
     guarded: Arc<Guarded>,
     steward: Arc<Steward>,
+    reload: Arc<Notify>,
+    reloader: JoinHandle<()>,
+    /// One for each policy, until its sources are closed.
+    retiring: TaskTracker,
     /// Stops the listeners that take work, whose tasks these are.
     closing: (CancellationToken, TaskTracker),
     /// Stops the chores and the metrics, which go on while calls drain.
@@ -60,9 +66,8 @@ pub(crate) struct Running {
 /// Nothing is served unless all of this succeeds.
 pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     let policy = Policy::load(&deployment.policy)?;
-    let address = policy.server.listen().map_err(|problem| policy.report(problem.into()))?;
-    let metrics_address =
-        policy.server.metrics().map_err(|problem| policy.report(problem.into()))?;
+    let (address, metrics_address) = policy.addresses()?;
+    let certificate = Certificate::load(&policy, &deployment.home)?;
     let has_keys = !deployment.keys()?.keys.is_empty();
     Signer::create(&deployment.home)?;
     let sources =
@@ -73,39 +78,24 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         ));
     }
     let (guarded, resumed) = open_ledger(deployment).await?;
-    let (guarded, metrics) = (Arc::new(guarded), Arc::new(Metrics::new()?));
-    let (listener, address) = listen(address, "listen")?;
-    let (metrics_listener, metrics_address) = listen(metrics_address, "metrics")?;
+    let guarded = Arc::new(guarded);
+    let (listener, address) = port::listen(address, "listen")?;
+    let (metrics_listener, metrics_address) = port::listen(metrics_address, "metrics")?;
 
-    let gateway = Arc::new(Gateway {
-        keyring: Keyring::default(),
-        issuer: policy.oidc.as_ref().map(Issuer::new).transpose()?,
-        key_set: Signer::load(&deployment.home)?.key_set(),
-        approvals: Approvals::default(),
-        limits: Limits::new(resumed.budgets),
-        sources,
-        recorder: Recorder::new(guarded.ledger.clone(), policy.hash, metrics.clone()),
-        metrics: metrics.clone(),
-        pseudonym_key: deployment.pseudonym_key()?,
-        opened: SetOnce::new(),
-        in_flight: InFlight::default(),
-        tasks: TaskTracker::new(),
-        policy,
-    });
-    let witnesses = Witnesses::start(deployment, &gateway.policy, &guarded.ledger, &metrics)?;
-    let keys = Keys::new(deployment, guarded.ledger.clone(), Some(gateway.clone()))?;
+    let ledger = guarded.ledger.clone();
+    let shared = Shared::new(deployment, ledger.clone(), resumed, port::connections_possible())?;
+    let issuer = policy.oidc.as_ref().map(Issuer::new).transpose()?.map(Arc::new);
+    let gateway = Gateway::new(policy, sources.into(), issuer, certificate, shared);
+    let live = Arc::new(Live::new(gateway.clone()));
+    let witnesses = Witnesses::start(deployment, &gateway.policy, &ledger, &gateway.metrics)?;
+    let keys = Keys::new(deployment, ledger.clone(), Some(live.clone()))?;
     let ((closing, listeners), closed) =
         (<(CancellationToken, TaskTracker)>::default(), CancellationToken::new());
     let retention = gateway.policy.retention;
     let steward = Steward::new(deployment, guarded.clone(), retention, closing.clone());
     steward.catch_up().await;
     // Before the sources are tried, since one with `identity` may ask for the public key.
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    let mcp = axum::serve(
-        listener,
-        edge::router(gateway.clone()).into_make_service_with_connect_info::<SocketAddr>(),
-    );
-    listeners.spawn(mcp.with_graceful_shutdown(closing.clone().cancelled_owned()).into_future());
+    Port::open(listener, Site::Mcp, &live, &closing, &listeners);
     let (socket, keys_socket) = match open_for_calls(deployment, &gateway, &guarded, &keys).await {
         Ok(sockets) => sockets,
         Err(error) => {
@@ -115,39 +105,48 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     };
 
     let _ = gateway.opened.set(());
+    reload::announce(&gateway);
+    let keys = Arc::new(Mutex::new(keys));
     let api = Arc::new(Api {
         deployment: deployment.clone(),
-        gateway: gateway.clone(),
-        ledger: guarded.ledger.clone(),
-        keys: keys.into(),
+        live: live.clone(),
+        keys: keys.clone(),
         steward: steward.clone(),
     });
     listeners.spawn(socket.serve(api.all_routes(), closing.clone()));
     if let Some(socket) = keys_socket {
         listeners.spawn(socket.serve(api.key_routes(), closing.clone()));
     }
-    let live = Arc::new(Live::new(gateway.clone()));
-    let health = health::router(deployment, live, guarded.ledger.clone(), closing.clone());
-    tokio::spawn(
-        closed
-            .clone()
-            .run_until_cancelled_owned(axum::serve(metrics_listener, health).into_future()),
-    );
+    let health = health::router(deployment, live.clone(), ledger, closing.clone());
+    Port::open(metrics_listener, Site::Health(health), &live, &closed, &TaskTracker::new());
     let chores = tokio::spawn(chores::run(
         deployment.clone(),
-        gateway.clone(),
+        live.clone(),
         guarded.clone(),
         steward.clone(),
-        metrics,
         closed.clone(),
     ));
-    tracing::info!(mcp = %format_args!("http://{address}/mcp"), metrics = %format_args!("http://{metrics_address}/metrics"), "listening");
+    let (reload, retiring) = (Arc::new(Notify::new()), TaskTracker::new());
+    let reloader = Reloader {
+        deployment: deployment.clone(),
+        live: live.clone(),
+        keys,
+        closing: closing.clone(),
+        retiring: retiring.clone(),
+    };
+    reloader.retire_after(&gateway);
+    let reloader = tokio::spawn(reloader.run(reload.clone()));
+    let scheme = if gateway.certificate.is_some() { "https" } else { "http" };
+    tracing::info!(mcp = %format_args!("{scheme}://{address}/mcp"), metrics = %format_args!("http://{metrics_address}/metrics"), "listening");
     Ok(Running {
         address,
         deployment: deployment.clone(),
-        gateway,
+        live,
         guarded,
         steward,
+        reload,
+        reloader,
+        retiring,
         closing: (closing, listeners),
         closed,
         chores,
@@ -156,38 +155,37 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
 }
 
 impl Running {
+    /// The log and the metrics say what comes of it.
+    pub fn reload(&self) {
+        self.reload.notify_one();
+    }
+
     pub async fn stop(self) -> Result<()> {
-        let Self {
-            deployment,
-            gateway,
-            guarded,
-            steward,
-            closing: (closing, listeners),
-            closed,
-            chores,
-            witnesses,
-            ..
-        } = self;
+        let (closing, listeners) = self.closing;
         tracing::info!("stopping");
         closing.cancel();
         listeners.close();
-        gateway.tasks.close();
-        let drained = || async { (listeners.wait().await, gateway.tasks.wait().await) };
+        let shared = self.live.current().shared.clone();
+        shared.tasks.close();
+        let drained = || async { (listeners.wait().await, shared.tasks.wait().await) };
         if timeout(DRAIN, drained()).await.is_err() {
-            gateway.in_flight.shut_down();
-            gateway.tasks.wait().await;
+            shared.in_flight.shut_down();
+            shared.tasks.wait().await;
             // The last replies are on their way; a client that does not read them is not waited for.
             let _ = timeout(Duration::from_secs(1), drained()).await;
         }
-        closed.cancel();
-        let _ = chores.await;
-        steward.finish().await;
-        save_last_uses(&deployment, gateway.keyring.last_uses());
+        self.closed.cancel();
+        let _ = tokio::join!(self.reloader, self.chores);
+        self.steward.finish().await;
+        let gateway = self.live.current();
+        save_last_uses(&self.deployment, gateway.keyring.last_uses());
         gateway.recorder.summarise().await;
         let stopped =
-            record(&guarded.ledger, Kind::Stop, &Entry::default(), &Detail::default()).await;
-        let saved = guarded.close();
-        tokio::join!(gateway.sources.close(), witnesses.finish());
+            record(&shared.ledger, Kind::Stop, &Entry::default(), &Detail::default()).await;
+        let saved = self.guarded.close();
+        gateway.ended.cancel();
+        self.retiring.close();
+        tokio::join!(self.retiring.wait(), self.witnesses.finish());
         stopped.map(drop).and(saved)
     }
 }
@@ -215,6 +213,14 @@ pub(crate) async fn try_sources<'a>(
     sources.try_all(patience, tenant).await
 }
 
+/// Fails as `exeat check` does, if the policy does not fit a source that answers.
+async fn fit_to_sources(gateway: &Gateway, keys: &[StoredKey]) -> Result<()> {
+    let findings = try_sources(&gateway.policy, &gateway.sources, keys, SOURCE_PATIENCE).await;
+    let problems: Vec<_> =
+        findings.into_iter().flat_map(|(_, finding)| finding.problems()).collect();
+    if problems.is_empty() { Ok(()) } else { Err(gateway.policy.report(problems)) }
+}
+
 async fn open_for_calls(
     deployment: &Deployment,
     gateway: &Gateway,
@@ -222,12 +228,7 @@ async fn open_for_calls(
     keys: &Keys,
 ) -> Result<(Socket, Option<Socket>)> {
     let policy = &gateway.policy;
-    let findings = try_sources(policy, &gateway.sources, &keys.file().keys, SOURCE_PATIENCE).await;
-    let problems: Vec<_> =
-        findings.into_iter().flat_map(|(_, finding)| finding.problems()).collect();
-    if !problems.is_empty() {
-        return Err(policy.report(problems));
-    }
+    fit_to_sources(gateway, &keys.file().keys).await?;
     gateway.sources.pins().save_new()?;
     let for_keys = policy
         .server
@@ -243,9 +244,7 @@ async fn open_for_calls(
         &Detail::default(),
     )
     .await?;
-    let entry = Entry { policy: Some(policy.hash), ..Entry::default() };
-    let detail = Detail { policy_text: Some(&policy.masked_text), ..Detail::default() };
-    record(&guarded.ledger, Kind::PolicyLoaded, &entry, &detail).await.map(|_| sockets)
+    reload::record_policy(gateway, None).await.map(|_| sockets)
 }
 
 async fn open_ledger(deployment: &Deployment) -> Result<(Guarded, Resumed)> {
@@ -259,19 +258,4 @@ async fn open_ledger(deployment: &Deployment) -> Result<(Guarded, Resumed)> {
             Err(OpenError::Busy(error) | OpenError::Other(error)) => return Err(error),
         }
     }
-}
-
-fn listen(address: SocketAddr, setting: &str) -> Result<(TcpListener, SocketAddr)> {
-    let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        // The usual 128 drops connections when a fleet of agents reconnects at once.
-        let listener = socket.listen(4096)?;
-        listener.local_addr().map(|bound| (listener, bound))
-    };
-    bind().map_err(|error| {
-        Error::cannot(format_args!("listen on {address}"))(error)
-            .help(format!("choose another address with `{setting}` under [server]"))
-    })
 }

@@ -6,8 +6,10 @@ mod files;
 mod http;
 mod link;
 mod mcp;
+mod offers;
 mod peer;
 mod pins;
+mod places;
 mod pool;
 mod sql;
 pub(crate) mod survey;
@@ -16,16 +18,15 @@ use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
 
 use exeat_ledger::Reason;
 use futures_util::future::join_all;
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{timeout, timeout_at},
-};
+use tokio::time::{timeout, timeout_at};
 
 pub(crate) use self::{failure::Failure, files::pdf, link::Job, pins::Pins};
 use self::{
     failure::Kind,
-    link::{Fitted, Link},
+    link::{Dialer, Fitted, Link},
+    offers::Menu,
     peer::Peer,
+    places::{Place, Share},
     pool::Pool,
 };
 use crate::{
@@ -37,14 +38,17 @@ use crate::{
     release::Refusal,
 };
 
+/// One policy's.
 pub(crate) struct Sources {
-    pools: HashMap<String, Arc<Pool>>,
+    pools: HashMap<String, (Arc<Pool>, Arc<Menu>)>,
     pins: Arc<Pins>,
 }
 
 /// A tool's source, connected for one tenant.
 pub(crate) struct Reached {
-    pool: Arc<Pool>,
+    /// The tenant's share of it.
+    pool: Share,
+    menu: Arc<Menu>,
     peer: Arc<Peer>,
     link: Arc<Link>,
     fitted: Fitted,
@@ -55,7 +59,7 @@ pub(crate) struct Reached {
 /// The same, with one of the source's `max_concurrent` places.
 pub(crate) struct Lease {
     reached: Reached,
-    _place: OwnedSemaphorePermit,
+    _place: Place,
 }
 
 /// What became of trying one source against the policy.
@@ -73,6 +77,15 @@ pub(crate) enum Finding {
 impl Sources {
     /// Reads the environment, and starts nothing. `home` is the policy's folder.
     pub fn new(policy: &Policy, home: &Path) -> Result<Self, Vec<Problem>> {
+        Self::build(policy, home, None)
+    }
+
+    /// The same for the next policy, which shares the sources whose settings are unchanged.
+    pub fn succeed(&self, policy: &Policy, home: &Path) -> Result<Self, Vec<Problem>> {
+        Self::build(policy, home, Some(self))
+    }
+
+    fn build(policy: &Policy, home: &Path, before: Option<&Self>) -> Result<Self, Vec<Problem>> {
         let (mut pools, mut problems) = (HashMap::new(), Vec::new());
         let pins = Pins::load(home).map_err(|error| {
             Problem::new(
@@ -90,12 +103,26 @@ impl Sources {
                 .filter(|tool| tool.source.name == *name)
                 .cloned()
                 .collect();
-            match Pool::new(source.clone(), tools, home, pins.clone()) {
-                Ok(pool) => drop(pools.insert(name.clone(), Arc::new(pool))),
+            match Dialer::new(source.clone(), home, pins.clone()).map(Arc::new) {
+                Ok(dialer) => {
+                    let kept = before.and_then(|before| before.pools.get(name));
+                    let pool = match kept {
+                        Some((pool, _)) if pool.source().settings == source.settings => {
+                            pool.clone()
+                        }
+                        _ => Arc::new(Pool::new(dialer.clone())),
+                    };
+                    let menu = Arc::new(Menu { policy: policy.hash, tools, dialer });
+                    pools.insert(name.clone(), (pool, menu));
+                }
                 Err(problem) => problems.push(problem),
             }
         }
-        if problems.is_empty() { Ok(Self { pools, pins }) } else { Err(problems) }
+        if !problems.is_empty() {
+            return Err(problems);
+        }
+        pools.values().for_each(|(pool, _)| pool.join());
+        Ok(Self { pools, pins })
     }
 
     pub fn pins(&self) -> &Pins {
@@ -103,16 +130,16 @@ impl Sources {
     }
 
     pub async fn reach(&self, tool: &Tool, tenant: Option<&str>) -> Result<Reached, Refusal> {
-        let pool =
-            self.pools.get(&tool.source.name).ok_or_else(|| Refusal::of(Reason::Internal))?.clone();
-        let peer = pool.peer(tenant).await;
-        let mut reached = Reached::new(pool, peer, tool).await?;
+        let (pool, menu) =
+            self.pools.get(&tool.source.name).ok_or_else(|| Refusal::of(Reason::Internal))?;
+        let (share, peer) = (pool.places.share(tenant), pool.peer(tenant).await);
+        let mut reached = Reached::new(share, menu.clone(), peer, tool).await?;
         if let Some(lookup) = &tool.lookup {
             reached.lookup = Some(Box::new(Box::pin(self.reach(lookup, tenant)).await?));
         }
         // A write is never sent twice, so it is not risked on a session that may have expired.
         if tool.effect != Effect::Read && !reached.link.still_has_session().await {
-            return Reached::new(reached.pool, reached.peer, tool).await;
+            return reached.again(tool).await;
         }
         Ok(reached)
     }
@@ -128,9 +155,10 @@ impl Sources {
             .pools
             .iter()
             .filter(|(name, _)| catalogue.tools.values().any(|tool| tool.source.name == **name));
-        let offers =
-            join_all(used.map(|(name, pool)| async move { (name, pool.offer(tenant).await) }))
-                .await;
+        let offers = join_all(
+            used.map(|(name, (pool, menu))| async move { (name, pool.offer(menu, tenant).await) }),
+        )
+        .await;
         let offers: HashMap<_, _> = offers.into_iter().collect();
         let contract = |tool: &Arc<Tool>| {
             offers.get(&tool.source.name)?.as_ref()?.fitted(tool).ok().map(|fitted| fitted.contract)
@@ -145,12 +173,13 @@ impl Sources {
         tenant: impl Fn(&str) -> Option<&'a str>,
     ) -> Vec<(&str, Finding)> {
         let tenant = &tenant;
-        let mut findings = join_all(self.pools.iter().map(|(name, pool)| async move {
+        let mut findings = join_all(self.pools.iter().map(|(name, (pool, menu))| async move {
             let tenant = tenant(name);
             if pool.source().per_tenant && tenant.is_none() {
                 return (name.as_str(), Finding::Untried);
             }
-            let ready = timeout(patience, async { pool.peer(tenant).await.ready().await }).await;
+            let ready =
+                timeout(patience, async { pool.peer(tenant).await.ready(menu).await }).await;
             let finding = match ready
                 .unwrap_or_else(|_| Err(Failure::new(Kind::Unreachable, "it has not answered yet")))
             {
@@ -168,16 +197,17 @@ impl Sources {
 
     /// Call it every second or so: it restarts what has died, and rereads old tool lists.
     pub fn tend(&self) {
-        self.pools.values().for_each(|pool| pool.tend());
+        self.pools.values().for_each(|(pool, menu)| pool.tend(menu));
     }
 
     pub fn health(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.pools.iter().map(|(name, pool)| (name.as_str(), pool.is_up()))
+        self.pools.iter().map(|(name, (pool, _))| (name.as_str(), pool.is_up()))
     }
 
-    /// Ends every session and child, and waits until the children are gone.
+    /// Ends the sessions and children that no other policy shares, and waits until they are gone.
+    /// Call it once.
     pub async fn close(&self) {
-        join_all(self.pools.values().map(|pool| pool.close())).await;
+        join_all(self.pools.values().map(|(pool, _)| pool.leave())).await;
     }
 }
 
@@ -188,10 +218,19 @@ impl Finding {
 }
 
 impl Reached {
-    async fn new(pool: Arc<Pool>, peer: Arc<Peer>, tool: &Tool) -> Result<Self, Refusal> {
-        let (link, offer) = peer.ready().await.map_err(Failure::before_sending)?;
+    async fn new(
+        pool: Share,
+        menu: Arc<Menu>,
+        peer: Arc<Peer>,
+        tool: &Tool,
+    ) -> Result<Self, Refusal> {
+        let (link, offer) = peer.ready(&menu).await.map_err(Failure::before_sending)?;
         let fitted = offer.fitted(tool)?;
-        Ok(Self { pool, peer, link, fitted, lookup: None })
+        Ok(Self { pool, menu, peer, link, fitted, lookup: None })
+    }
+
+    async fn again(&self, tool: &Tool) -> Result<Self, Refusal> {
+        Self::new(self.pool.clone(), self.menu.clone(), self.peer.clone(), tool).await
     }
 
     pub fn contract(&self) -> &Contract {
@@ -230,9 +269,10 @@ impl Reached {
         self.link.take_turn()
     }
 
-    pub async fn lease(self) -> Result<Lease, Refusal> {
-        let place = self.pool.place().await.ok_or_else(|| Refusal::of(Reason::Cancelled))?;
-        Ok(Lease { reached: self, _place: place })
+    /// Nothing if `max_waiting` of the tenant's calls wait for a place already.
+    pub async fn lease(self) -> Option<Lease> {
+        let place = self.pool.place_unless(self.menu.dialer.source.max_waiting).await?;
+        Some(Lease { reached: self, _place: place })
     }
 
     /// Boxed, since each future that wraps it would otherwise hold room for it twice.
@@ -265,7 +305,7 @@ pub(crate) async fn fetch(
     let read = async {
         match reached.call(admitted, grant).await {
             Err(failure) if failure.is_worth_a_new_link() => {
-                let again = Reached::new(reached.pool.clone(), reached.peer.clone(), tool).await?;
+                let again = reached.again(tool).await?;
                 // The arguments were checked against the old contract.
                 if !Arc::ptr_eq(&again.fitted.contract, &reached.fitted.contract) {
                     return Err(failure.after_read());

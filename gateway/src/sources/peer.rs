@@ -6,14 +6,18 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{sync::watch, task::AbortHandle, time::timeout_at};
+use tokio::{
+    sync::watch,
+    task::AbortHandle,
+    time::{timeout, timeout_at},
+};
 
 use super::{
     Failure,
     failure::Kind,
     link::{Dialer, Link, Offer},
+    offers::{Menu, Offers},
 };
-use crate::policy::Tool;
 
 /// A tool list this old is read again, which also shows whether the source still answers.
 const RELIST_AFTER: Duration = Duration::from_secs(30);
@@ -21,24 +25,25 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// A caller waits no longer than this to try a source again; unasked, it is tried less often.
 const LAST_RETRY: Duration = Duration::from_secs(1);
 const LAST_UNASKED_RETRY: Duration = Duration::from_secs(10);
+/// How long `tools/list` waits for a source: at its first start, and once it is known to be down.
+pub(super) const FIRST_LISTING: Duration = Duration::from_secs(10);
+const LATER_LISTING: Duration = Duration::from_secs(1);
 
 pub(super) struct Peer {
     shared: Arc<Shared>,
-    created: Instant,
 }
 
 /// Shared with the task that connects, which goes on when the caller who started it gives up.
 struct Shared {
     dialer: Arc<Dialer>,
-    tools: Arc<[Arc<Tool>]>,
     tenant: Option<String>,
     state: Mutex<State>,
 }
 
 struct State {
     link: Option<Arc<Link>>,
-    /// Outlives the link, so that a source that is down keeps its tools in the list.
-    offer: Option<Arc<Offer>>,
+    offers: Offers,
+    was_up: bool,
     /// The task that connects or lists, and a channel that closes when it ends.
     task: Option<(AbortHandle, watch::Receiver<()>)>,
     /// When the last task ended.
@@ -48,27 +53,25 @@ struct State {
 }
 
 impl Peer {
-    pub fn new(dialer: Arc<Dialer>, tools: Arc<[Arc<Tool>]>, tenant: Option<&str>) -> Self {
-        let created = Instant::now();
+    pub fn new(dialer: Arc<Dialer>, tenant: Option<&str>) -> Self {
         let state = Mutex::new(State {
             link: None,
-            offer: None,
+            offers: Offers::default(),
+            was_up: false,
             task: None,
-            since: created,
+            since: Instant::now(),
             failure: None,
         });
-        Self {
-            shared: Arc::new(Shared { dialer, tools, tenant: tenant.map(String::from), state }),
-            created,
-        }
+        Self { shared: Arc::new(Shared { dialer, tenant: tenant.map(String::from), state }) }
     }
 
-    pub async fn ready(&self) -> Result<(Arc<Link>, Arc<Offer>), Failure> {
-        // The task under way may be a listing on the link that has just died.
-        for _ in 0..3 {
+    pub async fn ready(&self, menu: &Arc<Menu>) -> Result<(Arc<Link>, Arc<Offer>), Failure> {
+        // The task under way may be a listing for another policy, or on a link that has just died.
+        for _ in 0..4 {
             let mut ended = {
                 let mut state = self.shared.state.lock();
-                if let Some(ready) = state.open_link().zip(state.offer.clone()) {
+                let offer = state.offers.to(menu).and_then(|listed| listed.offer.clone());
+                if let Some(ready) = state.open_link().zip(offer) {
                     return Ok(ready);
                 } else if let Some(failure) =
                     state.resting(LAST_RETRY).filter(|_| state.task.is_none())
@@ -82,23 +85,27 @@ impl Peer {
         Err(Failure::new(Kind::Unreachable, "it closes as soon as it has started"))
     }
 
-    pub fn offer(&self) -> Option<Arc<Offer>> {
-        self.shared.state.lock().offer.clone()
-    }
-
-    pub fn age(&self) -> Duration {
-        self.created.elapsed()
+    /// For `tools/list`: what it offers, or last did.
+    pub async fn offer(&self, menu: &Arc<Menu>) -> Option<Arc<Offer>> {
+        let patience = match self.shared.state.lock().offers.to(menu)? {
+            listed if listed.offer.is_some() => return listed.shown(),
+            listed if listed.shown().is_some() => LATER_LISTING,
+            listed => FIRST_LISTING.saturating_sub(listed.since.elapsed()).max(LATER_LISTING),
+        };
+        let _ = timeout(patience, self.ready(menu)).await;
+        self.shared.state.lock().offers.to(menu)?.shown()
     }
 
     /// A tenant's child starts at that tenant's first call, so its first start is no outage.
     pub fn is_down(&self) -> bool {
         let state = self.shared.state.lock();
-        let untried = state.offer.is_none() && state.failure.is_none();
+        let untried = !state.was_up && state.failure.is_none();
         state.open_link().is_none() && !(untried && self.shared.tenant.is_some())
     }
 
-    pub fn tend(&self) {
+    pub fn tend(&self, menu: &Arc<Menu>) {
         let mut state = self.shared.state.lock();
+        state.offers.to(menu);
         let due = match state.open_link() {
             Some(link) => {
                 state.task.is_none() && (link.take_relist() || state.since.elapsed() > RELIST_AFTER)
@@ -148,60 +155,43 @@ impl Shared {
     async fn refresh(&self, link: Option<Arc<Link>>) {
         let source = &self.dialer.source;
         let was_open = link.is_some();
+        let menus = self.state.lock().offers.in_use();
         // A child that does one thing at a time may be busy with a call.
-        let busy = self
-            .tools
-            .iter()
-            .filter(|_| was_open)
-            .map(|tool| tool.timeout)
-            .max()
-            .unwrap_or_default();
+        let tools = menus.iter().flat_map(|(menu, _)| &menu.tools).filter(|_| was_open);
+        let busy = tools.map(|tool| tool.timeout).max().unwrap_or_default();
         let deadline = tokio::time::Instant::now() + source.start_timeout + busy;
-        let known = self.state.lock().offer.clone();
+        let (source, tenant) = (source.name.as_str(), self.tenant.as_deref());
         let listing = async {
             let link = match link {
                 Some(link) => link,
-                None => Arc::new(self.dialer.dial(self.tenant.as_deref(), deadline).await?),
+                None => Arc::new(self.dialer.dial(tenant, deadline).await?),
             };
-            let offer = timeout_at(
-                deadline,
-                link.offer(&self.dialer, self.tenant.as_deref(), &self.tools, known.as_ref()),
-            )
-            .await
-            .map_err(Failure::late)??;
-            Ok::<_, Failure>((link, offer))
+            let mut offers = Vec::new();
+            for (menu, known) in &menus {
+                let offering = link.offer(&menu.dialer, tenant, &menu.tools, known.as_ref());
+                let offer = timeout_at(deadline, offering).await.map_err(Failure::late)??;
+                if known.as_ref().is_none_or(|known| !Arc::ptr_eq(known, &offer)) {
+                    report_faults(&offer, source, tenant);
+                }
+                offers.push((menu, offer));
+            }
+            Ok::<_, Failure>((link, offers))
         };
         let listed = listing.await;
-        let (source, tenant) = (source.name.as_str(), self.tenant.as_deref());
-        let is_new =
-            |offer: &&Arc<Offer>| known.as_ref().is_none_or(|known| !Arc::ptr_eq(known, offer));
-        for offer in listed.iter().map(|(_, offer)| offer).filter(is_new) {
-            for tool in offer.misfits() {
-                tracing::error!(
-                    source,
-                    tenant,
-                    tool,
-                    "the tool does not fit what its source offers; `exeat check` says why"
-                );
-            }
-            for tool in offer.changed() {
-                tracing::error!(
-                    source,
-                    tenant,
-                    tool,
-                    "the tool has changed at its source, and is refused; `exeat check` shows how"
-                );
-            }
-        }
 
         let mut state = self.state.lock();
         (state.task, state.since) = (None, Instant::now());
         match listed {
-            Ok((link, offer)) => {
+            Ok((link, offers)) => {
                 if !was_open {
                     tracing::info!(source, tenant, speaks = link.speaks(), "source connected");
                 }
-                (state.link, state.offer, state.failure) = (Some(link), Some(offer), None);
+                for (menu, offer) in offers {
+                    if let Some(listed) = state.offers.to(menu) {
+                        listed.offer = Some(offer);
+                    }
+                }
+                (state.link, state.was_up, state.failure) = (Some(link), true, None);
             }
             // Calls under way keep the old link until they end. The next call makes a new one.
             Err(failure) if was_open => {
@@ -217,5 +207,24 @@ impl Shared {
                 state.failure = Some((failure, earlier));
             }
         }
+    }
+}
+
+fn report_faults(offer: &Offer, source: &str, tenant: Option<&str>) {
+    for tool in offer.misfits() {
+        tracing::error!(
+            source,
+            tenant,
+            tool,
+            "the tool does not fit what its source offers; `exeat check` says why"
+        );
+    }
+    for tool in offer.changed() {
+        tracing::error!(
+            source,
+            tenant,
+            tool,
+            "the tool has changed at its source, and is refused; `exeat check` shows how"
+        );
     }
 }

@@ -2,50 +2,38 @@
 
 use std::{
     collections::HashMap,
-    path::Path,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
 use super::{
-    Pins,
     link::{Dialer, Offer},
-    peer::Peer,
+    offers::Menu,
+    peer::{FIRST_LISTING, Peer},
+    places::Places,
 };
-use crate::policy::{Problem, Source, Tool};
+use crate::policy::Source;
 
-/// How long `tools/list` waits for a source: at its first start, and once it is known to be down.
-const FIRST_LISTING: Duration = Duration::from_secs(10);
-const LATER_LISTING: Duration = Duration::from_secs(1);
-
+/// It lasts through the reloads that leave its source's settings as they are.
 pub(super) struct Pool {
     dialer: Arc<Dialer>,
-    tools: Arc<[Arc<Tool>]>,
-    places: Arc<Semaphore>,
+    pub places: Arc<Places>,
     /// By tenant, or under "" for all, each with its last use.
     peers: Mutex<HashMap<String, (Arc<Peer>, Instant)>>,
+    /// Those that have joined it, and not left.
+    policies: AtomicUsize,
 }
 
 impl Pool {
-    pub fn new(
-        source: Arc<Source>,
-        tools: Arc<[Arc<Tool>]>,
-        home: &Path,
-        pins: Arc<Pins>,
-    ) -> Result<Self, Problem> {
-        let places = Arc::new(Semaphore::new(source.max_concurrent));
-        Ok(Self {
-            dialer: Arc::new(Dialer::new(source, home, pins)?),
-            tools,
-            places,
-            peers: Mutex::default(),
-        })
+    pub fn new(dialer: Arc<Dialer>) -> Self {
+        let places = Places::new(dialer.source.max_concurrent);
+        Self { dialer, places, peers: Mutex::default(), policies: AtomicUsize::default() }
     }
 
     pub fn source(&self) -> &Source {
@@ -63,30 +51,28 @@ impl Pool {
         }
     }
 
-    pub async fn place(&self) -> Option<OwnedSemaphorePermit> {
-        self.places.clone().acquire_owned().await.ok()
+    pub async fn offer(&self, menu: &Arc<Menu>, tenant: Option<&str>) -> Option<Arc<Offer>> {
+        timeout(FIRST_LISTING, self.peer(tenant)).await.ok()?.offer(menu).await
     }
 
-    pub async fn offer(&self, tenant: Option<&str>) -> Option<Arc<Offer>> {
-        let peer = timeout(FIRST_LISTING, self.peer(tenant)).await.ok()?;
-        if peer.offer().is_none() {
-            let _ =
-                timeout(FIRST_LISTING.saturating_sub(peer.age()).max(LATER_LISTING), peer.ready())
-                    .await;
-        }
-        peer.offer()
-    }
-
-    pub fn tend(&self) {
-        self.peers.lock().values().for_each(|(peer, _)| peer.tend());
+    pub fn tend(&self, menu: &Arc<Menu>) {
+        self.places.tend(Instant::now());
+        self.peers.lock().values().for_each(|(peer, _)| peer.tend(menu));
     }
 
     pub fn is_up(&self) -> bool {
         self.peers.lock().values().all(|(peer, _)| !peer.is_down())
     }
 
-    pub async fn close(&self) {
-        self.places.close();
+    pub fn join(&self) {
+        self.policies.fetch_add(1, SeqCst);
+    }
+
+    /// The last to leave ends every session and child.
+    pub async fn leave(&self) {
+        if self.policies.fetch_sub(1, SeqCst) > 1 {
+            return;
+        }
         let peers = std::mem::take(&mut *self.peers.lock());
         peers.values().for_each(|(peer, _)| peer.retire());
         self.dialer.close().await;
@@ -105,7 +91,7 @@ impl Pool {
             let oldest = idle.min_by_key(|(_, (_, used))| *used)?.0.clone();
             peers.remove(&oldest)?.0.retire();
         }
-        let peer = Arc::new(Peer::new(self.dialer.clone(), self.tools.clone(), tenant));
+        let peer = Arc::new(Peer::new(self.dialer.clone(), tenant));
         peers.insert(name.into(), (peer.clone(), now));
         Some(peer)
     }

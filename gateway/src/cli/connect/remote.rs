@@ -15,6 +15,7 @@ use crate::{
     deployment::read_text,
     error::{Error, Result, root_cause},
     text::clip,
+    tls,
     wire::{self, METHOD_HEADER, NAME_HEADER, VERSION_HEADER},
 };
 
@@ -50,7 +51,7 @@ impl Remote {
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let accept = HeaderValue::from_static("application/json, text/event-stream");
         headers.insert(header::ACCEPT, accept);
-        let http = wire::http_client(url.scheme() == "https")
+        let http = tls::client(&url, arguments.ca_file.as_deref())?
             .default_headers(headers)
             .connect_timeout(CONNECT_PATIENCE)
             .pool_idle_timeout(IDLE_CONNECTION)
@@ -112,6 +113,7 @@ impl Remote {
 
     fn broken(&self, error: reqwest::Error) -> Fault {
         let (url, was_sent, cause) = (&self.url, !error.is_connect(), root_cause(error));
+        let cause = tls::advice(&cause).map_or(cause.clone(), |help| format!("{cause} ({help})"));
         Fault::new(if was_sent {
             format!("the connection to {url} broke: {cause}. {IN_DOUBT}")
         } else {

@@ -26,7 +26,7 @@ const MAX_BYTES: usize = 1 << 20;
 type Keys = Arc<[(Option<String>, DecodingKey)]>;
 
 pub(super) struct IssuerKeys {
-    issuer: String,
+    pub issuer: String,
     client: reqwest::Client,
     known: RwLock<Option<(Keys, Instant)>>,
     /// When the issuer was last asked, and whether it answered. It is held while asking, so that

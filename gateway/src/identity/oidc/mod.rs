@@ -2,14 +2,13 @@
 
 mod keys;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use jsonwebtoken::{Validation, errors::ErrorKind};
-use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::keys::IssuerKeys;
-use super::{Allowance, Grant, Key};
+use super::{Allowances, Grant, Key};
 use crate::{
     error::{Error, Result, root_cause},
     policy::{CatalogueFrom, Oidc, Policy},
@@ -19,17 +18,9 @@ use crate::{
 /// What the ledger has in place of a key's id.
 const KEY_ID: &str = "oidc";
 const CLOCK_SKEW_SECONDS: u64 = 5;
-/// Past this many people, the rates of those who have been idle are forgotten.
-const REMEMBERED: usize = 10_000;
-const IDLE_SECONDS: i64 = 3600;
-
-/// A tenant, and a user.
-type Person = (Option<String>, String);
 
 pub(crate) struct Issuer {
     keys: IssuerKeys,
-    /// Not by token, since a person can get any number of tokens.
-    allowances: Mutex<HashMap<Person, Arc<Allowance>>>,
 }
 
 pub(crate) enum Rejected {
@@ -43,7 +34,12 @@ impl Issuer {
         let client = wire::http_client(settings.issuer.starts_with("https")).build();
         let client = client
             .map_err(|error| Error::cannot("set up TLS for the issuer")(root_cause(error)))?;
-        Ok(Self { keys: IssuerKeys::new(&settings.issuer, client), allowances: Mutex::default() })
+        Ok(Self { keys: IssuerKeys::new(&settings.issuer, client) })
+    }
+
+    /// If so, its keys need not be read again.
+    pub fn is_for(&self, settings: &Oidc) -> bool {
+        self.keys.issuer == settings.issuer
     }
 
     /// How many keys it publishes, or why that is not known.
@@ -56,6 +52,7 @@ impl Issuer {
         token: &str,
         settings: &Oidc,
         policy: &Policy,
+        allowances: &Allowances,
     ) -> Result<Arc<Key>, Rejected> {
         let grant =
             grant(&self.claims(token, settings).await?, settings).map_err(Rejected::Invalid)?;
@@ -64,22 +61,8 @@ impl Issuer {
                 "its tenant, user, role or catalogue is not one that the policy can take",
             )
         })?;
-        let mut allowances = self.allowances.lock();
-        if allowances.len() >= REMEMBERED && allowances.len() == allowances.capacity() {
-            let long_ago = jiff::Timestamp::now().as_second() - IDLE_SECONDS;
-            allowances.retain(|_, allowance| {
-                allowance.last_use().is_some_and(|used| used.as_second() > long_ago)
-            });
-        }
-        let allowance = allowances
-            .entry((grant.tenant.clone(), grant.user.clone()))
-            .or_insert_with(|| Arc::new(Allowance::new(&policy.server)));
-        Ok(Arc::new(Key {
-            id: KEY_ID.into(),
-            grant,
-            catalogue: Some(catalogue),
-            allowance: allowance.clone(),
-        }))
+        let allowance = allowances.of_person(&grant, &policy.server);
+        Ok(Arc::new(Key { id: KEY_ID.into(), grant, catalogue: Some(catalogue), allowance }))
     }
 
     async fn claims(&self, token: &str, settings: &Oidc) -> Result<Value, Rejected> {

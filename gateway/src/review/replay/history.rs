@@ -19,6 +19,7 @@ use crate::{
 };
 
 const DAY_SECONDS: i64 = 86_400;
+const POLICIES_KEPT: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Window {
@@ -32,11 +33,14 @@ pub(super) struct History {
     /// The last entry at the start, so that a busy gateway cannot keep the report from ending.
     last: u64,
     is_done: bool,
-    /// The segments before the first that is read, while they may hold the policy in force.
+    /// The segments before the first that is read, which are searched for a policy that is missing.
     earlier: Vec<u64>,
+    searched_from: u64,
     first: u64,
     pending: VecDeque<Step>,
-    /// By the hash of its text. Nothing if this release cannot read it.
+    /// The last policies loaded, the newest first: a call can end after the next one is loaded.
+    texts: VecDeque<(Hash, String)>,
+    /// The one last asked for, by the hash of its text. Nothing if this release cannot read it.
     in_force: Option<(Hash, Option<(Policy, Written)>)>,
 }
 
@@ -47,7 +51,7 @@ pub(super) enum Event {
 
 enum Step {
     Event(Event),
-    Loaded(Option<String>),
+    Loaded((Hash, String)),
 }
 
 #[derive(Deserialize)]
@@ -139,15 +143,31 @@ impl History {
             }
         }
         let reader = open(&dir, &key, Start::Entry(first))?;
-        let pending = VecDeque::new();
-        Ok(Self { dir, key, reader, last, is_done: false, earlier, first, pending, in_force: None })
+        let (pending, texts, in_force) = Default::default();
+        Ok(Self {
+            dir,
+            key,
+            reader,
+            last,
+            is_done: false,
+            earlier,
+            searched_from: first,
+            first,
+            pending,
+            texts,
+            in_force,
+        })
     }
 
     pub fn next_event(&mut self) -> Result<Option<Event>> {
         loop {
             match self.pending.pop_front() {
                 Some(Step::Event(event)) => return Ok(Some(event)),
-                Some(Step::Loaded(text)) => self.load(text),
+                Some(Step::Loaded(loaded)) => {
+                    self.texts.retain(|(hash, _)| *hash != loaded.0);
+                    self.texts.push_front(loaded);
+                    self.texts.truncate(POLICIES_KEPT);
+                }
                 None if self.is_done => return Ok(None),
                 None => {
                     let Some(batch) = self.reader.next_batch()? else { return Ok(None) };
@@ -161,34 +181,38 @@ impl History {
     }
 
     pub fn policy_of(&mut self, call: &Past) -> Result<Option<Rules<'_>>> {
-        let mut end = self.first;
-        while let Some(segment) = self.earlier.pop() {
-            let (mut reader, mut latest) =
-                (open(&self.dir, &self.key, Start::Entry(segment))?, None);
-            'segment: while let Some(batch) = reader.next_batch()? {
-                for record in batch.records() {
-                    if record.seq >= end {
-                        break 'segment;
-                    } else if let Some(Step::Loaded(text)) = step(record)? {
-                        latest = Some(text);
-                    }
-                }
-            }
-            end = segment;
-            latest.into_iter().for_each(|text| self.load(text));
+        let Some(wanted) = call.policy else { return Ok(None) };
+        if self.in_force.as_ref().is_none_or(|(hash, _)| *hash != wanted) {
+            let rules = self.text_of(wanted)?.and_then(|text| {
+                let policy = Policy::parse(text, Path::new(POLICY_FILE)).ok()?;
+                Written::of(&policy).ok().map(|written| (policy, written))
+            });
+            self.in_force = Some((wanted, rules));
         }
-        let in_force = self.in_force.as_ref().filter(|(hash, _)| Some(*hash) == call.policy);
-        let in_force = in_force.and_then(|(_, rules)| rules.as_ref());
+        let in_force = self.in_force.as_ref().and_then(|(_, rules)| rules.as_ref());
         Ok(in_force.map(|(policy, written)| Rules { policy, written }))
     }
 
-    fn load(&mut self, text: Option<String>) {
-        self.earlier.clear();
-        self.in_force = text.map(|text| {
-            let policy = Policy::parse(&text, Path::new(POLICY_FILE));
-            let rules = policy.and_then(|policy| Written::of(&policy).map(|it| (policy, it)));
-            (Hash::of(&text), rules.ok())
-        });
+    fn text_of(&mut self, wanted: Hash) -> Result<Option<&str>> {
+        while self.texts.len() < POLICIES_KEPT
+            && self.texts.iter().all(|(hash, _)| *hash != wanted)
+            && let Some(segment) = self.earlier.pop()
+        {
+            let (mut reader, newer) =
+                (open(&self.dir, &self.key, Start::Entry(segment))?, self.texts.len());
+            'segment: while let Some(batch) = reader.next_batch()? {
+                for record in batch.records() {
+                    if record.seq >= self.searched_from {
+                        break 'segment;
+                    } else if let Some(Step::Loaded(loaded)) = step(record)? {
+                        self.texts.insert(newer, loaded);
+                        self.texts.truncate(POLICIES_KEPT);
+                    }
+                }
+            }
+            self.searched_from = segment;
+        }
+        Ok(self.texts.iter().find(|(hash, _)| *hash == wanted).map(|(_, text)| text.as_str()))
     }
 }
 
@@ -222,7 +246,9 @@ fn step(record: Record<'_>) -> Result<Option<Step>> {
     };
     let detail = || parse::<Detail>(record.seq, record.detail);
     Ok(match Kind::parse(&head.kind) {
-        Some(Kind::PolicyLoaded) => Some(Step::Loaded(detail()?.and_then(|it| it.policy_text))),
+        Some(Kind::PolicyLoaded) => detail()?
+            .and_then(|it| it.policy_text)
+            .map(|text| Step::Loaded((Hash::of(&text), text))),
         Some(Kind::Call) => {
             let (call, detail) = (parse::<Past>(record.seq, record.entry)?, detail()?);
             call.map(|call| Step::Event(Event::Call(Box::new(Past { detail, ..call }))))

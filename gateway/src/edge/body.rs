@@ -1,0 +1,78 @@
+//! Reads a request's body, within the limits on its size, its time, and the bytes in flight.
+
+use std::time::Duration;
+
+use axum::{
+    body::{Body, BodyDataStream, Bytes},
+    http::{HeaderMap, StatusCode, header},
+};
+use exeat_ledger::Reason;
+use futures_util::StreamExt;
+use rmcp::model::ErrorCode;
+use tokio::time::timeout;
+
+use crate::{admit::Slot, metrics::serving::Shed, policy::Server, release::Refusal};
+
+/// For a request that is refused whatever it says, which is read only for the record.
+const TOO_LARGE_PATIENCE: Duration = Duration::from_millis(100);
+const SHED_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Why a body was not read to its end.
+pub(super) enum Unread {
+    Refused(Refusal),
+    Shed(Shed),
+}
+
+pub(super) async fn read(
+    headers: &HeaderMap,
+    body: Body,
+    server: &Server,
+    slot: &mut Slot<'_>,
+) -> (Bytes, Option<Unread>) {
+    let max_bytes = server.max_request_bytes;
+    let announced = headers
+        .get(header::CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+    let (enough, patience) = match (announced > Some(max_bytes), slot.has_room()) {
+        (true, _) => (0, TOO_LARGE_PATIENCE),
+        (false, false) => (max_bytes, SHED_PATIENCE),
+        (false, true) => (max_bytes, server.client_timeout),
+    };
+    let (mut chunks, mut read, mut fits) = (body.into_data_stream(), Vec::new(), true);
+    let reading = timeout(patience, async {
+        while fits && read.len() <= enough {
+            let Some(chunk) = chunks.next().await else { break };
+            read.extend_from_slice(&chunk.ok()?);
+            fits = slot.grow_to(read.len());
+        }
+        Some(())
+    });
+    let whole = reading.await.ok().flatten().is_some();
+    let unread = if enough == 0 || read.len() > max_bytes {
+        let message = format!("The request is over the limit of {max_bytes} bytes. Send less.");
+        Unread::Refused(
+            Refusal::new(Reason::TooLarge, message)
+                .protocol(StatusCode::PAYLOAD_TOO_LARGE, ErrorCode::INVALID_REQUEST),
+        )
+    } else if !fits {
+        Unread::Shed(Shed::Bytes)
+    } else if whole {
+        return (read.into(), None);
+    } else if !slot.has_room() {
+        Unread::Shed(Shed::Calls)
+    } else {
+        let seconds = patience.as_secs_f64();
+        let late =
+            format!("The request's body broke off, or took more than {seconds} s to arrive.");
+        return (read.into(), Some(Unread::Refused(Refusal::bad_request(late))));
+    };
+    tokio::spawn(discard(chunks));
+    (read.into(), Some(unread))
+}
+
+/// A client that is still sending when the connection closes sees a reset instead of our refusal.
+pub(super) async fn discard(mut chunks: BodyDataStream) {
+    let _ =
+        timeout(Duration::from_secs(2), async { while let Some(Ok(_)) = chunks.next().await {} })
+            .await;
+}

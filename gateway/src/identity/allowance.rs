@@ -1,0 +1,99 @@
+//! What each key, and each person who signed in, may still do. It outlives a reload.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicI64, Ordering::SeqCst},
+    },
+};
+
+use exeat_ledger::Hash;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::{Grant, StoredKey};
+use crate::{policy::Server, rate::Bucket};
+
+/// Past this many people, the rates of those who have been idle are forgotten.
+const REMEMBERED: usize = 10_000;
+const IDLE_SECONDS: i64 = 3600;
+
+/// A tenant, and a user.
+type Person = (Option<String>, String);
+
+#[derive(Default)]
+pub(crate) struct Allowances {
+    of_keys: Mutex<HashMap<Hash, Arc<Allowance>>>,
+    /// Not by token, since a person can get any number of tokens.
+    of_people: Mutex<HashMap<Person, Arc<Allowance>>>,
+}
+
+/// A key has one, whomever it acts for.
+pub(crate) struct Allowance {
+    pub requests: Bucket,
+    /// Requests over the rate that still get a refusal and an entry of their own.
+    pub excess_requests: Bucket,
+    pub ledger_bytes: Bucket,
+    revoked: AtomicBool,
+    /// In seconds; 0 for never since the start.
+    last_use: AtomicI64,
+}
+
+impl Allowances {
+    /// It reaches the calls under way too, whichever policy they began under.
+    pub fn revoke(&self, key: &StoredKey) {
+        if let Some(allowance) = self.of_keys.lock().get(&key.hash) {
+            allowance.revoked.store(true, SeqCst);
+        }
+    }
+
+    pub(super) fn of_key(&self, key: &StoredKey, server: &Server) -> Arc<Allowance> {
+        let new = || Allowance::new(server, key.revoked.is_some());
+        self.of_keys.lock().entry(key.hash).or_insert_with(new).under(server)
+    }
+
+    pub(super) fn of_person(&self, grant: &Grant, server: &Server) -> Arc<Allowance> {
+        let mut people = self.of_people.lock();
+        if people.len() >= REMEMBERED && people.len() == people.capacity() {
+            let long_ago = Timestamp::now().as_second() - IDLE_SECONDS;
+            people.retain(|_, allowance| allowance.last_use.load(SeqCst) > long_ago);
+        }
+        let person = (grant.tenant.clone(), grant.user.clone());
+        people.entry(person).or_insert_with(|| Allowance::new(server, false)).under(server)
+    }
+}
+
+impl Allowance {
+    fn new(server: &Server, revoked: bool) -> Arc<Self> {
+        Arc::new(Self {
+            requests: server.rate.into(),
+            excess_requests: server.rate.into(),
+            ledger_bytes: server.ledger_rate.into(),
+            revoked: revoked.into(),
+            last_use: AtomicI64::default(),
+        })
+    }
+
+    pub fn note_use(&self) {
+        self.last_use.store(Timestamp::now().as_second(), SeqCst);
+    }
+
+    /// A rate that has changed starts afresh, and the others keep their levels.
+    fn under(self: &Arc<Self>, server: &Server) -> Arc<Self> {
+        self.requests.follow(server.rate);
+        self.excess_requests.follow(server.rate);
+        self.ledger_bytes.follow(server.ledger_rate);
+        self.clone()
+    }
+
+    pub(super) fn is_revoked(&self) -> bool {
+        self.revoked.load(SeqCst)
+    }
+
+    pub(super) fn last_use(&self) -> Option<Timestamp> {
+        Timestamp::from_second(self.last_use.load(SeqCst))
+            .ok()
+            .filter(|time| *time != Timestamp::UNIX_EPOCH)
+    }
+}

@@ -1,0 +1,165 @@
+//! Puts a new policy in force, or leaves all as it was.
+
+use std::{sync::Arc, time::Duration};
+
+use exeat_ledger::{Detail, Entry, Kind};
+use serde_json::{Value, json};
+use tokio::{
+    sync::{Mutex, Notify},
+    time::sleep,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::fit_to_sources;
+use crate::{
+    admin::{Keys, record},
+    deployment::Deployment,
+    error::{Error, Result},
+    gateway::{Gateway, Live},
+    identity::{Issuer, Signer},
+    policy::Policy,
+    tls::Certificate,
+};
+
+const LEDGER_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Reloader {
+    pub deployment: Deployment,
+    pub live: Arc<Live>,
+    pub keys: Arc<Mutex<Keys>>,
+    pub closing: CancellationToken,
+    pub retiring: TaskTracker,
+}
+
+/// The settings that only a restart can change, each with a value to compare.
+fn fixed_settings(policy: &Policy) -> Result<Vec<(&'static str, Value)>> {
+    let (server, (listen, metrics)) = (&policy.server, policy.addresses()?);
+    let witnesses = policy
+        .witnesses
+        .iter()
+        .map(|(name, it)| json!([name, it.url, it.key.to_string(), it.every]));
+    Ok(vec![
+        ("`listen`", json!(listen)),
+        ("`metrics`", json!(metrics)),
+        ("`keys_socket`", json!(server.keys_socket)),
+        ("whether there is `tls`", json!(server.tls.is_some())),
+        ("`[witnesses]`", witnesses.collect()),
+        ("`[ledger]`", json!(policy.retention.to_string())),
+    ])
+}
+
+impl Reloader {
+    /// One reload at a time. Whatever is asked for during one makes one more.
+    pub async fn run(self, asked: Arc<Notify>) {
+        while self.closing.run_until_cancelled(asked.notified()).await.is_some() {
+            let reloaded = self.reload().await;
+            let gateway = self.live.current();
+            match &reloaded {
+                Ok(seq) => tracing::info!(seq, policy = %gateway.policy.hash, "policy loaded"),
+                Err(error) => {
+                    tracing::error!(%error, "the reload is rejected, and the old policy stays");
+                }
+            }
+            gateway.metrics.serving.count_reload(reloaded.is_ok());
+        }
+    }
+
+    /// Gives the `seq` of its entry.
+    async fn reload(&self) -> Result<u64> {
+        let (deployment, old) = (self.deployment.clone(), self.live.current());
+        let reading = tokio::task::spawn_blocking(move || successor(&old, &deployment));
+        let new = reading.await.map_err(Error::cannot("read the policy"))??;
+        // However this ends, its sources are closed when nothing uses it any more.
+        self.retire_after(&new);
+        let keys = self.keys.lock().await.file().keys.clone();
+        let fitted = self.closing.run_until_cancelled(fit_to_sources(&new, &keys)).await;
+        fitted.ok_or_else(stopping)??;
+        let seq = self.put_on_record(&new).await?;
+        self.keys.lock().await.hand_over(&new);
+        new.limits.follow(&new.policy);
+        announce(&new);
+        Ok(seq)
+    }
+
+    async fn put_on_record(&self, new: &Gateway) -> Result<u64> {
+        if !new.ledger.is_available() {
+            return Err(Error::new("no policy can be loaded while the ledger cannot be written")
+                .help("send SIGHUP again once the disk has recovered"));
+        }
+        new.sources.pins().save_new()?;
+        // An entry that fails is written once the disk recovers, so from here there is no way back.
+        loop {
+            match record_policy(new, Some(json!({ "pins": new.sources.pins().hash() }))).await {
+                Err(_) if !new.ledger.is_available() => {}
+                recorded => return recorded,
+            }
+            while !new.ledger.is_available() {
+                self.closing.run_until_cancelled(sleep(LEDGER_PAUSE)).await.ok_or_else(stopping)?;
+            }
+        }
+    }
+
+    pub fn retire_after(&self, gateway: &Gateway) {
+        let (ended, sources) = (gateway.ended.clone(), gateway.sources.clone());
+        let (policy, live) = (gateway.policy.hash, Arc::downgrade(&self.live));
+        self.retiring.spawn(async move {
+            ended.cancelled().await;
+            if let Some(current) = live.upgrade().map(|live| live.current())
+                && current.policy.hash != policy
+            {
+                current.approvals.forget(policy);
+            }
+            sources.close().await;
+        });
+    }
+}
+
+/// Gives the entry's `seq`.
+pub(super) async fn record_policy(gateway: &Gateway, data: Option<Value>) -> Result<u64> {
+    let policy = &gateway.policy;
+    let entry = Entry { policy: Some(policy.hash), data, ..Entry::default() };
+    let detail = Detail { policy_text: Some(&policy.masked_text), ..Detail::default() };
+    record(&gateway.ledger, Kind::PolicyLoaded, &entry, &detail).await
+}
+
+/// What the operator should know of a policy that has come into force.
+pub(super) fn announce(gateway: &Gateway) {
+    if let Some(certificate) = &gateway.certificate {
+        gateway.metrics.serving.certificate_expires(certificate.expires);
+        certificate.warning().iter().for_each(|warning| tracing::warn!("{warning}"));
+    }
+    if gateway.max_connections() < gateway.policy.server.max_connections {
+        tracing::warn!(
+            connections = gateway.max_connections(),
+            "the limit on open files has room for fewer than max_connections"
+        );
+    }
+}
+
+/// Reads the files, and starts nothing.
+fn successor(old: &Gateway, deployment: &Deployment) -> Result<Arc<Gateway>> {
+    let (policy, home) = (Policy::load(&deployment.policy)?, &deployment.home);
+    let settings = fixed_settings(&old.policy)?.into_iter().zip(fixed_settings(&policy)?);
+    let mut changed: Vec<_> =
+        settings.filter(|(was, is)| was != is).map(|((name, _), _)| name).collect();
+    // A source that is set up now would sign with a key that the gateway does not publish.
+    if Signer::load(home)?.key_set() != old.key_set {
+        changed.push("secrets/identity.key");
+    }
+    if !changed.is_empty() {
+        return Err(Error::new(format!("only a restart can change {}", changed.join(", ")))
+            .help("undo that to reload the rest, or restart the gateway"));
+    }
+    let certificate = Certificate::load(&policy, home)?;
+    let issuer = policy.oidc.as_ref().map(|settings| {
+        let same = old.issuer.clone().filter(|issuer| issuer.is_for(settings));
+        same.map_or_else(|| Issuer::new(settings).map(Arc::new), Ok)
+    });
+    let issuer = issuer.transpose()?;
+    let sources = old.sources.succeed(&policy, home).map_err(|problems| policy.report(problems))?;
+    Ok(Gateway::new(policy, sources.into(), issuer, certificate, old.shared.clone()))
+}
+
+fn stopping() -> Error {
+    Error::new("the gateway is stopping")
+}
