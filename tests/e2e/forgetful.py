@@ -7,7 +7,7 @@ import functools
 import json
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 import verify as second_verifier
@@ -95,7 +95,12 @@ class Office:
         places = self.deployment.home, self.state
         files = [file for place in places for file in place.rglob("*") if file.is_file()]
         files += self.deployment.root.glob("log")
-        return [file.name for file in files if text.encode() in file.read_bytes()]
+        holding = []
+        for file in files:
+            # A running gateway renames its temporary files.
+            with suppress(FileNotFoundError):
+                holding += [file.name] if text.encode() in file.read_bytes() else []
+        return holding
 
     def verify(self, code=0):
         """With both verifiers, against every receipt so far."""
