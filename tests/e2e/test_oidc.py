@@ -19,6 +19,7 @@ from mcp import Client
 from mcp.client.auth import AuthorizationCodeResult, OAuthClientProvider
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.auth import OAuthClientMetadata
+from operating import change
 from scripted import structured
 from setups import ALL, echo, rpc, shared_gateway, tool
 from stand_in import PEERS, Listener
@@ -349,6 +350,21 @@ def test_keys_rotate_without_a_restart_and_an_outage_signs_nobody_out(deployment
     deployment.serve()
     assert deployment.call(new, "whoami").reason == "source_unavailable"
     assert (status(new), status(key)) == (503, 200)
+
+
+def test_a_reload_keeps_the_issuers_keys_and_peoples_rates(deployment, source, issuer):
+    own = Issuer("first")
+    try:
+        deployment.start(policy(source, own.name, server=PUBLIC + 'rate = "2/hour"\n'))
+        assert deployment.call(own.token(), "whoami").reason is None
+    finally:
+        own.close()
+    change(deployment, "gateway.example.com", "other.example.com")
+    token = own.token(aud="https://other.example.com/mcp")
+    assert [deployment.call(token, "whoami").reason for _ in range(2)] == [None, "rate_limited"]
+    change(deployment, own.name, issuer.name)
+    assert deployment.call(token, "whoami").status == 401
+    assert deployment.request("GET", METADATA).json["authorization_servers"] == [issuer.name]
 
 
 def test_check_tries_the_issuer(deployment, source, issuer):

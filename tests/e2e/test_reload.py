@@ -108,10 +108,12 @@ def test_what_needs_a_restart_is_rejected_by_name(rental, deployment):
 
 
 def test_budgets_and_unchanged_rates_outlive_a_reload(rental, deployment):
+    def reasons():
+        return [rental.call(tool).reason for tool in ("look", "book")]
+
     edit(deployment, LOOK, LOOK + 'budget = "1/day"\n')
     edit(deployment, "[tools.book]\n", '[tools.book]\nrate = "1/hour"\n')
     deployment.serve()
-    reasons = lambda: [rental.call(tool).reason for tool in ("look", "book")]  # noqa: E731
     assert reasons() == [None, None]
     comment(deployment)
     assert reasons() == ["budget_spent", "rate_limited"]
