@@ -107,11 +107,13 @@ def test_strangers_make_room_for_callers(rental, deployment, crowd):
     set_server(deployment, 'max_connections = 8\nclient_timeout = "1h"')
     deployment.serve()
     [busy] = crowd(deployment.port, 1, request_bytes(rental.key, "look", {"note": "wait"}))
-    strangers = crowd(deployment.port, 6) + crowd(deployment.port, 6, request_bytes("no", "look"))
+    [keyless] = crowd(deployment.port, 1)
+    assert ask(keyless, "wrong").status == 401
+    silent = crowd(deployment.port, 12)
     assert rental.call("look").reason is None
     assert deployment.metric("exeat_connections") <= 8
     assert deployment.metric("exeat_shed_total", cause="connections") >= 1
-    assert is_closed(strangers[0])
+    assert is_closed(keyless) and is_closed(silent[0])
     rental.proceed.set()
     assert reply_on(busy).reason is None
 

@@ -10,6 +10,7 @@ from harness import eventually
 from operating import change, edit, reload, reloads, set_server
 from scripted import structured
 from stand_in import is_running, only
+from witnesses import Cosigner
 from workload import PLATE
 
 LOOK = "[tools.look]\n"
@@ -100,8 +101,11 @@ def test_what_needs_a_restart_is_rejected_by_name(rental, deployment):
     assert_rejects("`keys_socket`")
     set_server(deployment, 'tls = { certificate = "a", key = "b" }')
     assert_rejects("whether there is `tls`")
+    file.write_text(f'{good}[witnesses.w]\nurl = "http://127.0.0.1:9"\nkey = "{Cosigner().key}"\n')
+    assert_rejects("`[witnesses]`")
     (deployment.home / "secrets/identity.key").unlink()
-    assert_rejects("secrets/identity.key")
+    (deployment.home / "secrets/pseudonym.key").write_text("0" * 64)
+    assert_rejects("secrets/identity.key, secrets/pseudonym.key")
     file.unlink()
     assert not reload(deployment) and "cannot read exeat.toml" in deployment.log
     assert rental.call("look").reason is None

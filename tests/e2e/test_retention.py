@@ -2,6 +2,7 @@
 
 import pytest
 from harness import eventually
+from operating import reload
 
 pytest_plugins = ["forgetful"]
 
@@ -54,6 +55,17 @@ def test_a_gateway_applies_it_by_itself_and_heeds_holds(office, deployment):
             with office.serving():
                 eventually(lambda gone=gone: office.pruned() == gone)
     office.verify()
+
+
+def test_it_follows_a_reload(office, deployment):
+    calls = day_of_calls(office, 0)
+    office.keep('keep_entries = "1y"')
+    with office.days_from_now(4), office.serving():
+        assert "Nothing is due" in deployment.exeat(*PRUNE).stdout
+        office.keep('keep_entries = "2d"')
+        assert reload(deployment)
+        deployment.exeat(*PRUNE)
+    assert office.pruned() == calls
 
 
 def test_a_clock_that_leaps_ahead_destroys_nothing(office, deployment):

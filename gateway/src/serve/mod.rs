@@ -131,6 +131,7 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         deployment: deployment.clone(),
         live: live.clone(),
         keys,
+        steward: steward.clone(),
         closing: closing.clone(),
         retiring: retiring.clone(),
     };

@@ -170,12 +170,18 @@ impl Port {
             open.values().filter_map(|watch| Some((watch.worth(now)?, watch))).collect();
         spare.sort_unstable_by_key(|(worth, _)| *worth);
         for (_, watch) in spare.iter().take(open.len().div_ceil(32)) {
-            if matches!(self.site, Site::Mcp) && !watch.leave.is_cancelled() {
-                self.live.current().metrics.count_shed(None, Shed::Connections);
+            if !watch.leave.is_cancelled() {
+                watch.leave.cancel();
+                self.count_shed();
             }
-            watch.leave.cancel();
         }
         !spare.is_empty()
+    }
+
+    fn count_shed(&self) {
+        if matches!(self.site, Site::Mcp) {
+            self.live.current().metrics.count_shed(None, Shed::Connections);
+        }
     }
 
     async fn respond(&self, watch: &Watch, request: Request<Incoming>) -> Response {
@@ -192,6 +198,7 @@ impl Port {
         watch.end_request();
         if self.is_crowded.load(Relaxed) {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            self.count_shed();
         }
         response
     }

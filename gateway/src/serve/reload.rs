@@ -12,7 +12,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::fit_to_sources;
 use crate::{
-    admin::{Keys, record},
+    admin::{Keys, ledger::Steward, record},
     deployment::Deployment,
     error::{Error, Result},
     gateway::{Gateway, Live},
@@ -27,6 +27,7 @@ pub(super) struct Reloader {
     pub deployment: Deployment,
     pub live: Arc<Live>,
     pub keys: Arc<Mutex<Keys>>,
+    pub steward: Arc<Steward>,
     pub closing: CancellationToken,
     pub retiring: TaskTracker,
 }
@@ -44,7 +45,6 @@ fn fixed_settings(policy: &Policy) -> Result<Vec<(&'static str, Value)>> {
         ("`keys_socket`", json!(server.keys_socket)),
         ("whether there is `tls`", json!(server.tls.is_some())),
         ("`[witnesses]`", witnesses.collect()),
-        ("`[ledger]`", json!(policy.retention.to_string())),
     ])
 }
 
@@ -77,6 +77,7 @@ impl Reloader {
         let seq = self.put_on_record(&new).await?;
         self.keys.lock().await.hand_over(&new);
         new.limits.follow(&new.policy);
+        self.steward.follow(new.policy.retention);
         announce(&new);
         Ok(seq)
     }
@@ -145,6 +146,9 @@ fn successor(old: &Gateway, deployment: &Deployment) -> Result<Arc<Gateway>> {
     // A source that is set up now would sign with a key that the gateway does not publish.
     if Signer::load(home)?.key_set() != old.key_set {
         changed.push("secrets/identity.key");
+    }
+    if deployment.pseudonym_key()? != old.pseudonym_key {
+        changed.push("secrets/pseudonym.key");
     }
     if !changed.is_empty() {
         return Err(Error::new(format!("only a restart can change {}", changed.join(", ")))

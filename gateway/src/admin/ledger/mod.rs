@@ -53,7 +53,7 @@ pub(crate) struct Answer {
 pub(crate) struct Steward {
     deployment: Deployment,
     guarded: Arc<Guarded>,
-    retention: Retention,
+    retention: Mutex<Retention>,
     runtime: Handle,
     stopping: CancellationToken,
     /// Held while segments are searched or rewritten.
@@ -84,8 +84,13 @@ impl Steward {
         stopping: CancellationToken,
     ) -> Arc<Self> {
         let (deployment, runtime) = (deployment.clone(), Handle::current());
-        let (removing, signing) = Default::default();
+        let ((removing, signing), retention) = (Default::default(), Mutex::new(retention));
         Arc::new(Self { deployment, guarded, retention, runtime, stopping, removing, signing })
+    }
+
+    /// For a reload. A search that is under way ends by the old one.
+    pub fn follow(&self, retention: Retention) {
+        *self.retention.lock() = retention;
     }
 
     /// Finishes removals that were interrupted, or undone by a restore.

@@ -11,25 +11,29 @@ use super::{
     holds::{describe, refuse_under},
     orders::{counted, explain, left_alone},
 };
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    policy::Retention,
+};
 
 impl Steward {
     pub(super) fn prune(&self, confirmed: bool) -> Result<Answer> {
-        if !self.retention.is_set() {
+        if !self.retention().is_set() {
             return Err(Error::new("the policy keeps everything for ever, so there is nothing to prune").help(
-                "set keep_details or keep_entries under [ledger]. A running gateway goes by the policy that it started with",
+                "set keep_details or keep_entries under [ledger]. A running gateway goes by the policy that it last loaded; send it SIGHUP",
             ));
         }
         let _removing = self.removing.lock();
         let holds = self.summary()?.holds;
         refuse_under(&holds, None)?;
-        let limits = self.limits(Clock::Trusted, &holds);
+        let retention = self.retention();
+        let limits = limits(retention, Clock::Trusted, &holds);
         let (due, order, left) = self.sweep(&limits, &holds, confirmed)?;
 
         let Due { details, entries, torn_lines, .. } = due;
         let any = details + entries + torn_lines > 0;
         let today = limits.now.strftime("%F");
-        let mut lines = vec![format!("{} Today is {today} in UTC.", self.retention)];
+        let mut lines = vec![format!("{retention} Today is {today} in UTC.")];
         let (erase, prune) =
             if confirmed { ("Erased", "pruned") } else { ("This would erase", "prune") };
         let details = counted(details + torn_lines, "detail", "details");
@@ -56,7 +60,7 @@ impl Steward {
     }
 
     pub(super) fn apply_retention(&self) -> Result<()> {
-        if !self.retention.is_set() {
+        if !self.retention().is_set() {
             return Ok(());
         }
         let _removing = self.removing.lock();
@@ -64,7 +68,8 @@ impl Steward {
         if refuse_under(&holds, None).is_err() {
             return Ok(());
         }
-        let (due, order, left) = self.sweep(&self.limits(Clock::Doubted, &holds), &holds, true)?;
+        let limits = limits(self.retention(), Clock::Doubted, &holds);
+        let (due, order, left) = self.sweep(&limits, &holds, true)?;
         if let Some(seq) = order {
             tracing::info!(
                 seq,
@@ -82,11 +87,8 @@ impl Steward {
         left_alone(left).map_or(Ok(()), Err)
     }
 
-    fn limits(&self, clock: Clock, holds: &Holds) -> Limits {
-        let now = Timestamp::now();
-        let details = self.retention.details.and_then(|period| period.before(now));
-        let entries = self.retention.entries.and_then(|period| period.before(now));
-        Limits { now, details, entries, clock, held: holds.values().flatten().cloned().collect() }
+    fn retention(&self) -> Retention {
+        *self.retention.lock()
     }
 
     /// What was due, the last order for it, and what is wrong with the files that were left.
@@ -110,4 +112,11 @@ impl Steward {
         left.extend(order.map(|order| self.obey(order)).transpose()?.unwrap_or_default());
         Ok((due, order, left))
     }
+}
+
+fn limits(retention: Retention, clock: Clock, holds: &Holds) -> Limits {
+    let now = Timestamp::now();
+    let details = retention.details.and_then(|period| period.before(now));
+    let entries = retention.entries.and_then(|period| period.before(now));
+    Limits { now, details, entries, clock, held: holds.values().flatten().cloned().collect() }
 }
