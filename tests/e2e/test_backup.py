@@ -56,7 +56,7 @@ def test_a_backup_under_load_has_every_call_that_was_answered_before_it(rental, 
     assert max(receipt["seq"] for receipt in before) < first_lost <= last["seq"] <= last_lost
     deployment.serve()
     assert rental.call("book").reason is None
-    (deployment.root / "state/exeat-audit").rename(deployment.root / "the memory")
+    back_up(deployment)
     deployment.audit("verify", *BOTH)
 
 

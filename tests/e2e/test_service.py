@@ -8,7 +8,7 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
-from harness import BIN, REPOSITORY
+from harness import BIN, REPOSITORY, eventually
 from setups import ALL, echo
 from test_files import BUDGET, READ, SOURCE, pdf
 
@@ -63,7 +63,8 @@ def test_the_gateway_does_nothing_that_the_unit_forbids(deployment, source):
         ("add_note", {"id": 1, "body": "seen"}),
     ]:
         assert deployment.call(key, name, arguments).reason is None
-    assert deployment.health("/metrics").status == 200
+    os.kill(gateway, signal.SIGHUP)
+    eventually(lambda: deployment.metric("exeat_policy_reloads_total"))
     deployment.exeat("ledger", "erase", "--tenant=north", "--subject=customer:41", "--yes")
     deployment.exeat("ledger", "rotate-key")
     os.kill(gateway, signal.SIGTERM)
