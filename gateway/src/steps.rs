@@ -1,4 +1,4 @@
-//! The way of one call through the steps.
+//! The way of one call through the steps, each of them timed.
 
 use std::panic::AssertUnwindSafe;
 
@@ -9,30 +9,36 @@ use crate::{
     admit::admit,
     edge::{Call, Cancellation},
     gateway::Gateway,
+    metrics::{Laps, Step},
     policy::Effect,
     present::{Presented, Pseudonyms, present},
-    release::{Refusal, Reply},
+    release::{Refusal, Released, Reply},
     sources::fetch,
+    traces::{self, Ending},
 };
 
 impl Gateway {
     pub async fn call(&self, call: &Call, cancellation: &Cancellation) -> Reply {
-        let admitted =
-            match unless_it_panics(admit(self, call, cancellation), Reason::Internal).await {
-                Ok(admitted) => admitted,
-                Err(refusal) => return self.refuse(call, refusal).await,
-            };
+        let mut laps = Laps::begin();
+        let admitted = unless_it_panics(admit(self, call, cancellation), Reason::Internal).await;
+        laps.end(Step::Admit);
+        let admitted = match admitted {
+            Ok(admitted) => admitted,
+            Err(refusal) => return self.refuse_after(&mut laps, call, refusal).await,
+        };
         let (tool, key) = (admitted.tool(), call.caller().key());
         let running = async {
-            let unfiltered = fetch(&admitted, &key.grant, cancellation)
-                .await
-                .map_err(|refusal| refusal.masked(&tool.source))?;
+            let unfiltered = fetch(&admitted, &key.grant, cancellation).await;
+            laps.end(Step::Source);
+            let unfiltered = unfiltered.map_err(|refusal| refusal.masked(&tool.source))?;
             let presented =
                 present(tool, &self.pseudonyms(key.grant.tenant.as_deref()), unfiltered);
+            let presented = presented.map(|presented| {
+                if call.caller().catalogue().toon { presented.in_toon(tool) } else { presented }
+            });
+            laps.end(Step::Present);
             if key.is_live() {
-                return presented.map(|presented| {
-                    if call.caller().catalogue().toon { presented.in_toon(tool) } else { presented }
-                });
+                return presented;
             }
             // The key was revoked while the call ran, so it gets nothing of the source's.
             let revoked = Refusal::of(Reason::Unauthenticated);
@@ -44,7 +50,15 @@ impl Gateway {
         };
         let on_panic =
             if tool.effect == Effect::Read { Reason::Internal } else { Reason::OutcomeUnknown };
-        self.recorder.release(call, &admitted, unless_it_panics(running, on_panic).await).await
+        let ending = unless_it_panics(running, on_panic).await;
+        let reason = ending.as_ref().err().map(Refusal::reason);
+        let reply = self.recorder.release(call, &admitted, ending).await;
+        let unrecorded =
+            if tool.effect == Effect::Read { Reason::LedgerUnavailable } else { on_panic };
+        let reason = if reply.is_ok() { reason } else { Some(unrecorded) };
+        let seq = reply.as_ref().ok().map(Released::seq);
+        self.observe(&mut laps, call, &Ending { tool: Some(tool), seq, reason });
+        reply
     }
 
     pub fn pseudonyms<'a>(&'a self, tenant: Option<&'a str>) -> Pseudonyms<'a> {
@@ -52,9 +66,24 @@ impl Gateway {
     }
 
     pub async fn refuse(&self, call: &Call, refusal: Refusal) -> Reply {
+        self.refuse_after(&mut Laps::begin(), call, refusal).await
+    }
+
+    async fn refuse_after(&self, laps: &mut Laps, call: &Call, refusal: Refusal) -> Reply {
         let tool = call.tool_name().and_then(|name| self.policy.tools.get(name));
         let refusal = if let Some(tool) = tool { refusal.masked(&tool.source) } else { refusal };
-        self.recorder.refuse(call, tool.map(AsRef::as_ref), refusal).await
+        let (tool, reason) = (tool.map(AsRef::as_ref), refusal.reason());
+        let reply = self.recorder.refuse(call, tool, refusal).await;
+        let reason = Some(if reply.is_ok() { reason } else { Reason::LedgerUnavailable });
+        let seq = reply.as_ref().ok().map(Released::seq);
+        self.observe(laps, call, &Ending { tool, seq, reason });
+        reply
+    }
+
+    fn observe(&self, laps: &mut Laps, call: &Call, ending: &Ending<'_>) {
+        laps.end(Step::Ledger);
+        self.metrics.timings.observe(laps);
+        traces::record(call, laps, ending);
     }
 }
 

@@ -126,7 +126,7 @@ class Deployment:
         def listening():
             log = (self.root / "log").read_bytes()[earlier:].decode()
             assert self.process.poll() is None, log
-            return re.search(r"mcp=https?://[\d.]+:(\d+)/mcp metrics=http://[\d.]+:(\d+)/", log)
+            return re.search(r"mcp\W+https?://[\d.]+:(\d+)/mcp\W+metrics\W+\S+?:(\d+)/", log)
 
         self.port, self.metrics_port = map(int, eventually(listening).groups())
         self.url = f"http://127.0.0.1:{self.port}/mcp"

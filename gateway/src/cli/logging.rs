@@ -1,12 +1,22 @@
 //! Logs, on stderr. They hold names from the policy and our own words, never a payload or a secret.
 
-use tracing::level_filters::LevelFilter;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use tracing::{Level, level_filters::LevelFilter};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use crate::error::{Error, Result};
+use super::note;
+use crate::{
+    error::{Error, Result},
+    traces::Traces,
+};
+
+static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 /// Keep it until the gateway has stopped.
-pub(super) struct Logging {}
+pub(super) struct Logging {
+    _traces: Option<Traces>,
+}
 
 pub(super) fn start() -> Result<Logging> {
     let level = match std::env::var("EXEAT_LOG") {
@@ -15,14 +25,32 @@ pub(super) fn start() -> Result<Logging> {
         })?,
         _ => LevelFilter::INFO,
     };
-    // Libraries log payloads, so no setting turns their logs on.
-    let ours = Targets::new().with_target("exeat", level);
     let lines =
         fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let format = std::env::var("EXEAT_LOG_FORMAT").unwrap_or_default();
+    let lines = match format.trim().to_lowercase().as_str() {
+        "" | "text" => lines.boxed(),
+        "json" => {
+            IS_JSON.store(true, Relaxed);
+            lines.json().flatten_event(true).with_span_list(false).boxed()
+        }
+        _ => return Err(Error::new("EXEAT_LOG_FORMAT is not a format").help("use text or json")),
+    };
+    // Libraries log payloads, so no setting turns their logs on.
+    let ours = Targets::new().with_target("exeat", level);
     tracing_subscriber::registry().with(lines.with_filter(ours)).init();
     // A panic's message may quote the value that caused it.
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!(at = panic.location().map(ToString::to_string), "panicked")
     }));
-    Ok(Logging {})
+    Ok(Logging { _traces: Traces::start() })
+}
+
+/// The error that ends the program. In a log of JSON it is JSON too.
+pub(super) fn last_words(error: &Error) {
+    if IS_JSON.load(Relaxed) && tracing::enabled!(Level::ERROR) {
+        tracing::error!("{error}");
+    } else {
+        note(&format!("error: {error}"));
+    }
 }

@@ -91,7 +91,7 @@ pub fn main() -> ExitCode {
     let Arguments { config, command } = Arguments::parse();
     let runtime = tokio::runtime::Runtime::new().map_err(Error::cannot("start"));
     runtime.and_then(|runtime| runtime.block_on(run(&config, command))).unwrap_or_else(|error| {
-        note(&format!("error: {error}"));
+        logging::last_words(&error);
         ExitCode::FAILURE
     })
 }

@@ -1,15 +1,51 @@
 //! `exeat status`.
 
-use std::process::ExitCode;
+use std::{fs, process::ExitCode};
 
+use serde_json::json;
+
+use super::say;
 use crate::{
+    admin::ask_for_status,
     deployment::Deployment,
     error::{Error, Result},
+    status::Status,
 };
 
-#[derive(clap::Args)]
-pub(super) struct Arguments {}
+/// As `systemctl status` has it.
+const NOT_RUNNING: u8 = 3;
 
-pub(super) async fn run(_deployment: &Deployment, _arguments: Arguments) -> Result<ExitCode> {
-    Err(Error::new("not built"))
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exits 0 if all is well, 1 if something needs attention, and 3 if no gateway runs."
+)]
+pub(super) struct Arguments {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result<ExitCode> {
+    deployment.check_initialised()?;
+    // To someone who cannot reach its socket, a gateway would seem to be stopped.
+    fs::read_dir(deployment.secrets()).map_err(|error| {
+        Error::cannot(format_args!("open {}", deployment.secrets().display()))(error)
+            .help("run this as the gateway's user")
+    })?;
+    let Some(mut answer) = ask_for_status(deployment).await? else {
+        let words = format!(
+            "No gateway is running in {}, unless it is just starting or stopping.\n\
+             `exeat serve` starts it, and `exeat-audit gaps` tells when it last ran.",
+            deployment.home.display()
+        );
+        say(&if arguments.json { json!({ "running": false }).to_string() } else { words })?;
+        return Ok(NOT_RUNNING.into());
+    };
+    let status: Status = serde_json::from_value(answer.clone())
+        .map_err(Error::cannot("understand the running gateway"))?;
+    if let Some(answer) = answer.as_object_mut() {
+        answer.shift_insert(0, "running".into(), true.into());
+    }
+    say(&if arguments.json { answer.to_string() } else { status.in_words() })?;
+    Ok(if status.attention.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,44 +1,86 @@
-//! `/metrics`, `/healthz` and `/readyz`, on their own address.
+//! `/metrics`, `/healthz` and `/readyz`, on their own address, and the socket of `exeat status`.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
     Router,
+    extract::{ConnectInfo, Request},
     http::{StatusCode, header},
     routing::get,
 };
 use exeat_ledger::Ledger;
+use tokio::{sync::Mutex, task::spawn_blocking, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::{deployment::Deployment, gateway::Live};
+use crate::{
+    admin::Socket,
+    deployment::Deployment,
+    gateway::Live,
+    metrics::{Metrics, REMEMBER_EVERY},
+    status::Status,
+};
+
+/// Prometheus sends it, as do the agents that scrape in its place.
+const SCRAPER_HEADER: &str = "x-prometheus-scrape-timeout-seconds";
 
 /// A source that is down does not make the gateway unready: its other sources still work.
 pub(super) fn router(
-    _deployment: &Deployment,
+    deployment: &Deployment,
     live: Arc<Live>,
     ledger: Arc<Ledger>,
     closing: CancellationToken,
 ) -> Router {
-    let ready = {
-        let ledger = ledger.clone();
-        async move || match (closing.is_cancelled(), ledger.is_available()) {
-            (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
-            (_, false) => (StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be written\n"),
-            _ => (StatusCode::OK, "ready\n"),
-        }
+    let metrics = live.current().metrics.clone();
+    metrics.timings.watch(&ledger);
+    tokio::spawn(closing.clone().run_until_cancelled_owned(keep_remembering(metrics)));
+    serve_status(deployment.clone(), live.clone(), closing.clone());
+    let ready = async move || match (closing.is_cancelled(), ledger.is_available()) {
+        (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+        (_, false) => (StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be written\n"),
+        _ => (StatusCode::OK, "ready\n"),
     };
-    let scrape = async move || {
-        let gateway = live.current();
-        let metrics = &gateway.metrics;
-        metrics.ledger_available.set(ledger.is_available().into());
-        metrics.ledger_entries.set(ledger.checkpoint().size().try_into().unwrap_or(i64::MAX));
-        for (source, up) in gateway.sources.health() {
-            metrics.source_up.with_label_values(&[source]).set(up.into());
-        }
-        ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics.render())
+    let (deployment, turn) = (deployment.clone(), Arc::new(Mutex::new(())));
+    let scrape = async move |request: Request| {
+        let is_scraper = request.headers().contains_key(SCRAPER_HEADER);
+        let peer = request.extensions().get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip());
+        // One at a time and off the workers, so that scrapes take little from calls.
+        let turn = turn.lock_owned().await;
+        let text = spawn_blocking(move || {
+            let (_turn, gateway) = (turn, live.current());
+            let mut snapshot = Metrics::snapshot(&deployment, &gateway);
+            if is_scraper {
+                gateway.metrics.introduce(&mut snapshot, peer);
+            }
+            snapshot.encode().ok()
+        });
+        let text = text.await.ok().flatten().ok_or(StatusCode::INTERNAL_SERVER_ERROR);
+        text.map(|text| ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
     };
     Router::new()
         .route("/metrics", get(scrape))
         .route("/healthz", get("alive\n"))
         .route("/readyz", get(ready))
+}
+
+/// On a socket, which is found whatever the `metrics` address is. Calls do not depend on it.
+fn serve_status(deployment: Deployment, live: Arc<Live>, closing: CancellationToken) {
+    let socket = Socket::bind(deployment.status_socket(), 0o600);
+    let status = async move || {
+        let read = move || serde_json::to_string(&Status::read(&deployment, &live.current())).ok();
+        spawn_blocking(read).await.ok().flatten().ok_or(StatusCode::INTERNAL_SERVER_ERROR)
+    };
+    match socket {
+        Ok(socket) => {
+            tokio::spawn(socket.serve(Router::new().route("/", get(status)), closing));
+        }
+        Err(error) => tracing::error!(%error, "`exeat status` will not find this gateway"),
+    }
+}
+
+async fn keep_remembering(metrics: Arc<Metrics>) {
+    loop {
+        sleep(REMEMBER_EVERY).await;
+        let metrics = metrics.clone();
+        let _ = spawn_blocking(move || metrics.remember()).await;
+    }
 }

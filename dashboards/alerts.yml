@@ -1,0 +1,181 @@
+# Prometheus alert rules. Each has a test in alerts_test.yml, and an entry in docs/runbook.md.
+groups:
+  - name: exeat-gateway
+    rules:
+      - alert: ExeatDown
+        expr: |
+          up{job="exeat"} == 0
+          or (up == 0 and on (job, instance) last_over_time(exeat_build_info[1d]))
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer"
+          runbook: docs/runbook.md#exeatdown
+
+      - alert: ExeatPolicyRejected
+        expr: exeat_policy_last_reload_successful == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} rejected its new policy, and keeps the old one"
+          runbook: docs/runbook.md#exeatpolicyrejected
+
+      - alert: ExeatOverloaded
+        expr: sum by (job, instance, cause) (increase(exeat_shed_total[2m])) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is shedding load ({{ $labels.cause }})"
+          runbook: docs/runbook.md#exeatoverloaded
+
+      - alert: ExeatCertificateExpiring
+        expr: exeat_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "The TLS certificate of {{ $labels.instance }} has under 14 days left"
+          runbook: docs/runbook.md#exeatcertificateexpiring
+
+      - alert: ExeatKeyExpiring
+        expr: exeat_key_expiry_timestamp_seconds - time() < 7 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "Key {{ $labels.key_id }} of agent {{ $labels.agent }} expires within 7 days"
+          runbook: docs/runbook.md#exeatkeyexpiring
+
+  - name: exeat-ledger
+    rules:
+      # The second half catches a failure that came and went between two scrapes.
+      - alert: ExeatLedgerUnavailable
+        expr: |
+          min by (job, instance) (exeat_ledger_available) == 0
+          or sum by (job, instance) (increase(exeat_refusals_total{reason="ledger_unavailable"}[5m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} refuses calls because it cannot write its ledger"
+          runbook: docs/runbook.md#exeatledgerunavailable
+
+      - alert: ExeatDiskLow
+        expr: exeat_ledger_disk_free_bytes / exeat_ledger_disk_size_bytes < 0.05
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The ledger's disk on {{ $labels.instance }} has under 5% left"
+          runbook: docs/runbook.md#exeatdisklow
+
+      - alert: ExeatDiskFilling
+        expr: predict_linear(exeat_ledger_disk_free_bytes[3h], 86400) < 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The ledger's disk on {{ $labels.instance }} will be full within a day"
+          runbook: docs/runbook.md#exeatdiskfilling
+
+      - alert: ExeatLedgerSlow
+        expr: |
+          histogram_quantile(0.99,
+            sum by (job, instance, le) (rate(exeat_ledger_sync_duration_seconds_bucket[5m]))
+          ) > 0.5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "On {{ $labels.instance }}, one sync in 100 takes over 0.5 s"
+          runbook: docs/runbook.md#exeatledgerslow
+
+      - alert: ExeatLedgerBacklog
+        expr: exeat_ledger_queue_bytes / exeat_ledger_queue_limit_bytes > 0.5
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The ledger's queue on {{ $labels.instance }} is over half full"
+          runbook: docs/runbook.md#exeatledgerbacklog
+
+      - alert: ExeatGuardFailing
+        expr: increase(exeat_guard_failures_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot save its guard"
+          runbook: docs/runbook.md#exeatguardfailing
+
+      - alert: ExeatWitnessConflict
+        expr: increase(exeat_witness_failures_total{reason="conflict"}[90m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Witness {{ $labels.witness }} has cosigned a history that {{ $labels.instance }} does not have"
+          runbook: docs/runbook.md#exeatwitnessconflict
+
+      - alert: ExeatWitnessFailing
+        expr: exeat_witness_up == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Witness {{ $labels.witness }} does not cosign for {{ $labels.instance }}"
+          runbook: docs/runbook.md#exeatwitnessfailing
+
+  - name: exeat-calls
+    rules:
+      # The reasons left out have alerts of their own, or are in the normal run of things.
+      - alert: ExeatRefusalStorm
+        expr: |
+          sum by (job, instance, tenant, agent) (increase(exeat_refusals_total{
+            reason=~"bad_request|too_large|unknown_tool|bad_arguments|rate_limited|budget_spent|application_denied|sql_.*"
+          }[5m])) > 50
+          >= 0.25 * (
+            sum by (job, instance, tenant, agent) (increase(exeat_calls_total{outcome="released"}[5m]))
+            or 0 * sum by (job, instance, tenant, agent) (exeat_refusals_total)
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: "Agent {{ $labels.agent }} was refused over 50 times in 5 minutes"
+          runbook: docs/runbook.md#exeatrefusalstorm
+
+      - alert: ExeatUnauthenticatedStorm
+        expr: |
+          sum by (job, instance) (increase(exeat_refusals_total{reason=~"unauthenticated|bad_origin"}[5m])) > 50
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} turned away over 50 requests in 5 minutes"
+          runbook: docs/runbook.md#exeatunauthenticatedstorm
+
+      - alert: ExeatUnfilteredBudget
+        expr: |
+          exeat_budget_spent_calls{unfiltered="true"} / ignoring (tenant) group_left exeat_budget_limit_calls >= 0.8
+        labels: { severity: warning }
+        annotations:
+          summary: "Unfiltered tool {{ $labels.tool }} is at {{ $value | humanizePercentage }} of today's budget"
+          runbook: docs/runbook.md#exeatunfilteredbudget
+
+      - alert: ExeatSourceDown
+        expr: exeat_source_up == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Source {{ $labels.source }} is down"
+          runbook: docs/runbook.md#exeatsourcedown
+
+      - alert: ExeatCallsFailing
+        expr: |
+          sum by (job, instance, tool) (increase(exeat_refusals_total{
+            reason=~"source_error|source_unavailable|timeout|unfilterable|internal"
+          }[5m])) > 5
+          > 0.1 * sum by (job, instance, tool) (increase(exeat_calls_total[5m]))
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over a tenth of the calls to {{ $labels.tool }} fail"
+          runbook: docs/runbook.md#exeatcallsfailing
+
+      - alert: ExeatWriteOutcomeUnknown
+        expr: |
+          sum by (job, instance, tenant, tool) (increase(exeat_refusals_total{reason="outcome_unknown"}[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A write to {{ $labels.tool }} may or may not have taken effect"
+          runbook: docs/runbook.md#exeatwriteoutcomeunknown
+
+      - alert: ExeatToolChanged
+        expr: |
+          sum by (job, instance, tool) (increase(exeat_refusals_total{reason="tool_changed"}[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Tool {{ $labels.tool }} has changed at its source, and is refused"
+          runbook: docs/runbook.md#exeattoolchanged

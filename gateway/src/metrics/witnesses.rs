@@ -1,0 +1,85 @@
+//! How far each witness has come.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::Snapshot;
+
+#[derive(Default)]
+pub(super) struct Witnesses(Mutex<BTreeMap<String, Arc<Mutex<Standing>>>>);
+
+/// One witness's series.
+pub(crate) struct WitnessMetrics(Arc<Mutex<Standing>>);
+
+#[derive(Clone, Default)]
+struct Standing {
+    entries: u64,
+    time: Timestamp,
+    failing: bool,
+    failures: BTreeMap<&'static str, u64>,
+}
+
+impl Witnesses {
+    pub fn add(&self, name: &str, reasons: &[&'static str]) -> WitnessMetrics {
+        let failures = reasons.iter().map(|reason| (*reason, 0)).collect();
+        let standing = Arc::new(Mutex::new(Standing { failures, ..Standing::default() }));
+        self.0.lock().insert(name.into(), standing.clone());
+        WitnessMetrics(standing)
+    }
+
+    pub fn add_failures_to(&self, snapshot: &mut Snapshot) {
+        snapshot.add_counters(
+            (
+                "exeat_witness_failures_total",
+                "Times that a witness was asked and no cosignature was kept.",
+            ),
+            ["witness", "reason"],
+            self.standings().iter().flat_map(|(name, standing)| {
+                standing.failures.iter().map(|(reason, count)| ([name.as_str(), *reason], *count))
+            }),
+        );
+    }
+
+    pub fn add_gauges_to(&self, snapshot: &mut Snapshot, sealed: u64) {
+        let standings = self.standings();
+        let mut add = |name, help, value: &dyn Fn(&Standing) -> f64| {
+            let series = standings.iter().map(|(name, it)| ([name.as_str()], value(it)));
+            snapshot.add_gauges((name, help), ["witness"], series);
+        };
+        add("exeat_witness_up", "0 if a witness gave no cosignature when last asked.", &|it| {
+            (!it.failing).into()
+        });
+        add("exeat_witness_entries", "Entries under a witness's latest cosignature.", &|it| {
+            it.entries as f64
+        });
+        add(
+            "exeat_witness_lag_entries",
+            "Sealed entries that a witness has not cosigned.",
+            &|it| sealed.saturating_sub(it.entries) as f64,
+        );
+        add(
+            "exeat_witness_last_cosignature_timestamp_seconds",
+            "When a witness last cosigned, by its own clock, or 0.",
+            &|it| it.time.as_second() as f64,
+        );
+    }
+
+    fn standings(&self) -> Vec<(String, Standing)> {
+        self.0.lock().iter().map(|(name, it)| (name.clone(), it.lock().clone())).collect()
+    }
+}
+
+impl WitnessMetrics {
+    pub fn cosigned(&self, entries: u64, time: Timestamp) {
+        let mut standing = self.0.lock();
+        (standing.entries, standing.time, standing.failing) = (entries, time, false);
+    }
+
+    pub fn failed(&self, reason: &'static str) {
+        let mut standing = self.0.lock();
+        standing.failing = true;
+        *standing.failures.entry(reason).or_default() += 1;
+    }
+}
