@@ -56,10 +56,6 @@ impl Deployment {
         self.secrets().join("admin.sock")
     }
 
-    pub fn status_socket(&self) -> PathBuf {
-        self.secrets().join("status.sock")
-    }
-
     pub fn keys(&self) -> Result<KeyFile> {
         self.check_initialised()?;
         KeyFile::load(&self.keys_path())

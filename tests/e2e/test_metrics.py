@@ -19,13 +19,13 @@ def scrape(deployment, name, address="127.0.0.1"):
     return [int(count) for count in re.findall(rf'^{name}.*"helper".* (\d+)$', text, re.M)]
 
 
-def test_prometheus_sees_a_new_series_start_from_zero(deployment, source):
+def test_each_prometheus_sees_a_new_series_start_from_zero(deployment, source):
     key = deployment.start(source.policy + echo(source))
     assert scrape(deployment, "exeat_refusals_total") == []
     for _ in range(3):
         deployment.call(key, "nothing")
     assert deployment.metric("exeat_refusals_total") == 3
-    for address in ["127.0.0.1"]:
+    for address in ["127.0.0.1", "127.0.0.2"]:
         assert [scrape(deployment, "exeat_refusals_total", address) for _ in "ab"] == [[0], [3]]
 
 

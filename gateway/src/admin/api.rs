@@ -14,7 +14,7 @@ use axum::{
 use exeat_ledger::Approver;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::{net::UnixListener, sync::Mutex};
+use tokio::{net::UnixListener, sync::Mutex, task::spawn_blocking};
 
 use super::{Keys, Order, ledger::Steward, list_keys};
 use crate::{
@@ -23,6 +23,7 @@ use crate::{
     error::{Error, Result},
     gateway::Live,
     identity::is_user,
+    status::Status,
 };
 
 pub(crate) struct Api {
@@ -67,7 +68,13 @@ impl Api {
         let ledger = async |State(api): State<Arc<Self>>, body: Bytes| {
             respond(async move { api.steward.carry_out(parse(&body)?).await }).await
         };
+        let status = async |State(api): State<Arc<Self>>| {
+            let read = move || json!(Status::read(&api.deployment, &api.live.current()));
+            respond(async { spawn_blocking(read).await.map_err(Error::cannot("read the status")) })
+                .await
+        };
         let own = Router::new()
+            .route("/v1/status", get(status))
             .route("/v1/ledger", post(ledger))
             .route("/v1/approvals", get(pending))
             .route("/v1/approvals/{id}", post(decide));

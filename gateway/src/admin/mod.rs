@@ -19,7 +19,7 @@ use self::socket::send_within;
 pub(crate) use self::{
     api::Api,
     keys::{Keys, Selector, list_keys, save_last_uses},
-    socket::{Socket, ask_for_status, send},
+    socket::{Socket, send},
 };
 use crate::{
     anchor::{Guarded, OpenError},
@@ -57,9 +57,7 @@ async fn post_or(
 ) -> Result<Value> {
     let started = Instant::now();
     loop {
-        if let Some(done) =
-            send_within(patience, &deployment.socket(), Method::POST, path, body).await?
-        {
+        if let Some(done) = send_within(patience, deployment, Method::POST, path, body).await? {
             return Ok(done);
         }
         Guarded::check_user(deployment)?;

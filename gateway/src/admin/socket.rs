@@ -68,23 +68,18 @@ pub(crate) async fn send(
     path: &str,
     body: &Value,
 ) -> Result<Option<Value>> {
-    send_within(PATIENCE, &deployment.socket(), method, path, body).await
-}
-
-/// Nothing if no gateway listens.
-pub(crate) async fn ask_for_status(deployment: &Deployment) -> Result<Option<Value>> {
-    send_within(PATIENCE, &deployment.status_socket(), Method::GET, "/", &Value::Null).await
+    send_within(PATIENCE, deployment, method, path, body).await
 }
 
 pub(super) async fn send_within(
     patience: Duration,
-    socket: &Path,
+    deployment: &Deployment,
     method: Method,
     path: &str,
     body: &Value,
 ) -> Result<Option<Value>> {
     let failed = |error| Error::cannot("talk to the running gateway")(root_cause(error));
-    let (address, _folder) = address(socket);
+    let (address, _folder) = address(&deployment.socket());
     let client =
         wire::http_client(false).unix_socket(address).timeout(patience).build().map_err(failed)?;
     let response = match client

@@ -2,11 +2,12 @@
 
 use std::{fs, process::ExitCode};
 
-use serde_json::json;
+use axum::http::Method;
+use serde_json::{Value, json};
 
 use super::say;
 use crate::{
-    admin::ask_for_status,
+    admin::send,
     deployment::Deployment,
     error::{Error, Result},
     status::Status,
@@ -32,7 +33,7 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
         Error::cannot(format_args!("open {}", deployment.secrets().display()))(error)
             .help("run this as the gateway's user")
     })?;
-    let Some(mut answer) = ask_for_status(deployment).await? else {
+    let Some(mut answer) = send(deployment, Method::GET, "/v1/status", &Value::Null).await? else {
         let words = format!(
             "No gateway is running in {}, unless it is just starting or stopping.\n\
              `exeat serve` starts it, and `exeat-audit gaps` tells when it last ran.",

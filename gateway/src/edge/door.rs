@@ -28,7 +28,7 @@ const MAX_CLAIM_BYTES: usize = 512;
 
 /// The other end of a connection.
 pub(crate) struct Visitor {
-    address: SocketAddr,
+    pub address: SocketAddr,
     /// It has shown a key that works.
     is_known: AtomicBool,
 }

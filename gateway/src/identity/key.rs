@@ -14,6 +14,8 @@ use crate::policy::{Catalogue, Policy, is_name};
 
 pub(crate) struct Key {
     pub id: String,
+    /// Nothing for a token.
+    pub minted: Option<Timestamp>,
     pub grant: Grant,
     /// Nothing if the grant does not fit the policy, and the key then opens nothing.
     pub catalogue: Option<Arc<Catalogue>>,
@@ -69,6 +71,7 @@ impl Key {
         }
         Ok(Arc::new(Self {
             id: self.id.clone(),
+            minted: self.minted,
             grant,
             catalogue: self.catalogue.clone(),
             allowance: self.allowance.clone(),
@@ -92,6 +95,7 @@ impl Keyring {
         }
         let key = Key {
             id: stored.id.clone(),
+            minted: Some(stored.minted),
             grant: stored.grant.clone(),
             catalogue: catalogue.ok(),
             allowance: allowances.of_key(stored, &policy.server),

@@ -14,7 +14,6 @@ mod timings;
 mod witnesses;
 
 use std::{
-    collections::HashMap,
     net::IpAddr,
     time::{Duration, Instant},
 };
@@ -48,8 +47,6 @@ pub(crate) struct Metrics {
     pub serving: serving::Serving,
     witnesses: Witnesses,
     started: Timestamp,
-    /// When each key was, so that the keys' file is read only after a new one.
-    minted: Mutex<HashMap<String, Timestamp>>,
     scrapers: Mutex<Scrapers>,
     recent: Mutex<Recent>,
 }
@@ -121,7 +118,6 @@ impl Metrics {
             serving: serving::Serving::register(&registry)?,
             witnesses: Witnesses::default(),
             started: Timestamp::now(),
-            minted: Mutex::default(),
             scrapers: Scrapers::new(now).into(),
             recent: Recent::new(now).into(),
             registry,

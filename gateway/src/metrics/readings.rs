@@ -1,12 +1,12 @@
 //! The gauges. Each part of the gateway has a function here that reads how it stands.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use exeat_ledger::Ledger;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Snapshot;
-use crate::{deployment::Deployment, gateway::Gateway};
+use crate::{deployment::Deployment, gateway::Gateway, identity::Key};
 
 /// Of the keys that expire this soon, the first so many get a series.
 const EXPIRY_HORIZON: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -23,7 +23,7 @@ pub(super) fn take(snapshot: &mut Snapshot, deployment: &Deployment, gateway: &G
     disk(snapshot, deployment);
     sources(snapshot, gateway);
     budgets(snapshot, gateway);
-    keys(snapshot, deployment, gateway);
+    keys(snapshot, gateway);
     gateway.metrics.witnesses.add_gauges_to(snapshot, sealed);
 }
 
@@ -111,20 +111,14 @@ fn budgets(snapshot: &mut Snapshot, gateway: &Gateway) {
     );
 }
 
-fn keys(snapshot: &mut Snapshot, deployment: &Deployment, gateway: &Gateway) {
+fn keys(snapshot: &mut Snapshot, gateway: &Gateway) {
     let (now, names) = (Timestamp::now(), &gateway.metrics.calls);
-    let live = gateway.keyring.live();
-    let mut keys: Vec<_> = live.iter().filter_map(|key| Some((key, key.grant.expires?))).collect();
-    keys.retain(|(_, expires)| expires.duration_since(now) <= EXPIRY_HORIZON);
-    let mut minted = gateway.metrics.minted.lock();
-    if keys.iter().any(|(key, _)| !minted.contains_key(&key.id))
-        && let Ok(file) = deployment.keys()
-    {
-        *minted = file.keys.into_iter().map(|key| (key.id, key.minted)).collect();
-    }
-    keys.retain(|(key, expires)| {
-        minted.get(&key.id).is_none_or(|minted| expires.duration_since(*minted) > SESSION)
-    });
+    let expiring = |key: Arc<Key>| {
+        let (minted, expires) = (key.minted?, key.grant.expires?);
+        let is_soon = expires.duration_since(now) <= EXPIRY_HORIZON;
+        (is_soon && expires.duration_since(minted) > SESSION).then_some((key, expires))
+    };
+    let mut keys: Vec<_> = gateway.keyring.live().into_iter().filter_map(expiring).collect();
     keys.sort_by_key(|(_, expires)| *expires);
     snapshot
         .add_gauge(("exeat_keys_expiring", "Keys that expire within 30 days."), keys.len() as f64);

@@ -1,4 +1,4 @@
-//! `/metrics`, `/healthz` and `/readyz`, on their own address, and the socket of `exeat status`.
+//! `/metrics`, `/healthz` and `/readyz`, on their own address.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -13,11 +13,9 @@ use tokio::{sync::Mutex, task::spawn_blocking, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    admin::Socket,
     deployment::Deployment,
     gateway::Live,
     metrics::{Metrics, REMEMBER_EVERY},
-    status::Status,
 };
 
 /// Prometheus sends it, as do the agents that scrape in its place.
@@ -33,7 +31,6 @@ pub(super) fn router(
     let metrics = live.current().metrics.clone();
     metrics.timings.watch(&ledger);
     tokio::spawn(closing.clone().run_until_cancelled_owned(keep_remembering(metrics)));
-    serve_status(deployment.clone(), live.clone(), closing.clone());
     let ready = async move || match (closing.is_cancelled(), ledger.is_available()) {
         (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
         (_, false) => (StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be written\n"),
@@ -60,21 +57,6 @@ pub(super) fn router(
         .route("/metrics", get(scrape))
         .route("/healthz", get("alive\n"))
         .route("/readyz", get(ready))
-}
-
-/// On a socket, which is found whatever the `metrics` address is. Calls do not depend on it.
-fn serve_status(deployment: Deployment, live: Arc<Live>, closing: CancellationToken) {
-    let socket = Socket::bind(deployment.status_socket(), 0o600);
-    let status = async move || {
-        let read = move || serde_json::to_string(&Status::read(&deployment, &live.current())).ok();
-        spawn_blocking(read).await.ok().flatten().ok_or(StatusCode::INTERNAL_SERVER_ERROR)
-    };
-    match socket {
-        Ok(socket) => {
-            tokio::spawn(socket.serve(Router::new().route("/", get(status)), closing));
-        }
-        Err(error) => tracing::error!(%error, "`exeat status` will not find this gateway"),
-    }
 }
 
 async fn keep_remembering(metrics: Arc<Metrics>) {

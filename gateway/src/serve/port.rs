@@ -16,6 +16,7 @@ use std::{
 use axum::{
     Router,
     body::Body,
+    extract::ConnectInfo,
     http::{HeaderValue, Request, header},
     response::Response,
 };
@@ -184,13 +185,14 @@ impl Port {
         }
     }
 
-    async fn respond(&self, watch: &Watch, request: Request<Incoming>) -> Response {
+    async fn respond(&self, watch: &Watch, mut request: Request<Incoming>) -> Response {
         watch.begin_request();
         let mut response = match &self.site {
             Site::Mcp => {
                 edge::respond(self.live.current(), &watch.visitor, request.map(Body::new)).await
             }
             Site::Health(router) => {
+                request.extensions_mut().insert(ConnectInfo(watch.visitor.address));
                 let Ok(response) = TowerToHyperService::new(router.clone()).call(request).await;
                 response
             }
