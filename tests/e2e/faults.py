@@ -16,7 +16,7 @@ TRACEABLE = [
     "import ctypes, os, signal, sys\n"
     "ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(os.getppid()), 0, 0, 0)\n"
     "signal.signal(signal.SIGXFSZ, signal.SIG_DFL)\n"
-    "os.execv(sys.argv[1], sys.argv[1:])",
+    "os.execvp(sys.argv[1], sys.argv[1:])",
 ]
 
 

@@ -70,7 +70,10 @@ class Run:
                 yield strace
             finally:
                 strace.terminate()
-                strace.communicate()
+                # It can wait for ever to detach from a program that is dying.
+                with suppress(subprocess.TimeoutExpired):
+                    strace.communicate(timeout=3)
+                strace.kill()
 
     def during(self, stage, *threads):
         traced = stage == self.stage

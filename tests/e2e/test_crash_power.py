@@ -39,7 +39,7 @@ PRIVATE = "a private matter"
 
 
 class Promise(NamedTuple):
-    """A "receipt" that left, a note "booked" at the source, or text that a command said is "gone"."""
+    """A "receipt" that left, a note "booked" at the source, or text said to be "gone"."""
 
     kind: str
     value: object
@@ -214,9 +214,9 @@ def is_written_again(event, earlier):
 @pytest.mark.parametrize(
     ("left_out", "harm"),
     [
-        (without_syncs_of(r"\.jsonl$"), "receipt"),
+        (without_syncs_of(r"\.jsonl$"), "NOT INTACT"),
         (without_syncs_of("/ledger$"), "receipt"),
-        (is_written_again, "receipt"),
+        (is_written_again, "NOT INTACT"),
         (without_syncs_of(r"checkpoint\.new$"), "is damaged"),
         (without_syncs_of(r"ledger\.key\.next\.new$"), "ledger.key"),
     ],
@@ -226,6 +226,9 @@ def test_the_simulation_finds_the_harm_when_a_precaution_is_left_out(recording, 
     events = recording.events
     events = [event for at, event in enumerate(events) if not left_out(event, events[:at])]
     assert len(events) < len(recording.events)
-    last = max(images(recording.files, events), key=lambda image: image.moment)
+    left = sorted(images(recording.files, events), key=lambda image: image.moment)
+    # The erasure writes a segment anew, which mends it.
+    before_commands = [image for image in left if not image.promised("gone")]
     with pytest.raises(AssertionError, match=harm):
-        recording.check(last)
+        for image in left[-1], before_commands[-1]:
+            recording.check(image)

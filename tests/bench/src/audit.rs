@@ -11,7 +11,10 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::{Result, history, programs::peak_mib};
+use crate::{
+    Result, history,
+    programs::{peak_mib, scratch},
+};
 
 const MILLION: u64 = 1_000_000;
 const SUBJECT: &str = "customer:4242";
@@ -39,7 +42,7 @@ pub fn measure(sizes: &[&str]) -> Result<()> {
 
 impl Bench {
     fn new(entries: u64, a_seal: u64) -> Result<Self> {
-        let folder = TempDir::new_in(env::current_exe()?.with_file_name(""))?;
+        let folder = scratch()?;
         history::write(folder.path(), entries, a_seal)?;
         let segments = exeat_ledger::segments(&folder.path().join("ledger"))?;
         let segments: Vec<_> = segments.into_iter().map(|(_, path)| path).collect();

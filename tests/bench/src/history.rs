@@ -63,7 +63,7 @@ fn clock() -> Timestamp {
 }
 
 /// 20 tenants, 100 keys and 2,000 users. One call in 20 is a total, and one in 50 is refused.
-fn call(number: u64, entries: u64) -> Result<Draft> {
+pub fn call(number: u64, entries: u64) -> Result<Draft> {
     let mixed = number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 20;
     let (key, is_total, is_refused) = (mixed % 100, number % 20 == 7, number % 50 == 49);
     let (tenant, key_id) = (format!("tenant-{}", key % 20), format!("{key:012x}"));

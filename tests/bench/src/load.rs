@@ -2,7 +2,10 @@
 
 use std::{
     fmt,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -18,30 +21,55 @@ use crate::Result;
 
 pub struct Target {
     address: String,
-    request: Arc<str>,
+    script: Arc<Script>,
+}
+
+struct Script {
+    /// Sent in turn.
+    requests: Vec<String>,
+    sent: AtomicUsize,
     /// Every reply must hold this, or the run fails.
     proof: &'static str,
+    reply_bytes: AtomicUsize,
 }
 
 pub struct Measured {
-    pub calls: usize,
     pub per_second: f64,
-    median: Duration,
+    /// Of one reply.
+    pub bytes: usize,
+    pub median: Duration,
     p99: Duration,
 }
 
 impl Target {
-    pub fn new(address: &str, key: &str, proof: &'static str) -> Self {
-        let params =
-            json!({ "name": "list_bookings", "arguments": { "status": "confirmed", "page": 1 } });
-        let body = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params })
-            .to_string();
-        let request = format!(
-            "POST /mcp HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {key}\r\nContent-Type: application/json\r\n\
+    /// `calls` gives each one's key and tool.
+    pub fn new(
+        address: &str,
+        calls: impl IntoIterator<Item = (String, String)>,
+        proof: &'static str,
+    ) -> Self {
+        let request = |(key, tool)| {
+            let params = json!({ "name": tool, "arguments": { "status": "confirmed", "page": 1 } });
+            let body =
+                json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params })
+                    .to_string();
+            format!(
+                "POST /mcp HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {key}\r\nContent-Type: application/json\r\n\
              Accept: application/json, text/event-stream\r\nMCP-Protocol-Version: 2025-11-25\r\nContent-Length: {}\r\n\r\n{body}",
-            body.len()
-        );
-        Self { address: address.into(), request: request.into(), proof }
+                body.len()
+            )
+        };
+        let (requests, (sent, reply_bytes)) =
+            (calls.into_iter().map(request).collect(), Default::default());
+        Self {
+            address: address.into(),
+            script: Arc::new(Script { requests, sent, proof, reply_bytes }),
+        }
+    }
+
+    /// Over all runs.
+    pub fn replies(&self) -> usize {
+        self.script.sent.load(Relaxed)
     }
 
     #[tokio::main(flavor = "current_thread")]
@@ -53,7 +81,7 @@ impl Target {
         let started = Instant::now();
         let callers: JoinSet<_> = streams
             .into_iter()
-            .map(|stream| call_until(started + time, stream, self.request.clone(), self.proof))
+            .map(|stream| call_until(started + time, stream, self.script.clone()))
             .collect();
         let mut latencies =
             callers.join_all().await.into_iter().collect::<Result<Vec<_>>>()?.concat();
@@ -62,7 +90,7 @@ impl Target {
         let percentile =
             |percent: usize| latencies.get(calls * percent / 100).copied().unwrap_or_default();
         Ok(Measured {
-            calls,
+            bytes: self.script.reply_bytes.load(Relaxed),
             per_second: calls as f64 / elapsed.as_secs_f64(),
             median: percentile(50),
             p99: percentile(99),
@@ -80,13 +108,13 @@ impl fmt::Display for Measured {
 async fn call_until(
     end: Instant,
     mut stream: TcpStream,
-    request: Arc<str>,
-    proof: &str,
+    script: Arc<Script>,
 ) -> Result<Vec<Duration>> {
     stream.set_nodelay(true)?;
     let (mut latencies, mut response) = (Vec::new(), Vec::with_capacity(16 << 10));
     while Instant::now() < end {
-        let sent = Instant::now();
+        let turn = script.sent.fetch_add(1, Relaxed) % script.requests.len();
+        let (request, sent) = (script.requests.get(turn).ok_or("no request")?, Instant::now());
         stream.write_all(request.as_bytes()).await?;
         response.clear();
         while whole_length(&response).is_none_or(|length| response.len() < length) {
@@ -95,7 +123,8 @@ async fn call_until(
             }
         }
         latencies.push(sent.elapsed());
-        if find(&response, proof.as_bytes()).is_none() {
+        script.reply_bytes.store(response.len(), Relaxed);
+        if find(&response, script.proof.as_bytes()).is_none() {
             return Err(format!("a call failed: {}", String::from_utf8_lossy(&response)).into());
         }
     }

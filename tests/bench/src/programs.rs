@@ -3,13 +3,15 @@
 use std::{
     env, fs,
     io::{BufRead, BufReader, Write},
+    path::PathBuf,
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
 };
 
+use exeat_ledger::{Hash, random_hex};
 use tempfile::TempDir;
 
-use crate::Result;
+use crate::{Result, servers::tool_name};
 
 const POLICY: &str = r#"
 [server]
@@ -21,7 +23,12 @@ rate = "1000000/s"
 kind = "mcp"
 url = "http://SOURCE/mcp"
 
-[tools.list_bookings]
+[catalogues.all]
+tools = ["*"]
+"#;
+
+const TOOL: &str = r#"
+[tools.NAME]
 source = "crm"
 effect = "read"
 params = ["status", "page"]
@@ -30,20 +37,23 @@ fields = ["bookings[].id", "bookings[].status", "bookings[].from", "bookings[].t
 redact = ["bookings[].phone"]
 subjects.customer = ["bookings[].customer_id"]
 cursor = "next_page"
-
-[catalogues.all]
-tools = ["*"]
 "#;
 
 /// Killed when dropped.
 pub struct Server {
     process: Child,
     pub address: String,
+    /// The line of its log that gave the address.
+    announcement: String,
 }
 
 pub struct Deployment {
     folder: TempDir,
-    pub key: String,
+}
+
+/// Beside the build, since the temporary folder may be in memory, where a sync costs nothing.
+pub fn scratch() -> Result<TempDir> {
+    Ok(TempDir::new_in(env::current_exe()?.with_file_name(""))?)
 }
 
 pub fn peak_mib(process: u32) -> Result<f64> {
@@ -62,15 +72,25 @@ impl Server {
         peak_mib(self.process.id())
     }
 
-    fn start(command: &mut Command) -> Result<Self> {
+    pub fn announced(&self, name: &str) -> Result<&str> {
+        let mut pairs = self.announcement.split(' ').filter_map(|pair| pair.split_once('='));
+        Ok(pairs.find(|(key, _)| *key == name).ok_or_else(|| format!("no {name} was given"))?.1)
+    }
+
+    pub fn start(command: &mut Command) -> Result<Self> {
+        let (address, announcement) = Default::default();
         let mut server =
-            Self { process: command.stderr(Stdio::piped()).spawn()?, address: String::new() };
+            Self { process: command.stderr(Stdio::piped()).spawn()?, address, announcement };
         let mut log = BufReader::new(server.process.stderr.take().ok_or("no stderr")?)
             .lines()
             .map_while(std::io::Result::ok);
-        let address =
-            |line: String| Some(line.split_once("mcp=http://")?.1.split_once('/')?.0.to_owned());
-        server.address = log.find_map(address).ok_or("the server did not start")?;
+        let mut before = String::new();
+        let announcement = log
+            .by_ref()
+            .inspect(|line| before.extend([line, " "]))
+            .find(|line| line.contains("mcp="));
+        server.announcement = announcement.ok_or(format!("the server did not start: {before}"))?;
+        server.address = server.announced("mcp")?.split('/').nth(2).ok_or("no address")?.into();
         std::thread::spawn(|| log.for_each(|line| eprintln!("{line}")));
         Ok(server)
     }
@@ -83,32 +103,47 @@ impl Drop for Server {
 }
 
 impl Deployment {
-    /// Beside the build, since the temporary folder may be in memory, where a sync costs nothing.
-    pub fn create(source: &str) -> Result<Self> {
-        let mut deployment = Self {
-            folder: TempDir::new_in(env::current_exe()?.with_file_name(""))?,
-            key: String::new(),
+    pub fn create(source: &str, tools: usize) -> Result<Self> {
+        let deployment = Self { folder: scratch()? };
+        let tools: String = (0..tools).map(|n| TOOL.replace("NAME", &tool_name(n))).collect();
+        fs::write(deployment.path("exeat.toml"), POLICY.replace("SOURCE", source) + &tools)?;
+        deployment.output("exeat", "init .").map(|_| deployment)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Of up to 100 tenants. They are written straight into the file, to save minting each.
+    pub fn make_keys(&self, count: usize) -> Result<Vec<String>> {
+        let keys: Vec<_> =
+            (0..count).map(|n| format!("exeat_{n:012x}_{}", random_hex::<32>())).collect();
+        let stored = |(n, key): (usize, &String)| {
+            let (hash, tenant) = (Hash::of(key), n % 100);
+            let grant = format!(
+                r#"tenant = "t-{tenant}", agent = "bench", user = "u-{n}", role = "clerk", catalogue = "all""#
+            );
+            format!(
+                "[[keys]]\nid = '{n:012x}'\nhash = '{hash}'\nminted = '2026-01-01T00:00Z'\ngrant = {{ {grant} }}\n"
+            )
         };
-        fs::write(deployment.folder.path().join("exeat.toml"), POLICY.replace("SOURCE", source))?;
-        deployment.output("exeat", "init .")?;
-        deployment.key = deployment.output(
-            "exeat",
-            "key mint --tenant north --agent bench --user u-1 --role clerk --catalogue all",
-        )?;
-        Ok(deployment)
+        fs::write(self.path("keys.toml"), keys.iter().enumerate().map(stored).collect::<String>())?;
+        Ok(keys)
     }
 
     pub fn serve(&self) -> Result<Server> {
         Server::start(&mut self.command("exeat", "serve")?)
     }
 
-    pub fn sync_time(&self) -> Result<Duration> {
-        let mut file = fs::File::create(self.folder.path().join("probe"))?;
+    /// The median, when one starts as often as a lone caller's do: a disk that has idled is slower.
+    pub fn sync_time(&self, every: Duration) -> Result<Duration> {
+        let mut file = fs::File::create(self.path("probe"))?;
         let mut times = Vec::new();
         for _ in 0..1000 {
             let started = Instant::now();
             file.write_all(&[b'x'; 1024]).and_then(|()| file.sync_data())?;
             times.push(started.elapsed());
+            std::thread::sleep(every.saturating_sub(started.elapsed()));
         }
         Ok(*times.select_nth_unstable(500).1)
     }
@@ -116,7 +151,7 @@ impl Deployment {
     /// `query` gives only entries that verify.
     pub fn released_calls(&self) -> Result<usize> {
         let mut query = self
-            .command("exeat-audit", "query --outcome released --format json")?
+            .command("exeat-audit", "query --no-index --outcome released --format json")?
             .stdout(Stdio::piped())
             .spawn()?;
         let count = BufReader::new(query.stdout.take().ok_or("no stdout")?).lines().count();

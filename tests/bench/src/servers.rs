@@ -1,18 +1,27 @@
 //! The source, and the bare hop that the gateway is measured against.
 
 use axum::{
-    Router, body::Bytes, http::header, response::IntoResponse, routing::post, serve::ListenerExt,
+    Router,
+    body::Bytes,
+    http::{StatusCode, header},
+    response::IntoResponse,
+    routing::post,
+    serve::ListenerExt,
 };
 use serde_json::{Value, json};
 use tokio::net::TcpSocket;
 
 use crate::Result;
 
-/// Answers every call with the same ten rows, as data and as a text copy.
-pub fn source() -> Result<()> {
+pub fn tool_name(number: usize) -> String {
+    format!("list_bookings_{number}")
+}
+
+/// Answers every call with the same rows, as data and as a text copy.
+pub fn source(rows: u64, tools: usize) -> Result<()> {
     #[derive(serde::Deserialize, Default)]
     struct Request<'a> {
-        id: u64,
+        id: Option<u64>,
         method: &'a str,
     }
 
@@ -22,11 +31,13 @@ pub fn source() -> Result<()> {
             "phone": "555-0100", "extra": { "branch": "Harbour", "passport": "X0000000" },
         })
     };
-    let data = json!({ "bookings": (0..10).map(row).collect::<Value>(), "next_page": 2 });
+    let data = json!({ "bookings": (0..rows).map(row).collect::<Value>(), "next_page": 2 });
     let properties = json!({ "tenant_id": { "type": "string" }, "status": { "type": "string" }, "page": { "type": "integer" } });
-    let [discovered, listed, called] = [
+    let tool = |n| json!({ "name": tool_name(n), "inputSchema": { "type": "object", "properties": properties } });
+    let [initialized, discovered, listed, called] = [
+        json!({ "protocolVersion": "2025-11-25", "capabilities": { "tools": {} }, "serverInfo": { "name": "source", "version": "1" } }),
         json!({ "supportedVersions": ["2026-07-28"], "capabilities": { "tools": {} } }),
-        json!({ "tools": [{ "name": "list_bookings", "inputSchema": { "type": "object", "properties": properties } }] }),
+        json!({ "tools": (0..tools).map(tool).collect::<Value>() }),
         json!({ "content": [{ "type": "text", "text": data.to_string() }], "structuredContent": data, "resultType": "complete" }),
     ]
     .map(|result| &*result.to_string().leak());
@@ -34,12 +45,15 @@ pub fn source() -> Result<()> {
         "/mcp",
         post(async move |body: Bytes| {
             let Request { id, method } = serde_json::from_slice(&body).unwrap_or_default();
+            let Some(id) = id else { return StatusCode::ACCEPTED.into_response() };
             let result = match method {
+                "initialize" => initialized,
                 "server/discover" => discovered,
                 "tools/list" => listed,
                 _ => called,
             };
             as_json(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#).into())
+                .into_response()
         }),
     ))
 }
