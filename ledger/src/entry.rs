@@ -207,7 +207,7 @@ pub fn reply_digest<'a>(blocks: impl IntoIterator<Item = &'a str>) -> Hash {
 
 #[expect(clippy::expect_used, reason = "our types have only string keys, and a Vec cannot fail")]
 fn to_json(value: &impl Serialize) -> Vec<u8> {
-    let mut json = Vec::with_capacity(512);
+    let mut json = Vec::with_capacity(768);
     serde_json::to_writer(&mut json, value).expect("the value is JSON");
     json
 }

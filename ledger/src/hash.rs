@@ -29,9 +29,7 @@ impl Hash {
 /// `N` bytes from the operating system's generator, in hex.
 pub fn random_hex<const N: usize>() -> String {
     const { assert!(N <= 32) };
-    let mut hex = Hash(random()).to_string();
-    hex.truncate(2 * N);
-    hex
+    blake3::Hash::from(random()).to_hex().split_at(2 * N).0.into()
 }
 
 #[expect(clippy::expect_used, reason = "without randomness nothing can safely go on")]

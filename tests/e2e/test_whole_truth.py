@@ -124,6 +124,17 @@ def test_a_refused_call_is_about_the_subject_that_it_names(ask, deployment):
     ]
 
 
+@pytest.mark.parametrize(("count", "unknown"), [(100, False), (101, True)])
+def test_a_refused_call_says_when_it_names_more_subjects_than_are_kept(
+    ask, deployment, count, unknown
+):
+    settings = 'fields = []\nparams = ["ids"]\nsubjects.customer = "$args.ids"'
+    reply = ask(settings, prose(""), {"ids": list(range(count)), "more": 1}, ids="array")
+    entry = deployment.entry(reply)
+    assert (entry["reason"], len(entry["subjects"])) == ("bad_arguments", 100)
+    assert entry.get("data", {}).get("subjects_unknown", False) == unknown
+
+
 def test_a_key_that_leaves_over_a_redacted_value_is_on_record(ask, deployment):
     reply = ask('fields = []\nredact = ["people.*"]', structured({"people": {"ada": 1}}))
     assert deployment.entry(reply)["returned"] == ["people.ada"]

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     identity::Grant,
-    json::parse_strictly,
+    json::{parse_strictly, push_string},
     policy::{Action, Problem, Tool, Variable, is_name},
     release::Refusal,
     text::{clip, list, suggest},
@@ -197,15 +197,22 @@ impl Contract {
         }
 
         // No key is repeated at any depth, so these bytes mean the value that was checked.
-        let sent = members
-            .iter()
-            .map(|(name, raw)| format!("{}:{}", json!(name), raw.get().replace(['\n', '\r'], " ")));
-        let mut all: Vec<_> = sent.collect();
+        let mut json = Vec::with_capacity(text.len() + 128);
+        json.push(b'{');
+        let mut add = |name: &str, value: &str| {
+            push_string(&mut json, name);
+            json.push(b':');
+            json.extend(
+                value.bytes().map(|byte| if b"\n\r".contains(&byte) { b' ' } else { byte }),
+            );
+            json.push(b',');
+        };
+        members.iter().for_each(|(name, raw)| add(name, raw.get()));
         // A web service has not seen the schema, so it cannot know the defaults.
         for param in tool.params.iter().map(|param| &param.value) {
             if matches!(tool.action, Action::Request(_)) && !members.contains_key(&param.name) {
                 let default = param.narrower.get("default");
-                all.extend(default.map(|value| format!("{}:{value}", json!(param.name))));
+                default.iter().for_each(|value| add(&param.name, &value.to_string()));
             }
         }
         for (name, bound) in tool.bind.iter().map(|bound| &bound.value) {
@@ -214,9 +221,12 @@ impl Contract {
             let value = value.map_err(|why| {
                 Refusal::of(Reason::Internal).because(format!("`{name}` cannot be bound: {why}"))
             })?;
-            all.push(format!("{}:{value}", json!(name)));
+            add(name, &value.to_string());
         }
-        Ok(Arguments { json: format!("{{{}}}", all.join(",")) })
+        json.pop_if(|byte| *byte == b',');
+        json.push(b'}');
+        let json = String::from_utf8(json).map_err(|_| Refusal::of(Reason::Internal))?;
+        Ok(Arguments { json })
     }
 
     fn misfit(&self, arguments: &Value) -> String {

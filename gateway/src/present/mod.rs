@@ -12,6 +12,8 @@ mod schema;
 mod tests;
 mod toon;
 
+use std::borrow::Cow;
+
 use axum::http::StatusCode;
 use bytes::Bytes;
 use exeat_ledger::Reason;
@@ -218,16 +220,20 @@ pub(crate) fn present(
 
 /// `type:id`, if the value can be an id.
 pub(crate) fn subject(kind: &str, id: &RawValue) -> Option<String> {
-    let id = match id.get().as_bytes().first()? {
-        b'"' => result::string(id)?,
+    let json = id.get();
+    let id: Cow<'_, str> = match json.as_bytes().first()? {
+        b'"' => result::string(id)?.into(),
+        _ if json.bytes().all(|byte| byte.is_ascii_digit()) => json.into(),
         // To a source, 7.0 and 7e0 are the id 7, so a search for it has to find them.
-        b'-' | b'0'..=b'9' => match id.get().parse::<f64>() {
-            Ok(whole) if whole.fract() == 0.0 && whole.abs() < 9e15 => (whole + 0.0).to_string(),
-            _ => id.get().into(),
+        b'-' | b'0'..=b'9' => match json.parse::<f64>() {
+            Ok(whole) if whole.fract() == 0.0 && whole.abs() < 9e15 => {
+                (whole + 0.0).to_string().into()
+            }
+            _ => json.into(),
         },
         _ => return None,
     };
-    Some(format!("{kind}:{}", clip(&id, MAX_SUBJECT_BYTES)))
+    Some([kind, ":", clip(&id, MAX_SUBJECT_BYTES)].concat())
 }
 
 fn named_fields(

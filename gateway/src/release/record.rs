@@ -27,7 +27,7 @@ pub(super) struct Record<'a> {
     detail: Detail<'a>,
     fields: Vec<&'a str>,
     arguments: Cow<'a, str>,
-    subjects: Option<Vec<String>>,
+    subjects: Option<Cow<'a, [String]>>,
 }
 
 impl<'a> Record<'a> {
@@ -50,8 +50,11 @@ impl<'a> Record<'a> {
         }
         if let Some(tool) = tool.filter(|tool| !tool.subjects.arguments.is_empty()) {
             let mut named = subjects_named(tool, call.arguments());
+            if named.len() > REFUSED_SUBJECTS {
+                record.entry.data = Some(json!({ "subjects_unknown": true }));
+            }
             named.truncate(REFUSED_SUBJECTS);
-            record.subjects = Some(named);
+            record.subjects = Some(named.into());
         }
         record.end_with_refusal(refusal);
         record
@@ -137,11 +140,14 @@ impl<'a> Record<'a> {
         kind: Kind,
         call: &'a Call,
         admitted: &'a Admitted,
-        in_result: &[String],
+        in_result: &'a [String],
         policy: Hash,
     ) -> Self {
         let tool = admitted.tool();
         let subjects = tool.subjects.declared.then(|| {
+            if admitted.subjects().is_empty() {
+                return in_result.into();
+            }
             let subjects: IndexSet<_> = admitted.subjects().iter().chain(in_result).collect();
             subjects.into_iter().cloned().collect()
         });

@@ -18,6 +18,7 @@ use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
 
 use exeat_ledger::Reason;
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tokio::time::{timeout, timeout_at};
 
 pub(crate) use self::{failure::Failure, files::pdf, link::Job, pins::Pins};
@@ -59,7 +60,8 @@ pub(crate) struct Reached {
 /// The same, with one of the source's `max_concurrent` places.
 pub(crate) struct Lease {
     reached: Reached,
-    _place: Place,
+    /// [`fetch`] takes it, so that waiting for the ledger keeps no other call from the source.
+    place: Mutex<Option<Place>>,
 }
 
 /// What became of trying one source against the policy.
@@ -272,7 +274,7 @@ impl Reached {
     /// Nothing if `max_waiting` of the tenant's calls wait for a place already.
     pub async fn lease(self) -> Option<Lease> {
         let place = self.pool.place_unless(self.menu.dialer.source.max_waiting).await?;
-        Some(Lease { reached: self, _place: place })
+        Some(Lease { reached: self, place: Mutex::new(Some(place)) })
     }
 
     /// Boxed, since each future that wraps it would otherwise hold room for it twice.
@@ -288,6 +290,7 @@ pub(crate) async fn fetch(
     cancellation: &Cancellation,
 ) -> Result<Unfiltered, Refusal> {
     let (tool, reached) = (admitted.tool(), &admitted.lease().reached);
+    let _place = admitted.lease().place.lock().take();
     if tool.effect != Effect::Read {
         // Stopping a write halfway would only lose its outcome, so a hang-up does not.
         let answer = cancellation

@@ -7,6 +7,7 @@ use std::{
         atomic::Ordering::SeqCst,
         mpsc::{Receiver, RecvTimeoutError},
     },
+    thread,
     time::{Duration, Instant},
 };
 
@@ -58,6 +59,7 @@ impl Committer {
     }
 
     pub fn run(mut self) {
+        let mut is_busy = false;
         loop {
             if self.waiting.is_empty() && self.undelivered.is_empty() {
                 self.health.failing.store(false, SeqCst);
@@ -67,9 +69,15 @@ impl Committer {
                 let message = self.inbox.recv().unwrap_or(Message::Close);
                 self.accept(message);
             }
+            // This thread is woken ahead of those that fill its queue, and would spend the cores
+            // on syncing a few entries at a time. With a core to spare, yielding takes no time.
+            if is_busy {
+                thread::yield_now();
+            }
             while let Ok(message) = self.inbox.try_recv() {
                 self.accept(message);
             }
+            is_busy = self.waiting.len() > 1;
             let idle = self.waiting.is_empty() && self.undelivered.is_empty();
             if !idle && !self.commit() {
                 return;

@@ -44,7 +44,8 @@ impl Sealer {
     pub fn seal<'a>(&mut self, drafts: impl Iterator<Item = &'a Draft> + Clone) -> SealedBatch {
         let now = (self.clock)();
         let (time, today) = (format!("{now:.6}"), utc_day(now));
-        let mut bytes = Vec::with_capacity(drafts.clone().map(Draft::bytes).sum::<usize>() + 512);
+        let room = drafts.clone().map(|draft| draft.bytes() + 32).sum::<usize>();
+        let mut bytes = Vec::with_capacity(room + 512);
 
         let current = self.segment.filter(|&(day, size)| day == today && size < self.segment_bytes);
         let opens = current.is_none().then(|| {

@@ -48,7 +48,7 @@ async fn append(dir: &Path) -> Result<(f64, usize)> {
     let (ledger, started) =
         (Arc::new(Ledger::open(dir, key, &Options::default())?.0), Instant::now());
     let appender = |ledger: Arc<Ledger>| async move {
-        let (arguments, mut appended) = ("x".repeat(120), 0);
+        let (arguments, mut appended) = ("x".repeat(166), 0);
         while started.elapsed() < ROUND {
             let entry = Entry {
                 tenant: Some("north"),

@@ -1,10 +1,13 @@
 //! The result being written, with the record of what is in it. Both can be taken back to a mark.
 
+use std::borrow::Cow;
+
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Map, json};
 
 use super::Filtered;
 use crate::{
+    json::push_string,
     policy::{CAPPED_KEY, Selection},
     present::Trace,
     text::clip,
@@ -30,7 +33,7 @@ pub(super) struct Output {
     /// Where the walk is, as in `bookings[].extra`.
     pub path: String,
     /// Places in the selection's paths.
-    pub fields: IndexSet<usize>,
+    fields: Vec<usize>,
     subjects: IndexSet<String>,
     pub items: Option<u64>,
     /// How often the walk came to where a subject's id would be, even if there was none.
@@ -63,7 +66,7 @@ impl Output {
         Self {
             json: Vec::with_capacity(room.min(2048)),
             path: String::with_capacity(64),
-            fields: IndexSet::new(),
+            fields: Vec::with_capacity(16),
             subjects: IndexSet::new(),
             items: None,
             subject_places: 0,
@@ -98,6 +101,23 @@ impl Output {
         self.json.push(bracket);
     }
 
+    /// A key that the source wrote with no escape is borrowed, and needs none here.
+    pub fn push_key(&mut self, key: &Cow<'_, str>) {
+        match key {
+            Cow::Borrowed(plain) => {
+                ["\"", plain, "\""].iter().for_each(|it| self.json.extend_from_slice(it.as_bytes()))
+            }
+            Cow::Owned(key) => push_string(&mut self.json, key),
+        }
+        self.json.push(b':');
+    }
+
+    pub fn note_field(&mut self, place: usize) {
+        if !self.fields.contains(&place) {
+            self.fields.push(place);
+        }
+    }
+
     pub fn note_returned(&mut self) {
         if !self.returned.contains(&self.path) {
             self.noted_bytes += self.path.len();
@@ -114,6 +134,9 @@ impl Output {
 
     pub fn note_subject(&mut self, subject: String) {
         let bytes = subject.len();
+        if self.subjects.is_empty() {
+            self.subjects.reserve(14);
+        }
         self.noted_bytes += if self.subjects.insert(subject) { bytes } else { 0 };
     }
 

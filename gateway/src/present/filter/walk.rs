@@ -116,7 +116,7 @@ impl Walk<'_> {
             }
             _ => self.out.json.extend_from_slice(json.as_bytes()),
         }
-        self.out.fields.extend(node.leaf.map(|leaf| leaf.path));
+        node.leaf.iter().for_each(|leaf| self.out.note_field(leaf.path));
         if node.leaf.is_none_or(|leaf| leaf.starred) {
             self.out.note_returned();
         }
@@ -331,7 +331,8 @@ impl<'de> Visitor<'de> for At<'_, '_> {
         self.walk.out.json.push(b'{');
         while let Some(Key(key)) = map.next_key()? {
             self.walk.out.path.truncate(outer);
-            self.walk.out.path.extend([if self.depth == 0 { "" } else { "." }, &key]);
+            self.walk.out.path.extend((self.depth > 0).then_some('.'));
+            self.walk.out.path.push_str(&key);
             let named = parent.keys.iter().enumerate().find(|(_, (name, _))| *name == key);
             let node = named.map(|(_, (_, node))| node).or(parent.other_key());
             let node = node.filter(|node| !(node.is_cursor && self.walk.out.hides_cursor()));
@@ -347,8 +348,7 @@ impl<'de> Visitor<'de> for At<'_, '_> {
                 continue;
             }
             let mark = self.walk.out.mark();
-            push_string(&mut self.walk.out.json, &key);
-            self.walk.out.json.push(b':');
+            self.walk.out.push_key(&key);
             if !seen.insert(named.map(|(place, _)| place), key) {
                 return Err(de::Error::custom("an object has the same key twice"));
             }

@@ -5,7 +5,7 @@ use std::{sync::OnceLock, time::Duration};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use reqwest::{Method, RequestBuilder, Response, Url};
+use reqwest::{Method, Request, RequestBuilder, Response, Url};
 use tokio_util::task::TaskTracker;
 
 use super::{
@@ -117,7 +117,11 @@ impl Session {
     }
 
     fn start_with(&self, method: Method, version: &str, own: HeaderMap) -> RequestBuilder {
-        let mut headers = self.headers.clone();
+        let mut request = Request::new(method, self.url.clone());
+        let headers = request.headers_mut();
+        // With room for those that the client adds.
+        headers.reserve(self.headers.len() + own.len() + 6);
+        self.headers.iter().for_each(|(name, value)| _ = headers.append(name, value.clone()));
         if !own.contains_key(header::AUTHORIZATION) {
             headers.extend(self.identity.0.of_gateway(self.identity.1.as_deref()));
         }
@@ -130,7 +134,7 @@ impl Session {
                 .map(|version| (VERSION_HEADER, version)),
         );
         headers.extend(self.id.get().map(|id| (SESSION_HEADER, id.clone())));
-        self.client.request(method, self.url.clone()).headers(headers)
+        RequestBuilder::from_parts(self.client.clone(), request)
     }
 
     async fn exchange(
