@@ -12,6 +12,7 @@ use crate::{
     deployment::Deployment,
     edge::InFlight,
     error::Result,
+    fleet::Fleet,
     identity::{Allowances, Issuer, Keyring, Signer},
     metrics::Metrics,
     policy::Policy,
@@ -40,6 +41,7 @@ pub(crate) struct Gateway {
 pub(crate) struct Shared {
     pub allowances: Allowances,
     pub approvals: Approvals,
+    pub fleet: Option<Arc<Fleet>>,
     pub limits: Limits,
     pub load: Load,
     pub turned_away: Arc<Tally>,
@@ -117,13 +119,15 @@ impl Shared {
         deployment: &Deployment,
         ledger: Arc<Ledger>,
         resumed: Resumed,
+        fleet: Option<Arc<Fleet>>,
         connections_possible: usize,
     ) -> Result<Arc<Self>> {
         let metrics = Arc::new(Metrics::new()?);
         Ok(Arc::new(Self {
             allowances: Allowances::default(),
-            approvals: Approvals::default(),
-            limits: Limits::new(resumed.budgets),
+            approvals: Approvals::new(fleet.clone()),
+            limits: Limits::new(resumed.budgets, fleet.clone()),
+            fleet,
             load: Load::new(metrics.serving.calls_in_flight.clone()),
             turned_away: Arc::default(),
             ledger,

@@ -2,7 +2,15 @@ import pytest
 from harness import Deployment
 from scripted import Source
 
-pytest_plugins = ["databases", "quarter", "sql_corpora", "stand_in", "web_service", "workload"]
+pytest_plugins = [
+    "databases",
+    "fleet",
+    "quarter",
+    "sql_corpora",
+    "stand_in",
+    "web_service",
+    "workload",
+]
 
 
 @pytest.fixture

@@ -28,7 +28,10 @@ pub fn table() -> Table {
 
 pub fn add_call(table: &mut Table, row: &Row, cover: &Cover) {
     let approval = row.data("approval").and_then(|seq| seq.as_u64());
-    let approved = approval.map_or_else(String::new, |seq| format!(", approved in entry {seq}"));
+    let ledger = row.text_in("data", "approval_ledger").map(|origin| format!(" of {origin}"));
+    let approved = approval.map_or_else(String::new, |seq| {
+        format!(", approved in entry {seq}{}", ledger.unwrap_or_default())
+    });
     let (listed_by, why) = match (row.text("reason"), row.text("outcome")) {
         (Some(reason), Some(outcome)) => {
             (format!("--reason {reason}"), format!("{}: {}", capital(outcome), meaning(reason)))

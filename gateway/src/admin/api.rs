@@ -47,10 +47,7 @@ impl Api {
             respond(carry_out(api, parse(&body).map(Order::Revoke))).await
         };
         let list = async |State(api): State<Arc<Self>>| {
-            respond(
-                async move { list_keys(&api.deployment, api.live.current().keyring.last_uses()) },
-            )
-            .await
+            respond(async move { list_keys(&api.deployment, &api.live.current()).await }).await
         };
         Router::new()
             .route("/v1/keys", get(list).post(mint))
@@ -62,8 +59,10 @@ impl Api {
     pub fn all_routes(self: &Arc<Self>) -> Router {
         let pending = async |State(api): State<Arc<Self>>| {
             let gateway = api.live.current();
-            let pending = gateway.approvals.pending(gateway.policy.hash);
-            respond(async move { Ok(json!({ "pending": pending })) }).await
+            respond(async move {
+                Ok(json!({ "pending": gateway.approvals.pending(gateway.policy.hash).await? }))
+            })
+            .await
         };
         let ledger = async |State(api): State<Arc<Self>>, body: Bytes| {
             respond(async move { api.steward.carry_out(parse(&body)?).await }).await
@@ -110,10 +109,7 @@ async fn decide(
             return Err(Error::new("an approval records who gave it").help("give a name with --by"));
         }
         let (gateway, approver) = (api.live.current(), Approver { name: by, uid });
-        gateway
-            .approvals
-            .decide(&id, decision, &approver, gateway.policy.hash, &gateway.ledger)
-            .await
+        gateway.approvals.decide(&id, decision, &approver, &gateway.policy, &gateway.ledger).await
     })
     .await
 }

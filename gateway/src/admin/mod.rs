@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use self::socket::send_within;
 pub(crate) use self::{
     api::Api,
-    keys::{Keys, Selector, list_keys, save_last_uses},
+    keys::{Keys, Selector, list_keys, list_offline, save_last_uses},
     socket::{Socket, send},
 };
 use crate::{
@@ -43,7 +43,7 @@ pub(crate) async fn carry_out(deployment: &Deployment, order: &Order) -> Result<
         Order::Revoke(selector) => ("/v1/keys/revoke", json!(selector)),
     };
     let alone = async |guarded: Arc<Guarded>| {
-        Keys::new(deployment, guarded.ledger.clone(), None)?.carry_out(order).await
+        Keys::offline(deployment, guarded.ledger.clone()).await?.carry_out(order).await
     };
     post_or(deployment, (path, &body), PATIENCE, alone).await
 }

@@ -1,7 +1,8 @@
 //! Step two: decides whether a call may start, and with which arguments.
 
-mod approvals;
+pub(crate) mod approvals;
 mod bind;
+mod budgets;
 mod contract;
 mod limits;
 mod load;
@@ -17,7 +18,7 @@ use jiff::civil::Date;
 use rmcp::model::ErrorCode;
 use tokio::time::{Instant, timeout_at};
 
-use self::limits::Reservation;
+use self::{approvals::Approval, budgets::Reservation};
 pub(crate) use self::{
     approvals::{Approvals, Decision},
     bind::takes_text,
@@ -43,8 +44,8 @@ pub struct Admitted {
     /// Those that its arguments name.
     subjects: Vec<String>,
     budget: Option<Reservation>,
-    /// The `seq` of the approval that it uses up.
-    approval: Option<u64>,
+    /// The one that it uses up.
+    approval: Option<Approval>,
     intent: Option<u64>,
     deadline: Instant,
 }
@@ -71,12 +72,14 @@ pub(crate) async fn admit(
     let subjects = subjects::in_arguments(tool, &arguments)?;
     let job = reached.prepare(tool, arguments, &gateway.pseudonyms(tenant))?;
     // Nobody is asked to approve a call that has no budget, and asking takes none of the rate.
-    let budget = gateway.limits.budget(tool, tenant)?;
-    let approved = tool
-        .approval
-        .then(|| gateway.approvals.ask(tool, call, &subjects, &gateway.policy))
-        .transpose()?;
-    gateway.limits.take_turn(tool, tenant)?;
+    let budget = gateway.limits.budgets.take(tool, tenant).await?;
+    let approved = match tool.approval {
+        true => {
+            Some(Box::pin(gateway.approvals.ask(tool, call, &subjects, &gateway.policy)).await?)
+        }
+        false => None,
+    };
+    gateway.limits.take_turn(tool, tenant).await?;
     reached.take_turn()?;
     let leasing = timeout_at(deadline, reached.lease());
     let lease = cancellation.unless(leasing).await?.map_err(late(
@@ -91,7 +94,10 @@ pub(crate) async fn admit(
     } else if !key.is_live() {
         return Err(Refusal::of(Reason::Unauthenticated));
     }
-    let approval = approved.map(|covered| gateway.approvals.take(covered)).transpose()?;
+    let approval = match approved {
+        Some(covered) => Some(Box::pin(gateway.approvals.take(covered)).await?),
+        None => None,
+    };
     let mut admitted = Admitted {
         tool: tool.clone(),
         lease,
@@ -108,6 +114,14 @@ pub(crate) async fn admit(
         admitted.deadline = Instant::now() + tool.timeout;
     }
     Ok(admitted)
+}
+
+/// Once a call has ended, and before its reply, so that the agent's next call finds its share free.
+pub(crate) async fn give_back_unused(gateway: &Gateway, call: &Call) {
+    let tool = call.tool_name().and_then(|name| gateway.policy.tools.get(name));
+    if tool.is_some_and(|tool| tool.budget.is_some()) {
+        gateway.limits.budgets.give_back().await;
+    }
 }
 
 impl Admitted {
@@ -128,7 +142,12 @@ impl Admitted {
     }
 
     pub(crate) fn approval(&self) -> Option<u64> {
-        self.approval
+        self.approval.as_ref().map(|approval| approval.seq)
+    }
+
+    /// In a fleet, the origin of the ledger that has the approval's entry.
+    pub fn approval_ledger(&self) -> Option<&str> {
+        self.approval.as_ref()?.ledger.as_deref()
     }
 
     pub(crate) fn intent(&self) -> Option<u64> {

@@ -103,6 +103,7 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
             Err(why) => note(&format!("warning: the issuer is unavailable: {why}")),
         }
     }
+    super::fleet::check(deployment, &policy).await?;
     for key in keys.iter().filter(|key| key.is_live()) {
         key.grant
             .fit(&policy)

@@ -1,15 +1,13 @@
 //! `exeat key`.
 
-use std::collections::BTreeMap;
-
 use axum::http::Method;
 use clap::Subcommand;
 use jiff::{Span, Timestamp, civil::Date, tz::TimeZone};
 use serde_json::Value;
 
-use super::{note, say};
+use super::{columns, note, say};
 use crate::{
-    admin::{Order, Selector, carry_out, list_keys, send},
+    admin::{Order, Selector, carry_out, list_offline, send},
     deployment::Deployment,
     error::{Error, Result},
     identity::{ActsFor, Grant},
@@ -95,11 +93,14 @@ pub(super) async fn run(deployment: &Deployment, command: Command) -> Result<()>
             say(&cell(&minted, "key"))
         }
         Command::List => {
-            let running = send(deployment, Method::GET, "/v1/keys", &Value::Null).await?;
-            say(&table(items(
-                &running.map_or_else(|| list_keys(deployment, BTreeMap::new()), Ok)?,
-                "keys",
-            )))
+            let listed = match send(deployment, Method::GET, "/v1/keys", &Value::Null).await? {
+                Some(listed) => listed,
+                None => list_offline(deployment).await?,
+            };
+            if let Some(warning) = listed.get("warning").and_then(Value::as_str) {
+                note(&format!("warning: {warning}"));
+            }
+            say(&table(items(&listed, "keys")))
         }
         // The policy is not read: a mistake in it must not keep a leaked key alive.
         Command::Revoke { id, user, tenant } => {
@@ -151,16 +152,5 @@ fn expiry(text: &str) -> Result<Timestamp, &'static str> {
 fn table(keys: &[Value]) -> String {
     let row = |key: &Value| COLUMNS.map(|column| cell(key, column));
     let heading = COLUMNS.map(str::to_uppercase);
-    let rows: Vec<_> = [heading].into_iter().chain(keys.iter().map(row)).collect();
-    let mut widths = [0; COLUMNS.len()];
-    for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
-        widths
-            .get_mut(column)
-            .into_iter()
-            .for_each(|width| *width = cell.chars().count().max(*width));
-    }
-    let line = |row: &[String; COLUMNS.len()]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
-    };
-    rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+    columns([heading].into_iter().chain(keys.iter().map(row)).collect())
 }

@@ -6,6 +6,7 @@ mod check;
 mod connect;
 mod demo;
 mod draft;
+mod fleet;
 mod key;
 mod ledger;
 mod logging;
@@ -62,6 +63,9 @@ enum Command {
     /// Erase, hold and prune the ledger's records, change its key, or start its successor
     #[command(subcommand)]
     Ledger(ledger::Command),
+    /// List the gateways that share a database, join them, or leave
+    #[command(subcommand)]
+    Fleet(fleet::Command),
     /// List the calls that wait for a person, or let one run
     Approve {
         id: Option<String>,
@@ -111,6 +115,7 @@ async fn run(config: &Path, command: Command) -> Result<ExitCode> {
         }
         Command::Key(command) => key::run(&deployment, command).await?,
         Command::Ledger(command) => ledger::run(&deployment, command).await?,
+        Command::Fleet(command) => fleet::run(&deployment, command).await?,
         Command::Approve { id: None, .. } => approve::list(&deployment).await?,
         Command::Approve { id: Some(id), by } => {
             approve::decide(&deployment, &id, Decision::Approved, by).await?
@@ -145,6 +150,21 @@ fn say(text: &str) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// One line a row, with the cells lined up.
+fn columns<const N: usize>(rows: Vec<[String; N]>) -> String {
+    let mut widths = [0; N];
+    for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
+        widths
+            .get_mut(column)
+            .into_iter()
+            .for_each(|width| *width = cell.chars().count().max(*width));
+    }
+    let line = |row: &[String; N]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
+    };
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }
 
 /// Asks at the terminal. Anything but a yes is a no.

@@ -15,8 +15,9 @@ use serde_json::Value;
 
 use super::well_known::challenge;
 use crate::{
+    fleet::RETRY,
     gateway::Gateway,
-    identity::{Key, Rejected, TENANT_HEADER, USER_HEADER},
+    identity::{Key, Rejected, StoredKey, TENANT_HEADER, USER_HEADER},
     policy::{Catalogue, Server},
     release::Unreceipted,
     text::clip,
@@ -67,7 +68,10 @@ pub(super) async fn pass(
     let far_over = |wait| recorder.turn_away(Reason::RateLimited, Some(&key)).retry_after(wait);
     key.allowance.note_use();
     key.allowance.ledger_bytes.take().map_err(far_over)?;
-    let over_rate = key.allowance.requests.take().err();
+    let over_rate = match &gateway.fleet {
+        Some(fleet) => fleet.take_turn(key.as_limited(), gateway.policy.server.rate).await.err(),
+        None => key.allowance.requests.take().err(),
+    };
     if let Some(wait) = over_rate {
         key.allowance.excess_requests.take().map_err(|_| far_over(wait))?;
     }
@@ -105,6 +109,14 @@ async fn authenticate(gateway: &Gateway, headers: &HeaderMap) -> Result<Arc<Key>
     let credential = bearer(headers).ok_or_else(|| unknown(None))?;
     if let Some(key) = gateway.keyring.find(credential) {
         return Ok(key);
+    }
+    // Another gateway may have minted it a moment ago.
+    if let Some(fleet) = gateway.fleet.as_ref().filter(|_| StoredKey::could_be(credential)) {
+        let unsure = |_| recorder.turn_away(Reason::SourceUnavailable, None).retry_after(RETRY);
+        Box::pin(fleet.contact.next_round()).await.map_err(unsure)?;
+        if let Some(key) = gateway.keyring.find(credential) {
+            return Ok(key);
+        }
     }
     let (issuer, settings) =
         gateway.issuer.as_ref().zip(policy.oidc.as_ref()).ok_or_else(|| unknown(None))?;

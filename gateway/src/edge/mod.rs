@@ -29,6 +29,7 @@ pub(crate) use self::{
     door::Visitor,
 };
 use crate::{
+    admit::give_back_unused,
     gateway::Gateway,
     metrics::serving::Shed,
     release::{Refusal, Released, Reply, Unreceipted},
@@ -111,6 +112,11 @@ async fn answer(
             gateway.in_flight.cancel(call.caller(), &id);
             return Answer::Bare(StatusCode::ACCEPTED);
         }
+        (Ok(message), _)
+            if let Some(away) = gateway.fleet.as_ref().and_then(|it| it.contact.cut_off()) =>
+        {
+            message.refused(away.into(), StatusCode::SERVICE_UNAVAILABLE)
+        }
         (Ok(message), Some(wait)) => {
             let limit = format!("This key is limited to {} requests", gateway.policy.server.rate);
             let refusal = Refusal::limit(Reason::RateLimited, &limit, wait);
@@ -122,7 +128,9 @@ async fn answer(
         }
         (Ok(Message::ToolCall), None) => {
             let (cancellation, _registered) = gateway.in_flight.register(&call, hang_up);
-            return gateway.call(&call, &cancellation).await.into();
+            let reply = gateway.call(&call, &cancellation).await;
+            give_back_unused(&gateway, &call).await;
+            return reply.into();
         }
         (Ok(Message::Other), None) => match server::answer(&gateway, &call, head).await {
             Ok(handshake) => return Answer::Handshake(handshake),

@@ -1,6 +1,9 @@
 //! `keys.toml`: every key that was minted, as its hash.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use exeat_ledger::{Hash, files, random_hex};
 use jiff::Timestamp;
@@ -56,6 +59,25 @@ impl KeyFile {
         Ok(Self { path: path.into(), keys, hash: Hash::of(text) })
     }
 
+    /// Takes in the keys and revocations that it lacks, and gives those keys as they are now.
+    pub fn merge(&mut self, others: &[StoredKey]) -> Vec<StoredKey> {
+        let mut news: HashMap<_, _> = others.iter().map(|key| (key.hash, key)).collect();
+        let mut changed = Vec::new();
+        for own in &mut self.keys {
+            if let Some(revoked) = news.remove(&own.hash).and_then(|other| other.revoked)
+                && own.revoked.is_none()
+            {
+                own.revoked = Some(revoked);
+                changed.push(own.clone());
+            }
+        }
+        // A key that changed while it was being read is there twice, and the later counts.
+        let mut new: Vec<_> = news.into_values().cloned().collect();
+        new.sort_by_key(|key| key.minted);
+        self.keys.extend_from_slice(&new);
+        changed.into_iter().chain(new).collect()
+    }
+
     /// Only the holder of the ledger's lock calls this.
     pub fn save(&self) -> Result<()> {
         let text = toml::to_string(&Contents { keys: self.keys.clone() })
@@ -72,6 +94,12 @@ impl StoredKey {
         let stored =
             Self { id, hash: Hash::of(&text), minted: Timestamp::now(), revoked: None, grant };
         (text, stored)
+    }
+
+    /// Whether this has the form of a key's text.
+    pub fn could_be(text: &str) -> bool {
+        let parts = text.strip_prefix("exeat_").and_then(|rest| rest.split_once('_'));
+        parts.is_some_and(|(id, secret)| (id.len(), secret.len()) == (12, 64))
     }
 
     pub fn is_live(&self) -> bool {

@@ -9,8 +9,11 @@ use exeat_ledger::{Detail, Entry, Hash};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 
-use super::{ActsFor, Allowance, Allowances, Grant, StoredKey, is_user};
-use crate::policy::{Catalogue, Policy, is_name};
+use super::{ActsFor, Allowance, Allowances, Grant, StoredKey, is_user, oidc};
+use crate::{
+    fleet::Limited,
+    policy::{Catalogue, Policy, is_name},
+};
 
 pub(crate) struct Key {
     pub id: String,
@@ -34,6 +37,16 @@ impl Key {
 
     pub fn as_record(&self) -> (Entry<'_>, Detail<'_>) {
         self.grant.as_record(&self.id)
+    }
+
+    /// Whose rate its requests count against.
+    pub fn as_limited(&self) -> Limited<'_> {
+        match self.id.as_str() {
+            oidc::KEY_ID => {
+                Limited::Person { tenant: self.grant.tenant.as_deref(), user: &self.grant.user }
+            }
+            id => Limited::Key { id },
+        }
     }
 
     /// The key as it stands for those whom a request's headers name. The error is for the program
@@ -82,6 +95,16 @@ impl Key {
 impl Keyring {
     pub fn find(&self, key: &str) -> Option<Arc<Key>> {
         self.0.read().get(&Hash::of(key)).cloned()
+    }
+
+    /// For a key that another gateway has minted or revoked.
+    pub fn learn(&self, stored: &StoredKey, policy: &Policy, allowances: &Allowances) {
+        if !self.0.read().contains_key(&stored.hash) {
+            self.add(stored, policy, allowances);
+        }
+        if stored.revoked.is_some() {
+            allowances.revoke(stored);
+        }
     }
 
     pub fn add(&self, stored: &StoredKey, policy: &Policy, allowances: &Allowances) {

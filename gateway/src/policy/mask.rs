@@ -41,6 +41,11 @@ pub(super) fn masked(text: &str, root: &Table<'_>) -> String {
             edits.push((field.span(), serde_json::Value::from(mask(value)).to_string()));
         }
     };
+    // PostgreSQL also takes `host=… password=…`.
+    let in_address =
+        |url: &str| groups(if url.contains("://") { in_url } else { in_argument }, url);
+    let fleet = root.table("fleet").unwrap_or_default();
+    fleet.get("postgres").into_iter().for_each(|url| edit(url, &in_address));
     let sources = root.table("sources").unwrap_or_default().fields;
     for source in sources.into_iter().filter_map(|source| source.table().ok()) {
         for key in ["headers", "env"] {
@@ -51,9 +56,6 @@ pub(super) fn masked(text: &str, root: &Table<'_>) -> String {
                 .into_iter()
                 .for_each(|field| edit(field, &all_but_placeholders));
         }
-        // PostgreSQL also takes `host=… password=…`.
-        let in_address =
-            |url: &str| groups(if url.contains("://") { in_url } else { in_argument }, url);
         source.get("url").into_iter().for_each(|url| edit(url, &in_address));
         let mut is_secret = false;
         for word in source.list("command", Ok).unwrap_or_default() {

@@ -1,6 +1,7 @@
 //! The policy file, parsed into types that are valid by construction.
 
 mod catalogue;
+mod fleet;
 mod mask;
 mod oidc;
 mod paths;
@@ -24,6 +25,7 @@ use toml::de::DeTable;
 
 pub(crate) use self::{
     catalogue::Catalogue,
+    fleet::FleetSettings,
     oidc::{CatalogueFrom, Oidc, is_private},
     paths::{FieldPath, Step},
     problem::{Located, Problem},
@@ -35,7 +37,7 @@ pub(crate) use self::{
     tool::{Action, Bound, Caps, Effect, Piece, Release, Request, Tables, Tool},
     witness::Witness,
 };
-use self::{problem::Origin, reader::Table};
+use self::{fleet::Fleet, problem::Origin, reader::Table};
 use crate::error::{Error, Result};
 
 /// It is recorded whole in one ledger entry.
@@ -46,6 +48,7 @@ pub(crate) struct Policy {
     pub server: Server,
     pub oidc: Option<Oidc>,
     pub retention: Retention,
+    pub fleet: Option<Fleet>,
     pub witnesses: BTreeMap<String, Witness>,
     pub sources: BTreeMap<String, Arc<Source>>,
     pub tools: BTreeMap<String, Arc<Tool>>,
@@ -93,6 +96,11 @@ impl Policy {
         Ok((self.server.listen().map_err(report)?, self.server.metrics().map_err(report)?))
     }
 
+    pub fn fleet_settings(&self, home: &Path) -> Result<Option<FleetSettings>> {
+        let settings = self.fleet.as_ref().map(|fleet| fleet.settings(home)).transpose();
+        settings.map_err(|problem| self.report(problem.into()))
+    }
+
     /// For problems that show only against the environment or a source.
     pub fn report(&self, problems: Vec<Problem>) -> Error {
         self.origin.report(problems)
@@ -111,6 +119,7 @@ impl Policy {
             "catalogues",
             "ledger",
             "witnesses",
+            "fleet",
         ])?;
         let tenancy = root.optional("tenancy", |field| {
             field.choice(&[("multi", Tenancy::Multi), ("single", Tenancy::Single)])
@@ -119,6 +128,7 @@ impl Policy {
         let server = Server::read(&root.table("server")?)?;
         let retention = Retention::read(&root.table("ledger")?)?;
         let witnesses = root.table("witnesses")?.each(Witness::read)?;
+        let fleet = root.optional("fleet", Fleet::read)?;
         let withheld = root.table("withheld")?.each(|field| field.prose())?;
 
         let source_tables = root.table("sources")?;
@@ -157,6 +167,7 @@ impl Policy {
             server,
             oidc,
             retention,
+            fleet,
             witnesses,
             sources,
             tools,

@@ -7,7 +7,10 @@ use exeat_ledger::Reason;
 use rmcp::model::ErrorCode;
 use serde_json::{Map, Value};
 
-use crate::{policy::Source, rate::whole_seconds};
+use crate::{
+    policy::Source,
+    rate::{Rate, whole_seconds},
+};
 
 #[derive(Debug)]
 pub struct Refusal(pub(super) Box<Parts>);
@@ -56,6 +59,11 @@ impl Refusal {
             Self::new(reason, format!("{limit}. Retry in {} s.", whole_seconds(wait)));
         refusal.0.retry_after = Some(wait);
         refusal
+    }
+
+    pub(crate) fn service_limit(rate: Rate, wait: Duration) -> Self {
+        let limit = format!("The service behind this tool is limited to {rate} for all callers");
+        Self::limit(Reason::RateLimited, &limit, wait)
     }
 
     pub(crate) fn bad_request(message: impl Into<Cow<'static, str>>) -> Self {

@@ -73,7 +73,7 @@ pub(super) async fn run(
 }
 
 /// False if the gateway closed meanwhile.
-async fn rest(pause: Duration, closed: &CancellationToken) -> bool {
+pub(super) async fn rest(pause: Duration, closed: &CancellationToken) -> bool {
     closed.run_until_cancelled(sleep(pause)).await.is_some()
 }
 

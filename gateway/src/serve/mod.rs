@@ -1,6 +1,7 @@
 //! Starts the gateway and stops it, with both on record.
 
 mod chores;
+mod fleet;
 mod health;
 mod port;
 mod reload;
@@ -13,6 +14,7 @@ use std::{
 };
 
 use exeat_ledger::{Detail, Entry, Kind, Resumed};
+use futures_util::future::OptionFuture;
 use serde_json::json;
 use tokio::{
     sync::{Mutex, Notify},
@@ -30,6 +32,7 @@ use crate::{
     anchor::{Guarded, OpenError},
     deployment::Deployment,
     error::{Error, Result},
+    fleet::{Fleet, Membership},
     gateway::{Gateway, Live, Shared},
     identity::{Issuer, Signer, StoredKey},
     policy::{Policy, Tool},
@@ -60,6 +63,7 @@ pub(crate) struct Running {
     /// Stops the chores and the metrics, which go on while calls drain.
     closed: CancellationToken,
     chores: JoinHandle<()>,
+    following: Option<JoinHandle<()>>,
     witnesses: Witnesses,
 }
 
@@ -70,9 +74,15 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     let certificate = Certificate::load(&policy, &deployment.home)?;
     let has_keys = !deployment.keys()?.keys.is_empty();
     Signer::create(&deployment.home)?;
+    // Before anything reads the secrets, which joining may replace.
+    let fleet = match policy.fleet_settings(&deployment.home)? {
+        Some(settings) => Some(Fleet::enter(deployment, settings).await?),
+        None => Membership::refuse_alone(deployment).map(|()| None)?,
+    };
     let sources =
         Sources::new(&policy, &deployment.home).map_err(|problems| policy.report(problems))?;
-    if !has_keys && policy.oidc.is_none() && policy.server.keys_socket.is_none() {
+    if !has_keys && fleet.is_none() && policy.oidc.is_none() && policy.server.keys_socket.is_none()
+    {
         return Err(Error::new("there is no key, so nobody could call").help(
             "mint one: exeat key mint --tenant T --agent A --user U --role R --catalogue C",
         ));
@@ -83,12 +93,20 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     let (metrics_listener, metrics_address) = port::listen(metrics_address, "metrics")?;
 
     let ledger = guarded.ledger.clone();
-    let shared = Shared::new(deployment, ledger.clone(), resumed, port::connections_possible())?;
+    let shared = Shared::new(
+        deployment,
+        ledger.clone(),
+        resumed,
+        fleet.clone(),
+        port::connections_possible(),
+    )?;
     let issuer = policy.oidc.as_ref().map(Issuer::new).transpose()?.map(Arc::new);
     let gateway = Gateway::new(policy, sources.into(), issuer, certificate, shared);
     let live = Arc::new(Live::new(gateway.clone()));
     let witnesses = Witnesses::start(deployment, &gateway.policy, &ledger, &gateway.metrics)?;
-    let keys = Keys::new(deployment, ledger.clone(), Some(live.clone()))?;
+    let mut keys = Keys::new(deployment, ledger.clone(), Some(live.clone()), fleet.clone())?;
+    // If this fails it is tried again, and logged, once the gateway runs.
+    let _ = keys.sync().await;
     let ((closing, listeners), closed) =
         (<(CancellationToken, TaskTracker)>::default(), CancellationToken::new());
     let retention = gateway.policy.retention;
@@ -104,9 +122,13 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         }
     };
 
+    let keys = Arc::new(Mutex::new(keys));
+    let following = match fleet {
+        Some(fleet) => Some(fleet::follow(fleet, deployment, &live, &keys, &closed).await),
+        None => None,
+    };
     let _ = gateway.opened.set(());
     reload::announce(&gateway);
-    let keys = Arc::new(Mutex::new(keys));
     let api = Arc::new(Api {
         deployment: deployment.clone(),
         live: live.clone(),
@@ -151,6 +173,7 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         closing: (closing, listeners),
         closed,
         chores,
+        following,
         witnesses,
     })
 }
@@ -176,7 +199,7 @@ impl Running {
             let _ = timeout(Duration::from_secs(1), drained()).await;
         }
         self.closed.cancel();
-        let _ = tokio::join!(self.reloader, self.chores);
+        let _ = tokio::join!(self.reloader, self.chores, OptionFuture::from(self.following));
         self.steward.finish().await;
         let gateway = self.live.current();
         save_last_uses(&self.deployment, gateway.keyring.last_uses());

@@ -45,6 +45,7 @@ fn fixed_settings(policy: &Policy) -> Result<Vec<(&'static str, Value)>> {
         ("`keys_socket`", json!(server.keys_socket)),
         ("whether there is `tls`", json!(server.tls.is_some())),
         ("`[witnesses]`", witnesses.collect()),
+        ("`[fleet]`", json!(policy.fleet.as_ref().map(|fleet| &fleet.spelled))),
     ])
 }
 
@@ -108,7 +109,7 @@ impl Reloader {
             if let Some(current) = live.upgrade().map(|live| live.current())
                 && current.policy.hash != policy
             {
-                current.approvals.forget(policy);
+                current.approvals.forget(policy).await;
             }
             sources.close().await;
         });

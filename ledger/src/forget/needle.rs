@@ -36,7 +36,7 @@ impl Needle {
         parts(&self.subject).0
     }
 
-    pub(super) fn is_in_detail(&self, detail: &Value) -> bool {
+    pub fn is_in_detail(&self, detail: &Value) -> bool {
         let listed = |subject: &str| self.is_subject(subject) || self.holds_text(subject);
         detail.as_object().into_iter().flatten().any(|(key, value)| match key.as_str() {
             "subjects" => any_string(value, &listed),

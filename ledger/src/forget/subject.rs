@@ -51,6 +51,7 @@ struct Entry<'a> {
 #[derive(Default, Deserialize)]
 struct Data {
     approval: Option<u64>,
+    approval_ledger: Option<String>,
     #[serde(default)]
     subjects_unknown: bool,
     origin: Option<String>,
@@ -159,7 +160,8 @@ impl Search<'_> {
         self.matches.push(record.seq);
         // They hold the same arguments, but only the call knows whom its result was about.
         let Removal { erased, pruned, .. } = &book.allowed;
-        let paired = [intent, data.approval].into_iter().flatten();
+        let is_here = data.approval_ledger.is_none_or(|origin| origin == book.origin());
+        let paired = [intent, data.approval.filter(|_| is_here)].into_iter().flatten();
         paired
             .filter(|&seq| !erased.contains(seq) && !pruned.contains(seq))
             .for_each(|seq| self.matches.push(seq));

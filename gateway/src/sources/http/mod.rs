@@ -97,13 +97,7 @@ impl Link {
                 wait,
             ));
         }
-        bucket.take().map_err(|wait| {
-            Refusal::limit(
-                Reason::RateLimited,
-                &format!("The service behind this tool is limited to {rate} for all callers"),
-                wait,
-            )
-        })
+        bucket.take().map_err(|wait| Refusal::service_limit(rate, wait))
     }
 
     pub async fn run(&self, job: &Job, grant: &Grant) -> Result<Unfiltered, Failure> {

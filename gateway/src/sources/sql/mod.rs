@@ -16,7 +16,7 @@ use std::{
 
 use exeat_ledger::Reason;
 use exeat_sql_guard::{Catalog, Dialect};
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+use rustls::pki_types::CertificateDer;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout},
@@ -29,6 +29,7 @@ use self::request::{Access, Fetched, Probed, Request, Trouble};
 use super::{Failure, failure::Kind, link::Signals};
 use crate::{
     policy::{Action, Database, Problem, Source, Tool},
+    postgres::authorities,
     present::{Rows, Unfiltered},
 };
 
@@ -101,20 +102,7 @@ impl Dialer {
     }
 
     fn certificates(&self) -> Result<Option<Vec<CertificateDer<'static>>>, Problem> {
-        let Some(file) = &self.settings.ca_file else { return Ok(None) };
-        let read = CertificateDer::pem_file_iter(self.home.join(file.fill(|_| None)?))
-            .and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        match read {
-            Ok(certificates) if !certificates.is_empty() => Ok(Some(certificates)),
-            other => {
-                let why =
-                    other.err().map_or("it holds no certificate".into(), |error| error.to_string());
-                Err(file.problem(
-                    format!("`ca_file` cannot be used: {why}"),
-                    "name a PEM file with the certificate of the database's authority",
-                ))
-            }
-        }
+        self.settings.ca_file.as_ref().map(|file| authorities(file, &self.home)).transpose()
     }
 }
 

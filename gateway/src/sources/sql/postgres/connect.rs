@@ -1,19 +1,18 @@
-//! Connections: made as they are needed, over TLS unless they stay on this machine, and kept.
+//! Connections: made as they are needed, and kept.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use rustls::{ClientConfig, RootCertStore, crypto::aws_lc_rs, pki_types::CertificateDer};
-use rustls_platform_verifier::BuilderVerifierExt;
+use rustls::pki_types::CertificateDer;
 use tokio::time::timeout;
-use tokio_postgres::{
-    Client, Config,
-    config::{Host, SslMode},
-};
+use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::sources::{Failure, failure::Kind, sql::request::Trouble};
+use crate::{
+    postgres,
+    sources::{Failure, failure::Kind, sql::request::Trouble},
+};
 
 const CANCEL_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -45,51 +44,8 @@ impl Connections {
         trusted: Option<Vec<CertificateDer<'static>>>,
         cancellations: TaskTracker,
     ) -> Result<Self, (String, &'static str)> {
-        // Every certificate is verified in full, so these are what `require` means here.
-        let url = url
-            .replace("sslmode=verify-full", "sslmode=require")
-            .replace("sslmode=verify-ca", "sslmode=require");
-        let mut config: Config = url.parse().map_err(|_| {
-            let help = "write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special characters percent-encoded; for sslrootcert, use `ca_file`";
-            ("`url` is not a PostgreSQL address that the gateway can read".into(), help)
-        })?;
-        if config.get_ssl_mode() == SslMode::Prefer {
-            let is_local = |host: &Host| match host {
-                Host::Tcp(name) => {
-                    name == "localhost"
-                        || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
-                }
-                Host::Unix(_) => true,
-            };
-            let stays_here = trusted.is_none()
-                && config.get_hostaddrs().is_empty()
-                && config.get_hosts().iter().all(is_local);
-            config.ssl_mode(if stays_here { SslMode::Disable } else { SslMode::Require });
-        }
-        if config.get_application_name().is_none() {
-            config.application_name("exeat");
-        }
-        let no_tls = |error| {
-            (
-                format!("cannot set up TLS: {error}"),
-                "install the system's root certificates, or give `ca_file`",
-            )
-        };
-        let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
-        let builder = builder.with_safe_default_protocol_versions().map_err(no_tls)?;
-        let builder = if trusted.is_some() || config.get_ssl_mode() == SslMode::Disable {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(trusted.unwrap_or_default());
-            builder.with_root_certificates(roots)
-        } else {
-            builder.with_platform_verifier().map_err(no_tls)?
-        };
-        Ok(Self {
-            config,
-            tls: MakeRustlsConnect::new(builder.with_no_client_auth()),
-            idle: Mutex::default(),
-            cancellations,
-        })
+        let (config, tls) = postgres::configure("url", url, trusted)?;
+        Ok(Self { config, tls, idle: Mutex::default(), cancellations })
     }
 
     pub async fn borrow(&self) -> Result<Borrowed<'_>, Trouble> {

@@ -1,27 +1,29 @@
 //! Minting and revoking, in the order that leaves no working key unrecorded.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    path::PathBuf,
-    sync::Arc,
-};
+mod list;
+mod sharing;
 
-use exeat_ledger::{Entry, Kind, Ledger, files};
+use std::{collections::HashSet, sync::Arc};
+
+use exeat_ledger::{Entry, Kind, Ledger};
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
+pub(crate) use self::list::{list_keys, list_offline, save_last_uses};
+use self::sharing::Sharing;
 use super::{Order, record};
 use crate::{
     deployment::Deployment,
     error::{Error, Result},
+    fleet::Fleet,
     gateway::{Gateway, Live},
     identity::{Grant, KeyFile, StoredKey},
 };
 
 /// Which keys to revoke: those that match all that is given.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Selector {
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "not_null")]
@@ -32,10 +34,10 @@ pub(crate) struct Selector {
     pub user: Option<String>,
 }
 
-type LastUses = BTreeMap<String, Timestamp>;
-
 pub(crate) struct Keys {
     file: KeyFile,
+    is_saved: bool,
+    sharing: Option<Sharing>,
     ledger: Arc<Ledger>,
     /// If one is running.
     live: Option<Arc<Live>>,
@@ -50,10 +52,19 @@ impl Keys {
         deployment: &Deployment,
         ledger: Arc<Ledger>,
         live: Option<Arc<Live>>,
+        fleet: Option<Arc<Fleet>>,
     ) -> Result<Self> {
-        let keys = Self { file: deployment.keys()?, ledger, live, recorded: HashSet::new() };
+        let sharing = fleet.map(|fleet| Sharing::new(deployment, Ok(fleet))).transpose()?;
+        let (file, recorded) = (deployment.keys()?, HashSet::new());
+        let keys = Self { file, is_saved: true, sharing, ledger, live, recorded };
         keys.gateway().iter().for_each(|gateway| keys.hand_over(gateway));
         Ok(keys)
+    }
+
+    /// For a command, when no gateway runs.
+    pub async fn offline(deployment: &Deployment, ledger: Arc<Ledger>) -> Result<Self> {
+        let sharing = Sharing::offline(deployment).await?;
+        Ok(Self { sharing, ..Self::new(deployment, ledger, None, None)? })
     }
 
     /// Gives a gateway every key, and makes it the live one. Since that is done here, no key can be
@@ -85,46 +96,64 @@ impl Keys {
         if !self.ledger.is_available() {
             return Err(Error::new("no key can be minted while the ledger cannot be written"));
         }
+        self.sync().await?;
         let (text, key) = StoredKey::mint(grant.clone());
         self.record(Kind::KeyMinted, &key).await?;
+        self.publish(std::slice::from_ref(&key)).await?;
         self.file.keys.push(key.clone());
         self.file.save().inspect_err(|_| drop(self.file.keys.pop()))?;
         self.gateway().iter().for_each(|gateway| add_to(gateway, &key));
         Ok(json!({ "id": key.id, "key": text }))
     }
 
-    /// The key stops first, whatever the disk does. Repeating the command finishes what a failure
-    /// left undone.
+    /// The key stops first, whatever the disk or a fleet's database does. Repeating the command
+    /// finishes what a failure left undone.
     async fn revoke(&mut self, selector: &Selector) -> Result<Value> {
+        if let Selector { id: None, tenant: None, user: None } = selector {
+            return Err(Error::new("name the keys to revoke, by id, user or tenant"));
+        }
+        self.stop(|key| selector.matches(key));
+        let learnt = self.learn().await;
+        let keys = self.stop(|key| selector.matches(key));
+        if let Some(id) = selector.id.as_ref().filter(|_| keys.is_empty() && learnt.is_ok()) {
+            return Err(Error::new(format!("there is no key with the id {id:?}"))
+                .help("`exeat key list` shows the ids"));
+        }
+        let shared = match learnt {
+            Ok(()) => self.publish(&keys).await,
+            unlearnt => unlearnt,
+        };
+        let shared = shared.map_err(|error| self.defer(selector, keys.len(), &error));
+        let saved = self.save().map_err(|error| error.help("the key will work again after a restart; repeat this command once the file can be written"));
+        let recorded = self.record_revocations(&keys).await;
+        saved.and(recorded).and(shared)?;
+        Ok(json!({ "revoked": keys.iter().map(|key| &key.id).collect::<Vec<_>>() }))
+    }
+
+    /// Gives all that match, those that were revoked before included.
+    fn stop(&mut self, matches: impl Fn(&StoredKey) -> bool) -> Vec<StoredKey> {
         let mut keys = Vec::new();
-        for key in self.file.keys.iter_mut().filter(|key| selector.matches(key)) {
+        for key in self.file.keys.iter_mut().filter(|key| matches(key)) {
             key.revoked.get_or_insert_with(Timestamp::now);
             self.live.iter().for_each(|live| live.current().allowances.revoke(key));
             keys.push(key.clone());
         }
-        match (selector, keys.is_empty()) {
-            (Selector { id: None, tenant: None, user: None }, _) => {
-                return Err(Error::new("name the keys to revoke, by id, user or tenant"));
-            }
-            (Selector { id: Some(id), .. }, true) => {
-                return Err(Error::new(format!("there is no key with the id {id:?}"))
-                    .help("`exeat key list` shows the ids"));
-            }
-            _ => {}
-        }
-        let saved = self.file.save().map_err(|error| error.help("the key will work again after a restart; repeat this command once the file can be written"));
+        keys
+    }
+
+    fn save(&mut self) -> Result<()> {
+        let saved = self.file.save();
+        self.is_saved = saved.is_ok();
+        saved
+    }
+
+    async fn record_revocations(&mut self, keys: &[StoredKey]) -> Result<()> {
         let unrecorded = keys.iter().filter(|key| !self.recorded.contains(&key.id));
         let recorded = join_all(unrecorded.map(|key| self.record(Kind::KeyRevoked, key))).await;
-        let recorded = recorded
-            .into_iter()
-            .collect::<Result<()>>()
-            .map_err(|error| error.help("the key has stopped all the same"));
-        if recorded.is_ok() {
-            self.recorded.extend(keys.iter().map(|key| key.id.clone()));
-        }
-        saved
-            .and(recorded)
-            .map(|()| json!({ "revoked": keys.iter().map(|key| &key.id).collect::<Vec<_>>() }))
+        let recorded = recorded.into_iter().collect::<Result<()>>();
+        recorded.map_err(|error| error.help("the key has stopped all the same"))?;
+        self.recorded.extend(keys.iter().map(|key| key.id.clone()));
+        Ok(())
     }
 
     fn gateway(&self) -> Option<Arc<Gateway>> {
@@ -162,43 +191,4 @@ fn add_to(gateway: &Gateway, key: &StoredKey) {
 /// An application's `"user": null` must not widen a revocation to the whole tenant.
 fn not_null<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<String>, D::Error> {
     String::deserialize(reader).map(Some)
-}
-
-/// `recent` is what a running gateway knows.
-pub(crate) fn list_keys(deployment: &Deployment, recent: LastUses) -> Result<Value> {
-    let uses = last_uses(deployment, recent);
-    let listed = |key: &StoredKey| {
-        let Grant { tenant, agent, user, role, catalogue, expires, acts_for } = &key.grant;
-        let status = match (key.revoked, key.grant.has_expired()) {
-            (Some(_), _) => "revoked",
-            (None, true) => "expired",
-            (None, false) => "active",
-        };
-        json!({
-            "id": key.id, "status": status, "tenant": tenant, "agent": agent, "user": Some(user).filter(|user| !user.is_empty()), "role": role,
-            "catalogue": catalogue, "acts_for": acts_for, "minted": key.minted, "expires": expires, "last_use": uses.get(&key.id),
-        })
-    };
-    Ok(json!({ "keys": deployment.keys()?.keys.iter().map(listed).collect::<Vec<_>>() }))
-}
-
-pub(crate) fn save_last_uses(deployment: &Deployment, recent: LastUses) {
-    let uses = json!(last_uses(deployment, recent)).to_string();
-    if let Err(error) = files::replace(&last_uses_path(deployment), uses.as_bytes(), 0o600) {
-        tracing::warn!(%error, "the keys' last uses cannot be saved");
-    }
-}
-
-/// They are a convenience, and the ledger is the record, so a lost file is no error.
-fn last_uses(deployment: &Deployment, recent: LastUses) -> LastUses {
-    let saved = std::fs::read(last_uses_path(deployment)).unwrap_or_default();
-    serde_json::from_slice::<LastUses>(&saved)
-        .unwrap_or_default()
-        .into_iter()
-        .chain(recent)
-        .collect()
-}
-
-fn last_uses_path(deployment: &Deployment) -> PathBuf {
-    deployment.secrets().join("last-use.json")
 }

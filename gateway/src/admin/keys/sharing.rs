@@ -1,0 +1,163 @@
+//! Keeping `keys.toml` and a fleet's database alike. Each takes the keys and revocations that only
+//! the other has, so neither a join, an outage nor a restore loses one.
+
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
+
+use exeat_ledger::files;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Keys, Selector};
+use crate::{
+    deployment::{Deployment, read_text},
+    error::{Error, Result},
+    fleet::{Fleet, Membership, News, keys::Cursor},
+    identity::StoredKey,
+    policy::FleetSettings,
+    text::count,
+};
+
+pub(super) struct Sharing {
+    /// Or why a command cannot reach it.
+    fleet: Result<Arc<Fleet>>,
+    cursor: Cursor,
+    deferred: Vec<Deferred>,
+    /// Where `deferred` outlives a restart.
+    file: PathBuf,
+}
+
+/// A revocation that the fleet has not been told of. It may match keys that we have not heard of.
+#[derive(Clone, Serialize, Deserialize)]
+struct Deferred {
+    selector: Selector,
+    given: Timestamp,
+}
+
+impl Sharing {
+    pub fn new(deployment: &Deployment, fleet: Result<Arc<Fleet>>) -> Result<Self> {
+        let file = deployment.secrets().join("deferred-revocations.json");
+        let text = if file.exists() { read_text(&file)? } else { "[]".into() };
+        let deferred = serde_json::from_str(&text).map_err(|error| {
+            Error::cannot(format_args!("use {}", file.display()))(error)
+                .help("delete it, and revoke the keys that it names again")
+        })?;
+        Ok(Self { fleet, cursor: Cursor::default(), deferred, file })
+    }
+
+    pub async fn offline(deployment: &Deployment) -> Result<Option<Self>> {
+        let fleet = match offline_settings(deployment) {
+            Ok(None) => return Ok(None),
+            Ok(Some(settings)) => Fleet::enter(deployment, settings).await,
+            Err(error) => Err(error),
+        };
+        Self::new(deployment, fleet).map(Some)
+    }
+
+    fn fleet(&self) -> Result<Arc<Fleet>> {
+        self.fleet.as_ref().cloned().map_err(|error| Error::new(error.to_string()))
+    }
+
+    fn save(&self) -> Result<()> {
+        Ok(match self.deferred.as_slice() {
+            [] => files::remove(&self.file),
+            deferred => files::replace(&self.file, json!(deferred).to_string().as_bytes(), 0o600),
+        }?)
+    }
+}
+
+/// A policy that cannot be read matters only to a member.
+pub(super) fn offline_settings(deployment: &Deployment) -> Result<Option<FleetSettings>> {
+    match FleetSettings::load(&deployment.policy, &deployment.home) {
+        Ok(Some(settings)) => settings.map(Some),
+        Ok(None) => Membership::refuse_alone(deployment).map(|()| None),
+        Err(error) => Membership::refuse_alone(deployment).map(|()| None).map_err(|_| error),
+    }
+}
+
+impl Keys {
+    pub fn needs_sync(&self, news: &News) -> bool {
+        self.sharing.as_ref().is_some_and(|it| {
+            !self.is_saved
+                || !it.deferred.is_empty()
+                || !it.cursor.has_read(&news.life, news.key_changes)
+        })
+    }
+
+    /// Alone, it does nothing.
+    pub async fn sync(&mut self) -> Result<()> {
+        let learnt = self.learn().await;
+        let told = if learnt.is_ok() { self.tell_deferred().await } else { Ok(()) };
+        let saved = if self.is_saved || self.sharing.is_none() { Ok(()) } else { self.save() };
+        learnt.and(told).and(saved)
+    }
+
+    /// Takes in what the fleet has, and gives it what it turns out to lack.
+    pub(super) async fn learn(&mut self) -> Result<()> {
+        let Some(sharing) = &mut self.sharing else { return Ok(()) };
+        // After any failure, the next time reads and compares everything.
+        let (fleet, mut cursor) = (sharing.fleet()?, std::mem::take(&mut sharing.cursor));
+        let changes = fleet.key_changes(&mut cursor).await?;
+        let (changed, gateway) = (self.file.merge(&changes.keys), self.gateway());
+        self.is_saved &= changed.is_empty();
+        for (key, gateway) in changed.iter().zip(gateway.iter().cycle()) {
+            gateway.keyring.learn(key, &gateway.policy, &gateway.allowances);
+        }
+        if changes.are_all {
+            let revoked_there: HashMap<_, _> =
+                changes.keys.iter().map(|key| (key.hash, key.revoked.is_some())).collect();
+            let is_lacking = |key: &&StoredKey| {
+                revoked_there.get(&key.hash).is_none_or(|there| !there && key.revoked.is_some())
+            };
+            let lacking: Vec<_> = self.file.keys.iter().filter(is_lacking).cloned().collect();
+            fleet.publish_keys(&lacking).await?;
+        }
+        if let Some(sharing) = &mut self.sharing {
+            sharing.cursor = cursor;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn publish(&self, keys: &[StoredKey]) -> Result<()> {
+        let Some(sharing) = &self.sharing else { return Ok(()) };
+        Ok(sharing.fleet()?.publish_keys(keys).await?)
+    }
+
+    /// Keeps a revocation for later, and gives what to tell the operator.
+    pub(super) fn defer(&mut self, selector: &Selector, stopped: usize, why: &Error) -> Error {
+        let kept = self.sharing.as_mut().map_or(Ok(()), |sharing| {
+            sharing.deferred.push(Deferred { selector: selector.clone(), given: Timestamp::now() });
+            sharing.save()
+        });
+        let help = match (kept, &self.live) {
+            (Err(error), _) => format!("repeat this command on every gateway, since {error}"),
+            (_, Some(_)) => "this gateway passes the revocation on as soon as it can. To stop the key sooner, repeat this command on the others".into(),
+            (_, None) => "this gateway passes the revocation on when it next serves. To stop the key sooner, repeat this command on the others".into(),
+        };
+        let stopped = count(stopped, "key");
+        Error::new(format!(
+            "{stopped} stopped on this gateway, and the others have not been told: {why}"
+        ))
+        .help(help)
+    }
+
+    async fn tell_deferred(&mut self) -> Result<()> {
+        let deferred = self.sharing.as_ref().map(|it| it.deferred.clone()).unwrap_or_default();
+        if deferred.is_empty() {
+            return Ok(());
+        }
+        let matches = |key: &StoredKey| {
+            let is_in_time = |it: &Deferred| it.selector.id.is_some() || key.minted <= it.given;
+            deferred.iter().any(|it| it.selector.matches(key) && is_in_time(it))
+        };
+        let unheard_of = self.stop(|key| matches(key) && key.revoked.is_none());
+        self.is_saved &= unheard_of.is_empty();
+        let all = self.stop(matches);
+        let published = self.publish(&all).await;
+        published.and(self.record_revocations(&unheard_of).await)?;
+        self.sharing.as_mut().map_or(Ok(()), |sharing| {
+            sharing.deferred.clear();
+            sharing.save()
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! Calls that wait for a human, where every gateway finds them.
+
+use std::time::Duration;
+
+use exeat_ledger::{Hash, forget::Needle};
+use serde_json::json;
+use tokio_postgres::Row;
+
+use super::{Away, Fleet, gateways::time, only_row};
+use crate::admit::approvals::{Approval, Backlog, Decision, Question, Request, State, new_id};
+
+impl Fleet {
+    /// How the request stands, which is pending if it is new. Nothing if there is no room for it.
+    pub async fn ask_approval(
+        &self,
+        covered: Hash,
+        question: &Question,
+    ) -> Result<Option<(String, State)>, Away> {
+        let find = "SELECT id, state FROM exeat.open_approvals WHERE covered = $1";
+        let covered = covered.to_string();
+        match self.ask(find, &[&covered]).await?.first() {
+            Some(row) => standing(row).map(Some),
+            None => self.contact.unless_away(self.add_request(find, &covered, question)).await,
+        }
+    }
+
+    /// Of several gateways that race for it, one gets it. If the answer is lost, nobody does.
+    pub async fn take_approval(&self, covered: Hash) -> Result<Option<Approval>, Away> {
+        let take = "
+            DELETE FROM exeat.open_approvals WHERE covered = $1 AND state = 'approved'
+            RETURNING ledger, seq";
+        let Some(row) = self.ask(take, &[&covered.to_string()]).await?.pop() else {
+            return Ok(None);
+        };
+        Ok(Some(Approval {
+            ledger: row.try_get(0)?,
+            seq: row.try_get::<_, i64>(1)?.unsigned_abs(),
+        }))
+    }
+
+    /// Oldest first.
+    pub async fn pending_approvals(&self, policy: Hash) -> Result<Vec<Request>, Away> {
+        let read = "
+            SELECT id, request, asked, expires FROM exeat.open_approvals
+            WHERE policy = $1 AND state = 'pending' AND held_until < now() ORDER BY asked";
+        self.ask(read, &[&policy.to_string()]).await?.iter().map(request).collect()
+    }
+
+    /// A denial counts from here. An approval only keeps other approvers off, for long enough to
+    /// record it, so that one whose gateway dies waits again.
+    pub async fn begin_decision(
+        &self,
+        id: &str,
+        decision: Decision,
+        policy: Hash,
+        lifetime: Duration,
+    ) -> Result<Option<Request>, Away> {
+        let begin = "
+            UPDATE exeat.open_approvals
+            SET state = CASE WHEN $3 THEN 'denied' ELSE state END,
+                held_until = now() + interval '30 seconds', expires = now() + make_interval(secs => $4)
+            WHERE id = $1 AND policy = $2 AND state <> 'denied'
+              AND ($3 OR state = 'pending' AND held_until < now())
+            RETURNING id, request, asked, expires";
+        let (denies, seconds) = (decision == Decision::Denied, lifetime.as_secs_f64());
+        let rows = self.ask(begin, &[&id, &policy.to_string(), &denies, &seconds]).await?;
+        rows.first().map(request).transpose()
+    }
+
+    /// `seq` is that of its entry, if it was recorded. False if it does not count.
+    pub async fn end_approval(&self, id: &str, seq: Option<u64>) -> Result<bool, Away> {
+        let end = "
+            UPDATE exeat.open_approvals
+            SET state = CASE WHEN $3::bigint IS NULL THEN state ELSE 'approved' END,
+                ledger = $2, seq = $3, life = exeat.life(), held_until = '-infinity'
+            WHERE id = $1 AND state = 'pending' RETURNING 1";
+        let seq = seq.and_then(|seq| i64::try_from(seq).ok());
+        Ok(!self.ask(end, &[&id, &self.origin(), &seq]).await?.is_empty() && seq.is_some())
+    }
+
+    pub async fn forget_approvals_under(&self, policy: Hash) -> Result<(), Away> {
+        let forget = "DELETE FROM exeat.approvals WHERE policy = $1";
+        self.ask(forget, &[&policy.to_string()]).await.map(drop)
+    }
+
+    /// Deletes a tenant's requests and decisions that an erasure would find in the ledger, and
+    /// says how many. The database is not told whom they are about.
+    pub async fn erase_approvals(
+        &self,
+        tenant: Option<&str>,
+        needle: &Needle,
+    ) -> Result<usize, Away> {
+        let read = "
+            SELECT id, request, asked, expires FROM exeat.approvals
+            WHERE tenant IS NOT DISTINCT FROM $1";
+        let requests: Result<Vec<_>, _> =
+            self.ask(read, &[&tenant]).await?.iter().map(request).collect();
+        let found = requests?.into_iter().filter(|it| it.question.concerns(needle));
+        let ids: Vec<_> = found.map(|request| request.id).collect();
+        self.ask("DELETE FROM exeat.approvals WHERE id = ANY ($1)", &[&ids]).await?;
+        Ok(ids.len())
+    }
+
+    async fn add_request(
+        &self,
+        find: &'static str,
+        covered: &str,
+        question: &Question,
+    ) -> Result<Option<(String, State)>, Away> {
+        let mut transaction = self.database.begin().await?;
+        // One at a time, so that the bounds hold and no two ids are equal.
+        transaction.script("SELECT pg_advisory_xact_lock(435811606901)").await?;
+        if let Some(row) = transaction.query(find, &[&covered]).await?.first() {
+            transaction.commit().await?;
+            return standing(row).map(Some);
+        }
+        let count = "
+            SELECT count(*) FILTER (WHERE waits AND tenant IS NOT DISTINCT FROM $2 AND person = $3),
+                   count(*) FILTER (WHERE waits), count(*)
+            FROM (SELECT tenant, person, state = 'pending' AND key_id = $1 AS waits FROM exeat.open_approvals) AS open";
+        let (key_id, tenant, user) =
+            (&question.key_id, &question.grant.tenant, &question.grant.user);
+        let counts = only_row(transaction.query(count, &[key_id, tenant, user]).await?)?;
+        let count = |column| counts.try_get::<_, i64>(column).map(|n| n.unsigned_abs() as usize);
+        if (Backlog { of_user: count(0)?, of_key: count(1)?, in_all: count(2)? }).is_full() {
+            return transaction.commit().await.map(|()| None);
+        }
+        transaction.query("DELETE FROM exeat.approvals WHERE covered = $1", &[&covered]).await?;
+        let add = "
+            INSERT INTO exeat.approvals (covered, id, policy, key_id, tenant, person, request, expires)
+            SELECT $1, id, $3, $4, $5, $6, $7, now() + make_interval(secs => $8) FROM unnest($2::text[]) AS id
+            WHERE id NOT IN (SELECT id FROM exeat.approvals) LIMIT 1
+            RETURNING id, state";
+        let (ids, policy) = (vec![new_id(), new_id(), new_id()], question.policy.to_string());
+        let (text, seconds) = (json!(question).to_string(), question.lifetime.as_secs_f64());
+        let params: super::Params<'_> =
+            &[&covered, &ids, &policy, key_id, tenant, user, &text, &seconds];
+        let added = only_row(transaction.query(add, params).await?)?;
+        transaction.commit().await?;
+        standing(&added).map(Some)
+    }
+}
+
+fn standing(row: &Row) -> Result<(String, State), Away> {
+    let state = match row.try_get(1)? {
+        "approved" => State::Approved,
+        "denied" => State::Denied,
+        _ => State::Pending,
+    };
+    Ok((row.try_get(0)?, state))
+}
+
+fn request(row: &Row) -> Result<Request, Away> {
+    let damaged = |_| Away("a request for approval in it was not written by this release".into());
+    Ok(Request {
+        id: row.try_get(0)?,
+        question: serde_json::from_str(row.try_get(1)?).map_err(damaged)?,
+        asked: time(row, 2)?.unwrap_or_default(),
+        expires: time(row, 3)?.unwrap_or_default(),
+    })
+}

@@ -1,0 +1,124 @@
+//! What a running gateway does to stay in step with its fleet.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use tokio::{sync::Mutex, task::JoinHandle};
+use tokio_util::sync::CancellationToken;
+
+use super::chores::rest;
+use crate::{
+    admin::Keys,
+    deployment::Deployment,
+    fleet::{Away, Database, Fleet, Follower, News, keys::Cursor},
+    gateway::{Gateway, Live},
+};
+
+/// How often `keys.toml` is brought up to date. Calls do not wait for that.
+const MIRROR_EVERY: Duration = Duration::from_millis(500);
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+const SWEEP_EVERY: Duration = Duration::from_mins(1);
+
+struct Following {
+    fleet: Arc<Fleet>,
+    live: Arc<Live>,
+    cursor: Cursor,
+    /// Whose keyring the cursor is for.
+    gateway: Weak<Gateway>,
+}
+
+/// Makes the first round, and goes on until `closed`.
+pub(super) async fn follow(
+    fleet: Arc<Fleet>,
+    deployment: &Deployment,
+    live: &Arc<Live>,
+    keys: &Arc<Mutex<Keys>>,
+    closed: &CancellationToken,
+) -> JoinHandle<()> {
+    let (deployment, live, keys, closed) =
+        (deployment.clone(), live.clone(), keys.clone(), closed.clone());
+    let (cursor, gateway, database) = (Cursor::default(), Weak::new(), fleet.database.apart());
+    let mut following = Following { fleet: fleet.clone(), live: live.clone(), cursor, gateway };
+    fleet.round(&database, &mut following).await;
+    tokio::spawn(async move {
+        let rounds = async {
+            loop {
+                fleet.contact.rest().await;
+                fleet.round(&database, &mut following).await;
+            }
+        };
+        tokio::join!(
+            closed.run_until_cancelled(rounds),
+            closed.run_until_cancelled(fleet.lease_rates()),
+            mirror(&fleet, &keys, &closed),
+            look(&fleet, &deployment, &live, &closed),
+            sweep(&fleet, &live, &closed),
+        );
+    })
+}
+
+impl Follower for Following {
+    async fn report(&mut self, database: &Database) -> Result<(), Away> {
+        self.live.current().limits.budgets.report(&self.fleet, database).await
+    }
+
+    async fn learn(&mut self, database: &Database, news: &News) -> Result<(), Away> {
+        let gateway = self.live.current();
+        // After a reload it has the keys of `keys.toml`, which may be a moment behind.
+        if !self.gateway.ptr_eq(&Arc::downgrade(&gateway)) {
+            (self.gateway, self.cursor) = (Arc::downgrade(&gateway), Cursor::default());
+        }
+        if !self.cursor.has_read(&news.life, news.key_changes) {
+            for key in &self.cursor.advance(database, &news.life).await?.keys {
+                gateway.keyring.learn(key, &gateway.policy, &gateway.allowances);
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn mirror(fleet: &Fleet, keys: &Mutex<Keys>, closed: &CancellationToken) {
+    let (mut failing, mut is_last) = (false, false);
+    while !is_last {
+        is_last = !rest(MIRROR_EVERY, closed).await;
+        let mut keys = keys.lock().await;
+        if fleet.contact.away().is_none() && keys.needs_sync(&fleet.contact.news()) {
+            let error = keys.sync().await.err();
+            if let Some(error) = error.as_ref().filter(|_| !failing) {
+                tracing::warn!(%error, "keys.toml and the fleet's keys differ for now");
+            }
+            failing = error.is_some();
+        }
+    }
+}
+
+async fn look(fleet: &Fleet, deployment: &Deployment, live: &Live, closed: &CancellationToken) {
+    let mut published = None;
+    while rest(LOOK_EVERY, closed).await {
+        let gateway = live.current();
+        if gateway.policy.tools.values().any(|tool| tool.budget.is_some()) {
+            gateway.limits.budgets.look_at_fleet(fleet).await;
+        }
+        let key = deployment.signing_key().ok().map(|key| key.verifier().clone());
+        if let Some(key) = key.filter(|key| published.as_ref() != Some(key)) {
+            published = fleet.publish_signing_key(&key).await.ok().map(|()| key);
+        }
+    }
+}
+
+/// The rounds say why the database fails, so nothing here does.
+async fn sweep(fleet: &Fleet, live: &Live, closed: &CancellationToken) {
+    let (mut since, mut is_last) = (0, false);
+    while !is_last {
+        let _ = fleet.sweep().await;
+        is_last = !rest(SWEEP_EVERY, closed).await;
+        let (now, mut uses) = (Timestamp::now().as_second(), live.current().keyring.last_uses());
+        uses.retain(|_, used| used.as_second() >= since);
+        if fleet.publish_last_uses(&Vec::from_iter(uses)).await.is_ok() {
+            since = now;
+        }
+    }
+}
