@@ -111,6 +111,23 @@ groups:
           summary: "Witness {{ $labels.witness }} does not cosign for {{ $labels.instance }}"
           runbook: docs/runbook.md#exeatwitnessfailing
 
+  - name: exeat-fleet
+    rules:
+      - alert: ExeatFleetCutOff
+        expr: exeat_fleet_cut_off == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} refuses every call, because the fleet's database has been away too long"
+          runbook: docs/runbook.md#exeatfleetcutoff
+
+      # By its average, so that a database that comes and goes counts too.
+      - alert: ExeatFleetDatabaseAway
+        expr: avg_over_time(exeat_fleet_up[5m]) < 0.75
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has often been without the fleet's database in the last 5 minutes"
+          runbook: docs/runbook.md#exeatfleetdatabaseaway
+
   - name: exeat-calls
     rules:
       # The reasons left out have alerts of their own, or are in the normal run of things.

@@ -313,3 +313,28 @@ tests:
             exp_annotations:
               summary: Tool look has changed at its source, and is refused
               runbook: docs/runbook.md#exeattoolchanged
+
+  # a loses the database for good, and b for one scrape.
+  - interval: 1m
+    input_series:
+      - { series: 'exeat_fleet_up{instance="a"}', values: 1x5 0x10 }
+      - { series: 'exeat_fleet_cut_off{instance="a"}', values: 0x6 1x10 }
+      - { series: 'exeat_fleet_up{instance="b"}', values: 1x6 0 1x10 }
+      - { series: 'exeat_fleet_cut_off{instance="b"}', values: 0x20 }
+    alert_rule_test:
+      - { alertname: ExeatFleetCutOff, eval_time: 6m }
+      - { alertname: ExeatFleetDatabaseAway, eval_time: 6m }
+      - alertname: ExeatFleetCutOff
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: a refuses every call, because the fleet's database has been away too long
+              runbook: docs/runbook.md#exeatfleetcutoff
+      - alertname: ExeatFleetDatabaseAway
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: a has often been without the fleet's database in the last 5 minutes
+              runbook: docs/runbook.md#exeatfleetdatabaseaway

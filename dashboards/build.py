@@ -290,6 +290,21 @@ HEALTH: list[str | list[Json]] = [
             {"{{witness}} on {{instance}}": "exeat_witness_lag_entries{@}"},
         ),
     ],
+    "Fleet",
+    [
+        graph(
+            "Fleet's database",
+            "1 while it answers the gateway. Empty if the policy has no [fleet].",
+            "short",
+            each_gateway("exeat_fleet_up{@}"),
+        ),
+        graph(
+            "Statements sent to it",
+            "About 5 a second at rest. Budgets, approvals and small rates add more.",
+            "ops",
+            each_gateway("rate(exeat_fleet_statements_total{@}[$__rate_interval])"),
+        ),
+    ],
     "Keys and versions",
     [
         bars(

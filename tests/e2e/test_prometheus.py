@@ -35,7 +35,8 @@ RUNBOOK = dict(
 
 
 class Site(Deployment):
-    def __init__(self, root, stack):
+    def __init__(self, root, stack, database):
+        """Each is a fleet of its own."""
         super().__init__(root)
         source, witness = Source(), Standard((self.home / "ledger.pub").read_text())
         stack.callback(source.close)
@@ -49,8 +50,9 @@ class Site(Deployment):
             tool("broken", "fields = []"),
             tool("raw", 'unfiltered = "for disputes"', 'budget = "5/day"'),
         ]
+        fleet = f'\n[fleet]\npostgres = "{database.server.url(database.name)}"\n'
         self.north = self.start(
-            'rate = "10000/s"\n' + source.policy + "".join(tools) + witness.policy
+            'rate = "10000/s"\n' + source.policy + "".join(tools) + witness.policy + fleet
         )
         stack.callback(self.stop)
         self.at_start = self.health("/metrics").body.decode()
@@ -68,10 +70,13 @@ class Site(Deployment):
 
 
 @pytest.fixture(scope="module")
-def world(tmp_path_factory):
+def world(tmp_path_factory, new_database):
     """The storm, and all of `one`'s traffic, are over before the first scrape."""
     with ExitStack() as stack:
-        sites = {name: Site(tmp_path_factory.mktemp(name), stack) for name in ["one", "two"]}
+        sites = {
+            name: Site(tmp_path_factory.mktemp(name), stack, new_database("postgres"))
+            for name in ["one", "two"]
+        }
         sites["one"].traffic()
         newcomer = sites["one"].mint(agent="newcomer")
         for _ in range(STORM):

@@ -5,6 +5,7 @@
 
 mod calls;
 mod counters;
+mod fleet;
 mod readings;
 mod recent;
 mod scrapers;

@@ -23,6 +23,7 @@ pub(super) fn take(snapshot: &mut Snapshot, deployment: &Deployment, gateway: &G
     disk(snapshot, deployment);
     sources(snapshot, gateway);
     budgets(snapshot, gateway);
+    gateway.fleet.iter().for_each(|fleet| super::fleet::read(snapshot, fleet));
     keys(snapshot, gateway);
     gateway.metrics.witnesses.add_gauges_to(snapshot, sealed);
 }

@@ -31,9 +31,13 @@ pub(super) fn router(
     let metrics = live.current().metrics.clone();
     metrics.timings.watch(&ledger);
     tokio::spawn(closing.clone().run_until_cancelled_owned(keep_remembering(metrics)));
+    let fleet = live.current().fleet.clone();
     let ready = async move || match (closing.is_cancelled(), ledger.is_available()) {
         (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
         (_, false) => (StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be written\n"),
+        _ if fleet.as_ref().is_some_and(|fleet| fleet.contact.cut_off().is_some()) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the fleet's database has been away too long\n")
+        }
         _ => (StatusCode::OK, "ready\n"),
     };
     let (deployment, turn) = (deployment.clone(), Arc::new(Mutex::new(())));

@@ -42,6 +42,7 @@ pub(super) fn find(status: &Status, snapshot: &Snapshot) -> Vec<Concern> {
     let mut concerns = Concerns { status, snapshot, found: Vec::new() };
     concerns.ledger();
     concerns.witnesses();
+    concerns.fleet();
     concerns.sources();
     concerns.refusals();
     concerns.serving();
@@ -90,6 +91,17 @@ impl<'a> Concerns<'a> {
             } else if !witness.up {
                 self.warning("ExeatWitnessFailing", format!("witness {name} does not cosign"));
             }
+        }
+    }
+
+    fn fleet(&mut self) {
+        let Some(fleet) = &self.status.fleet else { return };
+        if fleet.cut_off {
+            let summary = "the fleet's database has been away too long, so every call is refused";
+            self.critical("ExeatFleetCutOff", summary.into());
+        } else if !fleet.up {
+            let summary = "the fleet's database is away, so budgets and approvals are refused";
+            self.warning("ExeatFleetDatabaseAway", summary.into());
         }
     }
 

@@ -38,6 +38,7 @@ pub(crate) struct Status {
     ledger: LedgerStatus,
     sources: BTreeMap<String, bool>,
     witnesses: Vec<Witness>,
+    fleet: Option<FleetStatus>,
     expiring_keys: Vec<ExpiringKey>,
 }
 
@@ -81,6 +82,14 @@ struct LedgerStatus {
     queue_limit_bytes: u64,
     disk_free_bytes: Option<u64>,
     disk_size_bytes: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct FleetStatus {
+    gateways: u64,
+    /// Its database answers.
+    up: bool,
+    cut_off: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -137,6 +146,11 @@ impl Status {
                 .map(|source| (source.label("source").into(), source.value() > 0.0))
                 .collect(),
             witnesses: witnesses(snapshot),
+            fleet: snapshot.value("exeat_fleet_up").map(|up| FleetStatus {
+                gateways: number("exeat_fleet_gateways") as u64,
+                up: up > 0.0,
+                cut_off: number("exeat_fleet_cut_off") > 0.0,
+            }),
             expiring_keys: expiring_keys(snapshot),
         };
         status.attention = concerns::find(&status, snapshot);

@@ -26,6 +26,7 @@ impl Status {
             ("Ledger", vec![self.ledger_line()]),
             ("Sources", self.source_lines()),
             ("Witnesses", self.witness_lines()),
+            ("Fleet", self.fleet_line().into_iter().collect()),
             ("Budgets", self.budget_lines()),
             ("Keys", self.key_lines()),
         ];
@@ -89,6 +90,12 @@ impl Status {
             }
         });
         lines.collect()
+    }
+
+    fn fleet_line(&self) -> Option<String> {
+        let fleet = self.fleet.as_ref()?;
+        let state = if fleet.up { "answers" } else { "IS AWAY" };
+        Some(format!("{}, and its database {state}", counted(fleet.gateways, "gateway")))
     }
 
     fn budget_lines(&self) -> Vec<String> {
