@@ -43,6 +43,8 @@ pub(super) async fn follow(
     let (cursor, gateway, database) = (Cursor::default(), Weak::new(), fleet.database.apart());
     let mut following = Following { fleet: fleet.clone(), live: live.clone(), cursor, gateway };
     fleet.round(&database, &mut following).await;
+    // In a task of its own, since it waits for the disk, and revocations and rates must not.
+    let mirroring = tokio::spawn(mirror(fleet.clone(), keys, closed.clone()));
     tokio::spawn(async move {
         let rounds = async {
             loop {
@@ -50,10 +52,10 @@ pub(super) async fn follow(
                 fleet.round(&database, &mut following).await;
             }
         };
-        tokio::join!(
+        let _ = tokio::join!(
             closed.run_until_cancelled(rounds),
             closed.run_until_cancelled(fleet.lease_rates()),
-            mirror(&fleet, &keys, &closed),
+            mirroring,
             look(&fleet, &deployment, &live, &closed),
             sweep(&fleet, &live, &closed),
         );
@@ -80,10 +82,10 @@ impl Follower for Following {
     }
 }
 
-async fn mirror(fleet: &Fleet, keys: &Mutex<Keys>, closed: &CancellationToken) {
+async fn mirror(fleet: Arc<Fleet>, keys: Arc<Mutex<Keys>>, closed: CancellationToken) {
     let (mut failing, mut is_last) = (false, false);
     while !is_last {
-        is_last = !rest(MIRROR_EVERY, closed).await;
+        is_last = !rest(MIRROR_EVERY, &closed).await;
         let mut keys = keys.lock().await;
         if fleet.contact.away().is_none() && keys.needs_sync(&fleet.contact.news()) {
             let error = keys.sync().await.err();

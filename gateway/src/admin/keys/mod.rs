@@ -142,7 +142,7 @@ impl Keys {
     }
 
     fn save(&mut self) -> Result<()> {
-        let saved = self.file.save();
+        let saved = tokio::task::block_in_place(|| self.file.save());
         self.is_saved = saved.is_ok();
         saved
     }
