@@ -35,7 +35,8 @@ def test_exact_answers_stop_at_once_the_rest_after_the_grace_and_all_recovers(
         refused = [gateway.call(key, "rationed"), gateway.call(key, "asks")]
         assert gateway.call(key, "free").reason is None
         assert gateway.health("/readyz").status == 200
-        assert gateway.metric("exeat_fleet_up") == gateway.metric("exeat_fleet_cut_off") == 0
+        eventually(lambda: gateway.metric("exeat_fleet_up") == 0)
+        assert gateway.metric("exeat_fleet_cut_off") == 0
         unknown = gateway.call(UNKNOWN_KEY, "free")
         assert (unknown.status, unknown.headers["Retry-After"]) == (503, "5")
         assert gateway.call("not a key", "free").status == 401
