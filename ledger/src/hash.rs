@@ -18,7 +18,8 @@ impl Hash {
     /// Only lowercase is read: with a second spelling, a byte could change unnoticed.
     pub fn from_hex(hex: impl AsRef<[u8]>) -> Option<Self> {
         let hash = blake3::Hash::from_hex(&hex).ok()?;
-        (!hex.as_ref().iter().any(u8::is_ascii_uppercase)).then(|| hash.into())
+        let has_capital = hex.as_ref().iter().fold(false, |any, it| any | it.is_ascii_uppercase());
+        (!has_capital).then(|| hash.into())
     }
 
     pub fn as_bytes(&self) -> &[u8; 32] {

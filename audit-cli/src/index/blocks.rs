@@ -9,7 +9,7 @@ use super::{
     Unusable,
     catalogue::Part,
     rows::{Rows, put_bytes, take_bytes},
-    store::{Slot, Store},
+    store::{Slot, Store, Values},
 };
 use crate::search::Period;
 
@@ -27,15 +27,15 @@ pub struct Block {
 
 impl Blocks {
     /// Each with its start, as [`start_to_bytes`] gives it.
-    pub fn save(store: &Store, part: &Part, blocks: &[(Block, Vec<u8>)]) -> Result<(), Unusable> {
+    pub fn save(values: &mut Values, blocks: &[(Block, Vec<u8>)]) {
         for (number, group) in (0..).zip(blocks.chunks(PLACES_A_VALUE as usize)) {
             let mut value = Vec::new();
             group.iter().for_each(|(_, start)| put_bytes(start, &mut value));
-            store.put(part, Slot::Places(number), &value)?;
+            values.put(Slot::Places(number), value);
         }
         let numbers =
             blocks.iter().flat_map(|(it, _)| [it.first_row.into(), it.earliest, it.latest]);
-        store.put(part, Slot::Blocks, &numbers.flat_map(i64::to_le_bytes).collect::<Vec<_>>())
+        values.put(Slot::Blocks, numbers.flat_map(i64::to_le_bytes).collect());
     }
 
     pub fn load(store: &Store, part: &Part) -> Result<Self, Unusable> {

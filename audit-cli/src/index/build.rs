@@ -11,7 +11,7 @@ use super::{
     catalogue::{Part, Stamp},
     postings::Postings,
     rows::{Stored, put_bytes, take_bytes},
-    store::{Slot, Store},
+    store::{Slot, Store, Values},
     terms,
 };
 use crate::row::Row;
@@ -76,8 +76,9 @@ impl Job<'_> {
             progress.done.fetch_add(excerpt.batch().stored_bytes(), Relaxed);
             if !excerpt.advance()? {
                 part.end_offset = ends.end.0.offset();
-                ends.save(store, &part)?;
-                return contents.save(store, &mut part).map(|()| Some(part));
+                let mut values = contents.into_values(&mut part);
+                values.put(Slot::Ends, ends.to_bytes()?);
+                return store.save(&part, &values).map(|()| Some(part));
             }
         }
     }
@@ -119,15 +120,16 @@ impl Contents {
         Ok(())
     }
 
-    fn save(self, store: &Store, part: &mut Part) -> Result<(), Unusable> {
-        let mut doubtful = Vec::new();
+    fn into_values(self, part: &mut Part) -> Values {
+        let (mut values, mut doubtful) = (Values::default(), Vec::new());
         for (shape, rows) in &self.shapes {
             put_bytes(shape.as_bytes(), &mut doubtful);
             Stored::write(rows, part.rows, &mut doubtful);
         }
-        Blocks::save(store, part, &self.blocks)?;
-        store.put(part, Slot::Doubtful, &doubtful)?;
-        self.postings.save(store, part)
+        Blocks::save(&mut values, &self.blocks);
+        values.put(Slot::Doubtful, doubtful);
+        self.postings.save(&mut values, part);
+        values
     }
 }
 
@@ -141,12 +143,12 @@ impl Ends {
         Ok(Self { start, end, removals })
     }
 
-    fn save(&self, store: &Store, part: &Part) -> Result<(), Unusable> {
+    fn to_bytes(&self) -> Result<Vec<u8>, Unusable> {
         let mut bytes = Vec::new();
         for (place, key) in [&self.start, &self.end] {
             put_bytes(&start_to_bytes(place, key), &mut bytes);
         }
         serde_json::to_writer(&mut bytes, &self.removals).map_err(|_| Unusable::Absent)?;
-        store.put(part, Slot::Ends, &bytes)
+        Ok(bytes)
     }
 }

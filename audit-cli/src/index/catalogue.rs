@@ -1,5 +1,5 @@
-//! The list of what is indexed, with the keys to it. It lies beside the memory, apart from sled,
-//! which keeps removed values on disk: once a part's key is gone, its hashes say nothing.
+//! The list of what is indexed, with the keys to it. It lies beside the memory, apart from the
+//! store, which backups of a cache may keep: once a part's key is gone, its hashes say nothing.
 
 use std::{
     fs,

@@ -38,7 +38,7 @@ pub fn run(
     if catalogue.parts.is_empty() && (is_small || effort == Effort::AsItIs) {
         return Err(Unusable::Absent);
     }
-    let store = Store::open(&catalogue.folder, catalogue.parts.is_empty())?;
+    let store = Store::open(&catalogue.folder)?;
     if !catalogue.parts.is_empty() {
         // Another command may have changed it before we had the lock.
         catalogue = Catalogue::load(dir)?;
@@ -60,7 +60,7 @@ pub fn run(
         let extended = extend(dir, store, &mut catalogue, &files, grown)
             .and_then(|()| check_chain(dir, store, &mut catalogue, successors));
         // What was built is kept even if the ledger is broken, so that it is not built each time.
-        store.flush().and_then(|()| catalogue.save()).and(extended)?;
+        catalogue.save().and_then(|()| store.keep_only(&catalogue.parts)).and(extended)?;
     } else if catalogue.needs_successor {
         check_chain(dir, store, &mut catalogue, successors)?;
     }
@@ -103,14 +103,12 @@ fn drop_parts(
     catalogue: &mut Catalogue,
     goes: impl Fn(&Part) -> bool,
 ) -> Result<(), Unusable> {
-    let dropped: Vec<_> = catalogue.parts.extract_if(.., |part| goes(part)).collect();
-    if dropped.is_empty() {
+    if catalogue.parts.extract_if(.., |part| goes(part)).count() == 0 {
         return Ok(());
     }
     catalogue.chained_from = None;
     catalogue.save()?;
-    dropped.iter().try_for_each(|part| store.remove(part))?;
-    store.flush()
+    store.keep_only(&catalogue.parts)
 }
 
 fn extend(

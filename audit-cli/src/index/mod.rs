@@ -1,7 +1,7 @@
 //! The index: which entries are worth reading for a search, and where they lie.
 //!
 //! It is never trusted. Rows come from the segments and are checked against their seals, and each
-//! value has a MAC under a key that sled does not hold, so a lost or altered one is noticed.
+//! value has a MAC under a key that is kept elsewhere, so a lost or altered one is noticed.
 //! Whatever goes wrong with it is [`Unusable`], and the ledger is then read without it.
 
 mod blocks;

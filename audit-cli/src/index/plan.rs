@@ -1,5 +1,7 @@
 //! Decides which of a part's rows a search must read, and which it need only count.
 
+use std::collections::HashMap;
+
 use super::{
     Clause, Term, Unusable,
     blocks::Blocks,
@@ -25,6 +27,10 @@ pub struct Plan {
     countable: Rows,
     doubtful: Vec<u8>,
 }
+
+/// Rows that were not read, by shape. Most shapes are in every part.
+#[derive(Default)]
+pub struct Counts(HashMap<Vec<u8>, u64>);
 
 impl Wanted<'_> {
     pub fn is_everything(&self) -> bool {
@@ -77,16 +83,23 @@ impl Wanted<'_> {
 }
 
 impl Plan {
-    /// A row for each shape, which stands for those of its rows that were not `seen`.
-    pub fn stand_ins(&mut self, part: &Part, seen: &Rows) -> Result<Vec<Row>, Unusable> {
+    /// Adds the rows that were not `seen`.
+    pub fn count(&mut self, part: &Part, seen: &Rows, counts: &mut Counts) -> Result<(), Unusable> {
         self.countable.without(seen);
-        let mut rows = Vec::new();
         each_shape(&self.doubtful, part, |shape, of_shape| {
-            if let count @ 1.. = of_shape.count_in(&self.countable) {
-                rows.push(Row::stand_in(shape, count, part.end() - 1));
+            match (of_shape.count_in(&self.countable), counts.0.get_mut(shape)) {
+                (0, _) => {}
+                (count, Some(total)) => *total += count,
+                (count, None) => _ = counts.0.insert(shape.into(), count),
             }
-        })?;
-        rows.into_iter().collect::<Option<_>>().ok_or(Unusable::Damaged)
+        })
+    }
+}
+
+impl Counts {
+    /// A row for each shape, which stands for all that were counted under it.
+    pub fn take_stand_ins(&mut self, seq: u64) -> Vec<Row> {
+        self.0.drain().filter_map(|(shape, count)| Row::stand_in(&shape, count, seq)).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use super::{
     Term, Unusable,
     catalogue::Part,
     rows::{Rows, Stored, take_number},
-    store::{Slot, Store},
+    store::{Slot, Store, Values},
 };
 
 const TERMS_A_BUCKET: usize = 128;
@@ -18,7 +18,7 @@ impl Postings {
         self.0.push((hash(part, term), part.rows));
     }
 
-    pub fn save(mut self, store: &Store, part: &mut Part) -> Result<(), Unusable> {
+    pub fn save(mut self, values: &mut Values, part: &mut Part) {
         self.0.sort_unstable();
         self.0.dedup();
         let terms = || self.0.chunk_by(|one, other| one.0 == other.0);
@@ -30,7 +30,7 @@ impl Postings {
             bucket.extend(hash.to_le_bytes());
             Stored::write(&term.iter().map(|&(_, row)| row).collect::<Vec<_>>(), part.rows, bucket);
         }
-        (0..).zip(buckets).try_for_each(|(at, bucket)| store.put(part, Slot::Bucket(at), &bucket))
+        (0..).zip(buckets).for_each(|(at, bucket)| values.put(Slot::Bucket(at), bucket));
     }
 }
 

@@ -4,7 +4,13 @@ use std::collections::BTreeSet;
 
 use exeat_ledger::Excerpt;
 
-use super::{Index, Unusable, Wanted, blocks::Blocks, catalogue::Part, plan::Plan, rows::Rows};
+use super::{
+    Index, Unusable, Wanted,
+    blocks::Blocks,
+    catalogue::Part,
+    plan::{Counts, Plan},
+    rows::Rows,
+};
 use crate::row::Row;
 
 pub struct Search<'a> {
@@ -14,6 +20,8 @@ pub struct Search<'a> {
     current: Option<Current>,
     /// Wanted writes whose ending has not come yet.
     open_writes: BTreeSet<u64>,
+    counts: Counts,
+    has_ended: bool,
 }
 
 /// What a search has given, for a reader to go on from.
@@ -36,13 +44,21 @@ struct Current {
 
 impl<'a> Search<'a> {
     pub fn new(index: Index, wanted: Wanted<'a>) -> Self {
-        Self { index, wanted, finished_parts: 0, current: None, open_writes: BTreeSet::new() }
+        let (finished_parts, current, open_writes, counts, has_ended) = Default::default();
+        Self { index, wanted, finished_parts, current, open_writes, counts, has_ended }
     }
 
-    /// A batch's wanted rows, or a part's stand-ins. Nothing at the index's end, or if it turns
+    /// A batch's wanted rows, and last the stand-ins. Nothing at the index's end, or if it turns
     /// out to be unusable: [`Self::handed_out`] then says what is left to do.
     pub fn next(&mut self) -> Option<Vec<Row>> {
-        self.step().inspect_err(|why| why.settle(&self.index.catalogue.file())).ok().flatten()
+        if self.has_ended {
+            return None;
+        }
+        let rows = self.step().inspect_err(|why| why.settle(&self.index.catalogue.file()));
+        rows.ok().flatten().or_else(|| {
+            self.has_ended = true;
+            Some(self.counts.take_stand_ins(self.handed_out().before.saturating_sub(1)))
+        })
     }
 
     pub fn handed_out(&self) -> HandedOut {
@@ -67,9 +83,9 @@ impl<'a> Search<'a> {
             false => Some(current.next_row),
         };
         let Some(next) = next.filter(|&row| row < current.part.rows) else {
-            let stand_ins = current.plan.stand_ins(&current.part, &current.seen)?;
+            current.plan.count(&current.part, &current.seen, &mut self.counts)?;
             (self.current, self.finished_parts) = (None, self.finished_parts + 1);
-            return Ok(Some(stand_ins));
+            return Ok(Some(Vec::new()));
         };
 
         current.reach(next, &self.index)?;

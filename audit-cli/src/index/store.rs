@@ -1,24 +1,26 @@
-//! sled, behind a check on every value. Damaged, it may lose values without a word, or panic.
+//! One file for each part, written once: where each value ends, then the values, each behind a MAC.
+//!
+//! It is not a database, since opening one takes longer than a whole selective search. Nor is it
+//! synced: what a crash tears fails its MAC.
 
 use std::{
-    collections::BTreeMap,
-    fs,
-    panic::{self, AssertUnwindSafe},
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
+    io,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::{Mutex, Once, PoisonError},
+    sync::{Mutex, PoisonError},
 };
 
 use exeat_ledger::{Error, Hash, files};
 
 use super::{Unusable, catalogue::Part};
 
-const CACHE_BYTES: u64 = 8 << 20;
-
-/// Open until the program ends, since closing would sync even when nothing was written.
+/// One command may open the same ledger twice, and must not find its own lock in the way.
 static OPEN: Mutex<BTreeMap<PathBuf, &'static Store>> = Mutex::new(BTreeMap::new());
 
 pub struct Store {
-    db: sled::Db,
+    folder: PathBuf,
     _lock: files::Lock,
 }
 
@@ -32,14 +34,16 @@ pub enum Slot {
     Bucket(u32),
 }
 
+/// A part's values, by their slots' numbers, on their way to its file.
+#[derive(Default)]
+pub struct Values(BTreeMap<u64, Vec<u8>>);
+
 impl Store {
-    /// `afresh` throws away what is there.
-    pub fn open(folder: &Path, afresh: bool) -> Result<&'static Self, Unusable> {
+    pub fn open(folder: &Path) -> Result<&'static Self, Unusable> {
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(store) = open.get(folder) {
             return Ok(store);
         }
-        let unwritable = |error: Error| Unusable::Unwritable(error.to_string());
         if !folder.is_dir() {
             files::create_private_dir(folder).map_err(unwritable)?;
         }
@@ -47,74 +51,80 @@ impl Store {
             Error::Locked(_) => Unusable::Absent,
             error => unwritable(error),
         })?;
-        let path = folder.join("sled");
-        if afresh && path.exists() {
-            fs::remove_dir_all(&path).map_err(Error::io("remove", &path)).map_err(unwritable)?;
-        }
-        let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES);
-        let db = guarded(|| config.flush_every_ms(None).open())?;
-        let store = Box::leak(Box::new(Self { db, _lock: lock }));
+        let store = Box::leak(Box::new(Self { folder: folder.into(), _lock: lock }));
         Ok(open.entry(folder.into()).or_insert(store))
     }
 
     pub fn get(&self, part: &Part, slot: Slot) -> Result<Vec<u8>, Unusable> {
-        let key = key(part, slot);
-        let stored = guarded(|| self.db.get(&key))?.ok_or(Unusable::Damaged)?;
+        let stored = read(&self.path(part), slot.number()).map_err(|_| Unusable::Damaged)?;
         let (tag, value) = stored.split_first_chunk::<32>().ok_or(Unusable::Damaged)?;
-        if mac(part, &key, value) == *tag { Ok(value.into()) } else { Err(Unusable::Damaged) }
+        let is_whole = mac(part, slot.number(), value) == *tag;
+        if is_whole { Ok(value.into()) } else { Err(Unusable::Damaged) }
     }
 
-    pub fn put(&self, part: &Part, slot: Slot, value: &[u8]) -> Result<(), Unusable> {
-        let key = key(part, slot);
-        let stored = [mac(part, &key, value).as_bytes(), value].concat();
-        guarded(|| self.db.insert(key, stored)).map(drop)
-    }
-
-    pub fn remove(&self, part: &Part) -> Result<(), Unusable> {
-        let mut keys = self.db.scan_prefix(prefix(part)).keys();
-        guarded(|| keys.try_for_each(|key| self.db.remove(key?).map(drop)))
-    }
-
-    pub fn flush(&self) -> Result<(), Unusable> {
-        guarded(|| self.db.flush()).map(drop)
-    }
-}
-
-fn prefix(part: &Part) -> Vec<u8> {
-    Hash::of(part.secret.as_bytes()).as_bytes().iter().copied().take(8).collect()
-}
-
-fn key(part: &Part, slot: Slot) -> Vec<u8> {
-    let (kind, number) = match slot {
-        Slot::Ends => (0, 0),
-        Slot::Blocks => (1, 0),
-        Slot::Doubtful => (2, 0),
-        Slot::Places(number) => (3, number),
-        Slot::Bucket(number) => (4, number),
-    };
-    prefix(part).into_iter().chain([kind]).chain(number.to_be_bytes()).collect()
-}
-
-fn mac(part: &Part, key: &[u8], value: &[u8]) -> blake3::Hash {
-    let mut hasher = blake3::Hasher::new_keyed(part.secret.as_bytes());
-    hasher.update(b"value\0").update(key).update(value).finalize()
-}
-
-fn guarded<T>(work: impl FnOnce() -> sled::Result<T>) -> Result<T, Unusable> {
-    static QUIET: Once = Once::new();
-    QUIET.call_once(|| {
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            if !info.location().is_some_and(|place| place.file().contains("/sled-")) {
-                usual(info);
+    pub fn save(&self, part: &Part, Values(values): &Values) -> Result<(), Unusable> {
+        let slots = values.keys().next_back().map_or(0, |last| last + 1);
+        let start = 8 * (slots + 1);
+        let (mut offsets, mut stored) = (start.to_le_bytes().to_vec(), Vec::new());
+        for number in 0..slots {
+            if let Some(value) = values.get(&number) {
+                stored.extend_from_slice(mac(part, number, value).as_bytes());
+                stored.extend_from_slice(value);
             }
-        }));
-    });
-    match panic::catch_unwind(AssertUnwindSafe(work)) {
-        Ok(Ok(done)) => Ok(done),
-        Ok(Err(sled::Error::Io(error))) if error.raw_os_error().is_some() => {
-            Err(Unusable::Unwritable(format!("cannot use its files: {error}")))
+            offsets.extend((start + stored.len() as u64).to_le_bytes());
         }
-        _ => Err(Unusable::Damaged),
+        let path = self.path(part);
+        let written = fs::write(&path, [offsets, stored].concat());
+        written.map_err(Error::io("write", &path)).map_err(unwritable)
     }
+
+    /// Also removes what a command that was interrupted left behind.
+    pub fn keep_only(&self, parts: &[Part]) -> Result<(), Unusable> {
+        let kept: BTreeSet<_> = parts.iter().map(|part| self.path(part)).collect();
+        let sweep = || {
+            let paths = fs::read_dir(&self.folder)?.flatten().map(|file| file.path());
+            paths.filter(|path| !kept.contains(path)).try_for_each(fs::remove_file)
+        };
+        sweep().map_err(Error::io("clear", &self.folder)).map_err(unwritable)
+    }
+
+    fn path(&self, part: &Part) -> PathBuf {
+        self.folder.join(Hash::of(part.secret.as_bytes()).to_string())
+    }
+}
+
+impl Values {
+    pub fn put(&mut self, slot: Slot, value: Vec<u8>) {
+        self.0.insert(slot.number(), value);
+    }
+}
+
+impl Slot {
+    fn number(self) -> u64 {
+        match self {
+            Self::Ends => 0,
+            Self::Blocks => 1,
+            Self::Doubtful => 2,
+            Self::Places(number) => 3 + 2 * u64::from(number),
+            Self::Bucket(number) => 4 + 2 * u64::from(number),
+        }
+    }
+}
+
+fn read(path: &Path, number: u64) -> io::Result<Vec<u8>> {
+    let (file, mut offsets) = (File::open(path)?, [[0; 8]; 2]);
+    file.read_exact_at(offsets.as_flattened_mut(), 8 * number)?;
+    let [start, end] = offsets.map(u64::from_le_bytes);
+    let mut stored = vec![0; end.min(file.metadata()?.len()).saturating_sub(start) as usize];
+    file.read_exact_at(&mut stored, start).map(|()| stored)
+}
+
+fn mac(part: &Part, number: u64, value: &[u8]) -> blake3::Hash {
+    // The value comes first, so that it is hashed in whole chunks, many at a time.
+    let mut hasher = blake3::Hasher::new_keyed(part.secret.as_bytes());
+    hasher.update(value).update(b"\0value").update(&number.to_le_bytes()).finalize()
+}
+
+fn unwritable(error: Error) -> Unusable {
+    Unusable::Unwritable(error.to_string())
 }

@@ -122,9 +122,8 @@ fn secrets(world: &World) -> Vec<String> {
     stored["parts"].as_array().unwrap().iter().map(|part| part["secret"].to_string()).collect()
 }
 
-fn sled_files(world: &World) -> Vec<PathBuf> {
-    let folder = files(&world.path("home/.cache/exeat-audit")).remove(0).join("sled");
-    files(&folder).into_iter().filter(|file| file.is_file()).collect()
+fn index_files(world: &World) -> Vec<PathBuf> {
+    files(&files(&world.path("home/.cache/exeat-audit")).remove(0))
 }
 
 fn segments(world: &World) -> Vec<String> {
@@ -222,7 +221,7 @@ fn a_selective_query_reads_little_and_the_index_holds_no_personal_data() {
     let line = "query --subject customer:nobody";
     assert!(4 * bytes_read(line) < bytes_read(&format!("{line} --no-index")));
 
-    for file in sled_files(&world).into_iter().chain([catalogue(&world)]) {
+    for file in index_files(&world).into_iter().chain([catalogue(&world)]) {
         let text = String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned();
         let personal = ["person-", "customer:", "grace", "passport", "drop_all"];
         assert!(personal.iter().all(|word| !text.contains(word)));
@@ -236,8 +235,8 @@ fn a_damaged_index_is_noticed_and_built_again() {
     let right = world.run(&format!("{line} --no-index")).stdout;
     let rounds = std::env::var("EXEAT_DAMAGE_ROUNDS").map_or(25, |it| it.parse().unwrap());
     for round in 0..rounds {
-        let files: Vec<_> = sled_files(&world).into_iter().chain([catalogue(&world)]).collect();
-        let file = &files[[1, dice.below(files.len())][round % 2]];
+        let files: Vec<_> = index_files(&world).into_iter().chain([catalogue(&world)]).collect();
+        let file = &files[dice.below(files.len())];
         let mut bytes = fs::read(file).unwrap();
         let used: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at] != 0).collect();
         let at = dice.pick(&used);

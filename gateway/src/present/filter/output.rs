@@ -102,6 +102,7 @@ impl Output {
     }
 
     /// A key that the source wrote with no escape is borrowed, and needs none here.
+    #[expect(clippy::ptr_arg, reason = "whether it is borrowed is the point")]
     pub fn push_key(&mut self, key: &Cow<'_, str>) {
         match key {
             Cow::Borrowed(plain) => {
