@@ -111,6 +111,22 @@ groups:
           summary: "Witness {{ $labels.witness }} does not cosign for {{ $labels.instance }}"
           runbook: docs/runbook.md#exeatwitnessfailing
 
+      - alert: ExeatArchiveBehind
+        expr: exeat_archive_lag_seconds > 60
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The archive of {{ $labels.instance }} is over a minute behind"
+          runbook: docs/runbook.md#exeatarchivebehind
+
+      - alert: ExeatArchiveRemovalPending
+        expr: exeat_archive_removal_pending == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "An erasure or pruning has not reached the archive of {{ $labels.instance }}"
+          runbook: docs/runbook.md#exeatarchiveremovalpending
+
   - name: exeat-fleet
     rules:
       - alert: ExeatFleetCutOff

@@ -206,6 +206,35 @@ tests:
               summary: Witness w does not cosign for a
               runbook: docs/runbook.md#exeatwitnessfailing
 
+  # `back` catches up after a short outage.
+  - interval: 1m
+    input_series:
+      - { series: 'exeat_archive_lag_seconds{instance="a"}', values: 5+60x10 }
+      - { series: 'exeat_archive_lag_seconds{instance="back"}', values: 5 65 125 5x7 }
+    alert_rule_test:
+      - { alertname: ExeatArchiveBehind, eval_time: 2m }
+      - alertname: ExeatArchiveBehind
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: The archive of a is over a minute behind
+              runbook: docs/runbook.md#exeatarchivebehind
+
+  - interval: 1m
+    input_series:
+      - { series: 'exeat_archive_removal_pending{instance="a"}', values: 0 1x70 }
+      - { series: 'exeat_archive_removal_pending{instance="done"}', values: 0 1x30 0x39 }
+    alert_rule_test:
+      - { alertname: ExeatArchiveRemovalPending, eval_time: 59m }
+      - alertname: ExeatArchiveRemovalPending
+        eval_time: 63m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: An erasure or pruning has not reached the archive of a
+              runbook: docs/runbook.md#exeatarchiveremovalpending
+
   # `new` has had nothing released. `busy` mostly succeeds, and `waits` asks for approvals.
   - interval: 1m
     input_series:

@@ -289,6 +289,12 @@ HEALTH: list[str | list[Json]] = [
             "short",
             {"{{witness}} on {{instance}}": "exeat_witness_lag_entries{@}"},
         ),
+        graph(
+            "Archive lag",
+            "How long the oldest entry that is not copied has waited. Empty without an archive.",
+            "s",
+            each_gateway("exeat_archive_lag_seconds{@}"),
+        ),
     ],
     "Fleet",
     [

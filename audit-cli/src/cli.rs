@@ -3,9 +3,12 @@
 use std::{collections::HashSet, num::NonZero, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand};
+use exeat_ledger::remote;
 
 use crate::{
+    archived,
     evidence::{check, export, prove},
+    failure::Failure,
     input::{Scope, real_path},
     output::Format,
     questions::stats::By,
@@ -175,7 +178,7 @@ pub enum Command {
 #[derive(Args)]
 #[command(next_help_heading = "Ledger and output")]
 pub struct Shared {
-    /// The ledger's folder; repeat it for several [default: ledger]
+    /// The ledger's folder, or an archive as s3://BUCKET/PREFIX; repeat it for several [default: ledger]
     #[arg(long, value_name = "DIR")]
     ledger: Vec<PathBuf>,
     /// The ledger's first public key; repeat it for several [default: ledger.pub]
@@ -187,25 +190,41 @@ pub struct Shared {
     /// Read and check the whole ledger, and leave the index alone
     #[arg(long)]
     no_index: bool,
+    /// Read an archive with this machine's role, instead of the keys in AWS_ variables
+    #[arg(long)]
+    aws_role: bool,
     /// How to print the answer [default: table]
     #[arg(long, value_enum)]
     format: Option<Format>,
 }
 
 impl Shared {
-    pub fn and(self, later: Self) -> Scope {
+    pub fn and(self, later: Self) -> Result<Scope, Failure> {
+        let scope = self.and_entries_will_do(later)?;
+        // Every detail would seem to have been erased.
+        match scope.ledgers.iter().find(|dir| remote::lacks_details(dir)) {
+            Some(dir) => Err(Failure::DetailsDenied(dir.clone())),
+            None => Ok(scope),
+        }
+    }
+
+    /// For a command that can do without an archive's details.
+    pub fn and_entries_will_do(self, later: Self) -> Result<Scope, Failure> {
         let or_default = |paths: Vec<PathBuf>, default: &str| {
             if paths.is_empty() { vec![default.into()] } else { paths }
         };
-        let mut ledgers = or_default([self.ledger, later.ledger].concat(), "ledger");
+        let key_files = or_default([self.key, later.key].concat(), "ledger.pub");
+        let ledgers = or_default([self.ledger, later.ledger].concat(), "ledger");
+        let by_role = self.aws_role || later.aws_role;
+        let mut ledgers = archived::mount(ledgers, &key_files, by_role)?;
         let mut seen = HashSet::new();
         ledgers.retain(|dir| seen.insert(real_path(dir)));
-        Scope {
+        Ok(Scope {
             ledgers,
-            successors: [self.successor, later.successor].concat(),
+            successors: archived::mount([self.successor, later.successor].concat(), &[], by_role)?,
             no_index: self.no_index || later.no_index,
-            key_files: or_default([self.key, later.key].concat(), "ledger.pub"),
+            key_files,
             format: later.format.or(self.format).unwrap_or(Format::Table),
-        }
+        })
     }
 }

@@ -34,6 +34,16 @@ pub enum Failure {
     UnreadableEntry { seq: u64, source: serde_json::Error },
     #[error("no time is in the period {0}: --since is later than --until")]
     EmptyPeriod(String),
+    #[error(transparent)]
+    Archive(#[from] exeat_archive::Error),
+    #[error(
+        "there are no credentials for the archive; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give --aws-role"
+    )]
+    NoCredentials,
+    #[error(
+        "these credentials may not read the details of {}; without them, only `verify` and `checkpoint` work", .0.display()
+    )]
+    DetailsDenied(PathBuf),
     #[error("{0}")]
     Unanswerable(String),
     #[error("cannot write the answer: {0}")]

@@ -5,7 +5,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use exeat_ledger::{Reader, Start, VerifierKey};
+use exeat_ledger::{Reader, Start, VerifierKey, remote};
 
 use crate::{failure::Failure, output::Format};
 
@@ -78,6 +78,9 @@ pub fn user_folder(variable: &str, in_home: &str) -> io::Result<PathBuf> {
 
 /// The canonical path, which for a folder that has vanished is the one that it had.
 pub fn real_path(path: &Path) -> PathBuf {
+    if remote::is_address(path) {
+        return path.into();
+    }
     let missing = match fs::canonicalize(path) {
         Ok(real) => return real,
         Err(error) => error.kind() == io::ErrorKind::NotFound,

@@ -1,5 +1,6 @@
 //! `exeat-audit`: verifies and searches Exeat ledgers. It only ever reads them.
 
+mod archived;
 mod cli;
 mod evidence;
 mod failure;
@@ -44,35 +45,39 @@ fn main() -> ExitCode {
 fn run(Cli { before, command }: Cli) -> Result<Exit, Failure> {
     match command {
         Command::Verify { anchors, files, after } if files.are_given() => {
-            return check::run(&before.and(after), &files, &anchors);
+            return check::run(&before.and(after)?, &files, &anchors);
         }
         Command::Verify { anchors, after, .. } => {
-            let scope = before.and(after);
+            let scope = before.and_entries_will_do(after)?;
             index::Index::forget_rewritten(&scope);
             return verify::run(&scope, &anchors);
         }
-        Command::Prove { arguments, after } => return prove::run(&before.and(after), arguments),
-        Command::Export { arguments, after } => return export::run(&before.and(after), arguments),
-        Command::Report { arguments, after } => return report::run(&before.and(after), arguments),
+        Command::Prove { arguments, after } => return prove::run(&before.and(after)?, arguments),
+        Command::Export { arguments, after } => return export::run(&before.and(after)?, arguments),
+        Command::Report { arguments, after } => return report::run(&before.and(after)?, arguments),
         Command::Witness { arguments, after } => {
-            return witness::run(&before.and(after), arguments);
+            return witness::run(&before.and(after)?, arguments);
         }
-        Command::Query { filter, limit, after } => search::query(&before.and(after), filter, limit),
-        Command::Stats { by, filter, after } => stats::run(&before.and(after), &filter, &by),
+        Command::Query { filter, limit, after } => {
+            search::query(&before.and(after)?, filter, limit)
+        }
+        Command::Stats { by, filter, after } => stats::run(&before.and(after)?, &filter, &by),
         Command::Subject { subject, selection, after } => {
-            subject::run(&before.and(after), &selection, &subject)
+            subject::run(&before.and(after)?, &selection, &subject)
         }
         Command::Field { name, selection, after } => {
-            field::run(&before.and(after), &selection, &name)
+            field::run(&before.and(after)?, &selection, &name)
         }
-        Command::Unfiltered { selection, after } => unfiltered::run(&before.and(after), &selection),
-        Command::Refusals { selection, after } => refusals::run(&before.and(after), &selection),
-        Command::Policy { seq, after } => policy::run(&before.and(after), seq),
-        Command::Gaps { period, after } => gaps::run(&before.and(after), &period),
-        Command::Reply { file, after } => return reply::run(&before.and(after), &file),
-        Command::Show { seq, after } => show::entry(&before.and(after), seq),
+        Command::Unfiltered { selection, after } => {
+            unfiltered::run(&before.and(after)?, &selection)
+        }
+        Command::Refusals { selection, after } => refusals::run(&before.and(after)?, &selection),
+        Command::Policy { seq, after } => policy::run(&before.and(after)?, seq),
+        Command::Gaps { period, after } => gaps::run(&before.and(after)?, &period),
+        Command::Reply { file, after } => return reply::run(&before.and(after)?, &file),
+        Command::Show { seq, after } => show::entry(&before.and(after)?, seq),
         Command::Tail { lines, follow, filter, after } => {
-            search::tail(&before.and(after), filter, lines, follow)
+            search::tail(&before.and(after)?, filter, lines, follow)
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -82,7 +87,7 @@ fn run(Cli { before, command }: Cli) -> Result<Exit, Failure> {
             let script = String::from_utf8_lossy(&script);
             output::print(&script.replace("exeat__subcmd__audit", "exeat__audit"))
         }
-        Command::Checkpoint { after } => show::checkpoint(&before.and(after)),
+        Command::Checkpoint { after } => show::checkpoint(&before.and_entries_will_do(after)?),
     }
     .map(|()| Exit::Success)
 }

@@ -38,6 +38,13 @@ impl Guarded {
                 .help("finish it with `exeat ledger succeed`")
                 .into());
         }
+        if deployment.restored_mark().exists() {
+            return Err(Error::new(
+                "this ledger was restored from the archive, and may once have had more entries",
+            )
+            .help("`exeat archive restore` finishes that, and starts its successor")
+            .into());
+        }
         deployment.check_initialised()?;
         let key = deployment
             .signing_key()

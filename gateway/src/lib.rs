@@ -13,6 +13,7 @@
 mod admin;
 pub mod admit;
 mod anchor;
+mod archive;
 pub mod cli;
 mod deployment;
 mod draft;

@@ -26,6 +26,16 @@ pub enum Error {
     Behind { size: u64, known: u64 },
     #[error("the ledger's first {known} entries are not the ones that it is known to have had")]
     Forked { known: u64 },
+    #[error(
+        "{} was dropped from its folder, and is in the archive; exeat-audit reads that with --ledger {url}",
+        file.display()
+    )]
+    Archived { file: PathBuf, url: String },
+    #[error(
+        "entries 0 to {} were dropped from {}, and are in the archive, so they were not checked. The chain after them is unbroken. To check all of it: exeat-audit verify --ledger {url}",
+        below - 1, dir.display()
+    )]
+    RestArchived { dir: PathBuf, below: u64, url: String },
     #[error("the work was stopped")]
     Stopped,
 }
@@ -69,9 +79,7 @@ pub enum Damage {
     BadSignature,
     #[error("a batch of entries here is longer than any that a gateway writes (64 MiB)")]
     BatchTooLong,
-    #[error(
-        "the file ends without a seal over this entry, although later files exist: it was cut short"
-    )]
+    #[error("the file is finished, but ends without a seal over this entry: it was cut short")]
     CutShort,
     #[error("the ledger holds no sealed entry at all")]
     NothingSealed,
@@ -89,6 +97,8 @@ pub enum Damage {
         "this ledger was not signed with the public key that you gave: it is another ledger, or the key is the wrong one"
     )]
     UntrustedKey,
+    #[error("this is another ledger than the one whose name it has in the archive")]
+    OtherLedger,
     #[error(
         "this entry is not its tenant's next one: it should have the tenant's number {expected}"
     )]

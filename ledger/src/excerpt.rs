@@ -10,9 +10,10 @@ pub struct Excerpt {
     finished: bool,
 }
 
-/// Each segment's first entry and file, in order.
+/// Each segment's first entry and file, in order, but for those that were dropped.
 pub fn segments(dir: &Path) -> Result<Vec<(u64, PathBuf)>, Error> {
-    Ok(Segment::list(dir)?.into_iter().map(|segment| (segment.first, segment.path)).collect())
+    let kept = Segment::list(dir)?.into_iter().filter(|segment| !segment.is_dropped());
+    Ok(kept.map(|segment| (segment.first, segment.path)).collect())
 }
 
 impl Excerpt {

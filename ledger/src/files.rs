@@ -2,12 +2,15 @@
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind, Read, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
-use crate::Error;
+use crate::{
+    Error, dropped,
+    remote::{self, Stream},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Segment {
@@ -22,18 +25,76 @@ impl Segment {
 
     /// In order, and never empty.
     pub fn list(dir: &Path) -> Result<Vec<Self>, Error> {
-        let mut segments = Vec::new();
-        for name in names(dir)? {
-            let digits = name.strip_suffix(".jsonl");
-            let digits = digits.filter(|n| n.len() == 20 && n.bytes().all(|b| b.is_ascii_digit()));
-            segments.extend(digits.and_then(|n| n.parse().ok()).map(|first| Self::new(dir, first)));
-        }
-        segments.sort_unstable();
+        let first = |name: &String| {
+            number(name.strip_suffix(".jsonl").or_else(|| name.strip_suffix(".head"))?)
+        };
+        let mut firsts = match remote::at_address(dir) {
+            Some((remote, _)) => remote.segments().map_err(Error::io("list", dir))?,
+            None => names(dir)?.iter().filter_map(first).collect(),
+        };
+        firsts.sort_unstable();
+        firsts.dedup();
+        let segments: Vec<_> = firsts.into_iter().map(|first| Self::new(dir, first)).collect();
         if segments.is_empty() { Err(Error::NoLedger(dir.into())) } else { Ok(segments) }
+    }
+
+    /// What stays of it when it is dropped.
+    pub fn head(&self) -> PathBuf {
+        self.path.with_extension("head")
+    }
+
+    pub fn is_dropped(&self) -> bool {
+        !self.path.exists() && self.head().exists()
+    }
+
+    pub fn open(&self) -> Result<Stream, Error> {
+        let cannot_open = Error::io("open", &self.path);
+        if !remote::is_address(&self.path) {
+            match File::open(&self.path) {
+                Err(_) if self.is_dropped() => {}
+                file => return file.map(Stream::File).map_err(cannot_open),
+            }
+        }
+        let Some((remote, _)) = remote::mounted(&self.path) else {
+            let url = self.path.parent().and_then(dropped::address);
+            let url = url.unwrap_or_else(|| "s3://BUCKET/PREFIX".into());
+            return Err(Error::Archived { file: self.path.clone(), url });
+        };
+        remote.segment(self.first).map(Stream::Remote).map_err(cannot_open)
+    }
+
+    /// For its first batch alone, and not for that batch's calls or details.
+    pub fn open_start(&self) -> Result<Stream, Error> {
+        if !self.is_dropped() {
+            return self.open();
+        }
+        File::open(self.head()).map(Stream::File).map_err(Error::io("open", &self.head()))
     }
 }
 
+/// As it is written in a file's name: with 20 digits.
+pub fn number(digits: &str) -> Option<u64> {
+    digits.parse().ok().filter(|_| digits.len() == 20 && !digits.starts_with('+'))
+}
+
+/// At most the first `most` bytes of a file beside the segments.
+pub fn read_small(path: &Path, most: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match remote::at_address(path) {
+        Some((remote, name)) => bytes = remote.file(name)?,
+        // Opening a pipe would wait for ever.
+        None if !fs::metadata(path)?.is_file() => return Err(io::Error::other("it is not a file")),
+        None => drop(File::open(path)?.take(most as u64).read_to_end(&mut bytes)?),
+    }
+    bytes.truncate(most);
+    Ok(bytes)
+}
+
+/// In an archive, of the files beside the segments only.
 pub fn names(dir: &Path) -> Result<Vec<String>, Error> {
+    if let Some((remote, folder)) = remote::at_address(dir) {
+        return remote.names(folder).map_err(Error::io("list", dir));
+    }
     let listing = fs::read_dir(dir).and_then(|files| {
         files.map(|file| Ok(file?.file_name().to_string_lossy().into_owned())).collect()
     });

@@ -36,7 +36,7 @@ pub fn handovers(dir: &Path, trusted: &[VerifierKey]) -> Result<Vec<Handover>, E
         let same = rest.partition_point(|it| opening_key(it).is_ok_and(|theirs| theirs == key));
         let (under_key, later) = rest.split_at(same);
         let Some(segment) = under_key.last() else { return Ok(found) };
-        let (mut scanner, finished) = (Scanner::open(segment.clone(), true)?, !later.is_empty());
+        let (mut scanner, finished) = (Scanner::open_start(segment.clone())?, !later.is_empty());
         while scanner.advance(finished)? {
             let Some(sealed) = scanner.sealed.as_ref().filter(|it| it.opening.key == key) else {
                 return Err(Error::broken(&segment.path, None, segment.first, Damage::KeyChanged));

@@ -12,10 +12,10 @@ use crate::{
     tree::{Node, decode_node},
 };
 
-pub(crate) const ENTRY_START: &str = r#"{"entry":"#;
-pub(crate) const DETAIL_START: &str = r#","detail":"#;
+pub const ENTRY_START: &str = r#"{"entry":"#;
+pub const DETAIL_START: &str = r#","detail":"#;
 pub(crate) const SEAL_START: &str = r#"{"seal":"#;
-pub(crate) const STUB_START: &str = r#"{"pruned":"#;
+pub const STUB_START: &str = r#"{"pruned":"#;
 pub(crate) static DETAIL_MARK: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(DETAIL_START));
 
 pub(crate) enum Line<'a> {
@@ -74,11 +74,28 @@ impl<'a> Line<'a> {
 }
 
 /// The hash of an entry's or stub's line, found without reading its JSON.
-pub(crate) fn leaf_of(line: &[u8]) -> Option<Hash> {
+pub fn leaf_of(line: &[u8]) -> Option<Hash> {
     match line.strip_prefix(ENTRY_START.as_bytes()) {
         Some(rest) => rest.get(..DETAIL_MARK.find(rest)?).map(Hash::of),
         None => Hash::from_hex(line.strip_prefix(STUB_START.as_bytes())?.get(1..65)?),
     }
+}
+
+/// An entry's line up to its D, and D, found without reading its JSON. `line` is without its LF.
+pub fn split_at_detail(line: &[u8]) -> Option<(&[u8], &[u8])> {
+    let line = line.strip_suffix(b"}").filter(|line| line.starts_with(ENTRY_START.as_bytes()))?;
+    line.split_at_checked(DETAIL_MARK.find(line)? + DETAIL_START.len())
+}
+
+/// Nothing unless the line, which is without its LF, has a seal's form.
+pub fn seal_size(line: &[u8]) -> Option<u64> {
+    let line = Some(line).filter(|line| line.starts_with(SEAL_START.as_bytes()))?;
+    Seal::parse(str::from_utf8(line).ok()?).map(|seal| seal.size)
+}
+
+/// Without its LF.
+pub fn stub(leaf: Hash) -> String {
+    format!("{STUB_START}\"{leaf}\"}}")
 }
 
 impl Seal {

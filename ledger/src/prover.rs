@@ -2,7 +2,6 @@
 //! segments. It only hashes what it reads, and checks the finished proof instead.
 
 use std::{
-    fs::File,
     io::{BufRead, BufReader, Seek, SeekFrom},
     ops::Range,
     path::{Path, PathBuf},
@@ -13,6 +12,7 @@ use crate::{
     files::Segment,
     line::leaf_of,
     proof::{self, consistency_spans, inclusion_spans},
+    remote::Stream,
     scan::Scanner,
     tree::{Node, Tree},
 };
@@ -26,7 +26,7 @@ pub struct Prover {
 
 struct Open {
     segment: Segment,
-    file: BufReader<File>,
+    file: BufReader<Stream>,
     /// Of the entries before the file's next line.
     tree: Tree,
     line: Vec<u8>,
@@ -123,7 +123,7 @@ impl Prover {
 impl Open {
     fn at(segment: &Segment, place: Place) -> Result<Self, Error> {
         let cannot_read = Error::io("read", &segment.path);
-        let mut file = File::open(&segment.path).map_err(cannot_read)?;
+        let mut file = segment.open()?;
         file.seek(SeekFrom::Start(place.offset())).map_err(cannot_read)?;
         let file = BufReader::with_capacity(64 << 10, file);
         Ok(Self { segment: segment.clone(), file, tree: place.into_tree(), line: Vec::new() })

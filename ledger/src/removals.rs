@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Batch, Damage, Error, Kind, Reader, Start, VerifierKey, batch::Meaning, files::Segment,
-    ranges::Ranges,
+    ranges::Ranges, remote,
 };
 
 /// What a stretch of a ledger lacks, and what it allows to be removed.
@@ -56,6 +56,9 @@ impl Removals {
         origin: &str,
         successors: &Successors,
     ) -> Result<(), Error> {
+        if remote::lacks_details(dir) {
+            self.erased = Ranges::default();
+        }
         if self.first_unallowed().is_some() {
             for successor in &successors.dirs {
                 // Its own faults are reported when it is checked itself. Here they allow nothing.

@@ -1,7 +1,6 @@
 //! Reads one segment batch by batch, and tells an unsealed tail from damage.
 
 use std::{
-    fs::File,
     io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom},
     path::PathBuf,
 };
@@ -11,6 +10,7 @@ use crate::{
     chain::{Chain, Opener},
     files::Segment,
     line::{Line, SEAL_START},
+    remote::{self, Stream},
 };
 
 pub(crate) const MAX_BATCH_BYTES: u64 = 64 << 20;
@@ -24,7 +24,7 @@ pub struct Tail {
 
 pub(crate) struct Scanner {
     pub segment: Segment,
-    file: BufReader<File>,
+    file: BufReader<Stream>,
     /// Each seal covers all before it, so a writer that resumes checks only the last one.
     check_signatures: bool,
     pub batch: Batch,
@@ -60,21 +60,29 @@ struct Stop {
 
 impl Scanner {
     pub fn open(segment: Segment, check_signatures: bool) -> Result<Self, Error> {
-        let file = File::open(&segment.path).map_err(Error::io("open", &segment.path))?;
+        Ok(Self::of(segment.open()?, segment, check_signatures))
+    }
+
+    /// Of a dropped segment, it reads only the head.
+    pub fn open_start(segment: Segment) -> Result<Self, Error> {
+        Ok(Self::of(segment.open_start()?, segment, true))
+    }
+
+    fn of(file: Stream, segment: Segment, check_signatures: bool) -> Self {
         let file = BufReader::with_capacity(64 << 10, file);
-        Ok(Self {
+        Self {
             segment,
             file,
             check_signatures,
             batch: Batch::default(),
             sealed: None,
             tail_bytes: 0,
-        })
+        }
     }
 
     /// The state before a segment, by its opener's own account.
     pub fn opening(segment: &Segment) -> Result<Chain, Error> {
-        let mut scanner = Self::open(segment.clone(), false)?;
+        let mut scanner = Self::open_start(segment.clone())?;
         scanner.read_line()?;
         let opened = scanner.opener(scanner.batch.bytes.trim_ascii_end());
         let bad = || Error::broken(&segment.path, Some(1), segment.first, Damage::BadOpener);
@@ -94,8 +102,9 @@ impl Scanner {
     /// Reads the next batch into `self.batch`, or finds the end of what is sealed. After the
     /// end, it can be called again to see what has been written since.
     ///
-    /// A `finished` segment has a later one after it, so it can have no tail.
+    /// A `finished` segment has a later one after it, so it can have no tail. Nor can an archive.
     pub fn advance(&mut self, finished: bool) -> Result<bool, Error> {
+        let finished = finished || matches!(self.file.get_ref(), Stream::Remote(_));
         let mut outcome = self.read_batch(finished);
         if !finished && matches!(outcome, Err(Error::Broken(_))) {
             // A restarting writer may have replaced the tail between two of our reads.
@@ -110,6 +119,10 @@ impl Scanner {
         let (start, lines) = self.position();
         let (opening, mut chain) = match (self.sealed.take(), opened) {
             (Some(sealed), _) => (sealed.opening, sealed.chain),
+            (None, Some((_, chain))) if remote::misnames(&self.segment.path, &chain.key) => {
+                let Segment { first, path } = &self.segment;
+                return Err(Error::broken(path, None, *first, Damage::OtherLedger));
+            }
             (None, Some((FORMAT, chain))) => (chain.clone(), chain),
             (None, opened) => {
                 let format = opened.map_or(0, |(format, _)| format);
@@ -136,7 +149,8 @@ impl Scanner {
 
     /// Makes what was read durable, so that a checkpoint from it cannot outlive it.
     pub fn sync(&self) -> Result<(), Error> {
-        match self.file.get_ref().sync_data() {
+        let Stream::File(file) = self.file.get_ref() else { return Ok(()) };
+        match file.sync_data() {
             // Read-only media have nothing to sync, and say so in these ways.
             Err(error)
                 if matches!(

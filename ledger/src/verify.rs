@@ -13,7 +13,9 @@ use jiff::Timestamp;
 use crate::{
     Anchor, Checkpoint, Error, Hash, Standing, Tail, VerifierKey,
     batch::Meaning,
+    dropped,
     files::Segment,
+    remote,
     removals::{Removals, Successors},
     scan::{Scanner, Sealed},
     tree::Node,
@@ -73,6 +75,11 @@ pub fn verify_beside(
     let mut done = 0;
     loop {
         let segments = Segment::list(dir)?;
+        let kept =
+            segments.iter().rposition(Segment::is_dropped).and_then(|at| segments.get(at + 1));
+        if let Some(kept) = kept.filter(|_| remote::mounted(dir).is_none()) {
+            return Err(dropped::check_rest(dir, kept, successors, trusted));
+        }
         let sizes = segments.iter().filter_map(|segment| segment.path.metadata().ok());
         progress.total.store(sizes.map(|file| file.len()).sum(), Relaxed);
         let Some((last, finished)) = segments.get(done..).and_then(<[_]>::split_last) else {
@@ -91,7 +98,12 @@ pub fn verify_beside(
         if Segment::list(dir)?.last() != Some(last) {
             continue;
         }
-        all.append(last, job.scan(scanner, false)?, trusted)?;
+        let found = job.scan(scanner, false)?;
+        // An archive's segment cannot be held open.
+        if !found.removals.is_allowed() && Segment::list(dir)?.last() != Some(last) {
+            continue;
+        }
+        all.append(last, found, trusted)?;
         let checkpoint = all.sealed.take().ok_or_else(|| Error::NoLedger(dir.into()))?.checkpoint;
         let successors = Successors { dirs: successors.into(), keys: trusted.into() };
         all.removals.check(dir, checkpoint.origin(), &successors)?;

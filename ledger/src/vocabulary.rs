@@ -54,6 +54,7 @@ words! {
         Hold = "hold",
         Mark = "mark",
         Succession = "succession",
+        Archived = "archived",
     }
 }
 

@@ -127,7 +127,7 @@ def test_a_real_ledger_passes_the_ocsf_schema(quarter):
 
 def test_every_kind_has_an_ocsf_class(deployment):
     said = deployment.audit("query", "--kind", "?", code=2).stderr
-    kinds = re.search(r"possible values: (.*)\]", said)[1].split(", ")
+    kinds = re.search(r"possible values: (.*)\]", said)[1].split(", ") + ["of_a_later_release"]
     ledger = one_call_each([{"context": {"address": "[::1]:80"}}, {}, {}])
     ledger.erase(2, 2)
     ledger.prune(3, 3)
@@ -138,7 +138,7 @@ def test_every_kind_has_an_ocsf_class(deployment):
     install(deployment, ledger)
     found = events(deployment)
     assert {event["metadata"]["event_code"] for event in found} == set(kinds)
-    assert [it["metadata"]["event_code"] for it in found if not it["class_uid"]] == ["archived"]
+    assert [it["metadata"]["event_code"] for it in found if not it["class_uid"]] == kinds[-1:]
     assert Counter(it["type_uid"] // 100 == it["class_uid"] for it in found) == {True: len(found)}
     said = deployment.audit("export", "--as", "json", "--user", "u-17").stderr
     assert "1 entry: pruned" in said and "1 call: details erased" in said

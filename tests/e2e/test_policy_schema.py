@@ -94,6 +94,7 @@ def test_every_key_has_a_description():
 SMALL_TABLES = {
     "": SCHEMA,
     "[server]\n": SCHEMA["properties"]["server"],
+    "[archive]\n": SCHEMA["properties"]["archive"],
     OIDC: SCHEMA["properties"]["oidc"],
     OIDC + "claims.": SCHEMA["properties"]["oidc"]["properties"]["claims"],
     "[catalogues.c]\n": PARTS["catalogue"],

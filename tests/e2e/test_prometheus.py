@@ -14,10 +14,13 @@ from types import SimpleNamespace
 
 import pytest
 from harness import REPOSITORY, Deployment, eventually
+from object_store import Archive
 from scripted import Source, prose, structured
 from setups import echo, key_id, tool
 from watchers import BOARDS, RULES, Prometheus
 from witnesses import Standard
+
+pytest_plugins = ["object_store"]
 
 STORM = 80
 # Only with TLS.
@@ -35,7 +38,7 @@ RUNBOOK = dict(
 
 
 class Site(Deployment):
-    def __init__(self, root, stack, database):
+    def __init__(self, root, stack, database, store):
         """Each is a fleet of its own."""
         super().__init__(root)
         source, witness = Source(), Standard((self.home / "ledger.pub").read_text())
@@ -51,9 +54,8 @@ class Site(Deployment):
             tool("raw", 'unfiltered = "for disputes"', 'budget = "5/day"'),
         ]
         fleet = f'\n[fleet]\npostgres = "{database.server.url(database.name)}"\n'
-        self.north = self.start(
-            'rate = "10000/s"\n' + source.policy + "".join(tools) + witness.policy + fleet
-        )
+        others = witness.policy + fleet + Archive(store, self).policy()
+        self.north = self.start('rate = "10000/s"\n' + source.policy + "".join(tools) + others)
         stack.callback(self.stop)
         self.at_start = self.health("/metrics").body.decode()
         self.south = self.mint("--expires", "3d", tenant="south", agent="planner")
@@ -70,11 +72,12 @@ class Site(Deployment):
 
 
 @pytest.fixture(scope="module")
-def world(tmp_path_factory, new_database):
+def world(tmp_path_factory, new_database, minio):
     """The storm, and all of `one`'s traffic, are over before the first scrape."""
+    minio.start()
     with ExitStack() as stack:
         sites = {
-            name: Site(tmp_path_factory.mktemp(name), stack, new_database("postgres"))
+            name: Site(tmp_path_factory.mktemp(name), stack, new_database("postgres"), minio)
             for name in ["one", "two"]
         }
         sites["one"].traffic()

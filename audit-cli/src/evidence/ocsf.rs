@@ -97,6 +97,7 @@ fn classify(row: &Row) -> (Named<'_>, Named<'_>, Value) {
         Some(Kind::Hold) => managed(UPDATE, "hold", None),
         Some(Kind::Mark) => managed(CREATE, "mark", None),
         Some(Kind::Segment) => managed(CREATE, "ledger segment", None),
+        Some(Kind::Archived) => managed(UPDATE, "ledger segment", None),
         Some(Kind::Succession) => managed(CREATE, "ledger", None),
         None => (BASE_EVENT, (OTHER, kind), Value::Null),
     }

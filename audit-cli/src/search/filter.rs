@@ -12,8 +12,6 @@ use crate::{
     words,
 };
 
-/// The format sets these aside, so a ledger from a later release may hold them.
-const RESERVED_KINDS: [&str; 1] = ["archived"];
 /// What `fields` holds for a release whose contents have no names.
 pub const UNNAMED: [&str; 3] = ["$all", "$text", "$error"];
 
@@ -188,7 +186,7 @@ fn reasons() -> PossibleValuesParser {
 }
 
 fn kinds() -> PossibleValuesParser {
-    Kind::ALL.iter().map(|kind| kind.as_str()).chain(RESERVED_KINDS).into()
+    Kind::ALL.iter().map(|kind| kind.as_str()).into()
 }
 
 pub fn subject(text: &str) -> Result<String, &'static str> {

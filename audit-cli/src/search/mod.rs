@@ -12,7 +12,7 @@ mod when;
 
 use std::{num::NonZero, path::Path, thread, time::Duration};
 
-use exeat_ledger::Start;
+use exeat_ledger::{Start, remote};
 
 use self::{cursor::Cursor, merge::Merge};
 pub use self::{
@@ -26,6 +26,8 @@ pub use self::{
 use crate::{failure::Failure, input::Scope, output::tell, progress::Meter};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
+/// Each look at an archive is a few requests, which are paid for.
+const FOLLOW_ARCHIVE_EVERY: Duration = Duration::from_secs(2);
 
 pub fn query(scope: &Scope, filter: Filter, limit: Option<NonZero<u64>>) -> Result<(), Failure> {
     filter.announce_period()?;
@@ -57,8 +59,9 @@ pub fn tail(scope: &Scope, filter: Filter, lines: usize, follow: bool) -> Result
     if !follow {
         return Ok(());
     }
+    let archived = scope.ledgers.iter().any(|dir| remote::is_address(dir));
     loop {
-        thread::sleep(FOLLOW_EVERY);
+        thread::sleep(if archived { FOLLOW_ARCHIVE_EVERY } else { FOLLOW_EVERY });
         merge.resume();
         merge.list(u64::MAX)?;
     }

@@ -1,6 +1,6 @@
 //! A report in words, as JSON or as CSV.
 
-use exeat_ledger::Verified;
+use exeat_ledger::{Verified, remote::lacks_details};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -36,7 +36,7 @@ pub fn report(report: &Report, format: Format, first: bool) -> String {
 }
 
 fn facts(report: &Report, problems: Value, witnesses: Value) -> Map<String, Value> {
-    let chain = report.chain.as_ref();
+    let (chain, has_details) = (report.chain.as_ref(), !lacks_details(&report.dir));
     let facts = [
         ("verdict", json!(report.verdict())),
         ("ledger", json!(report.dir.to_string_lossy())),
@@ -48,7 +48,7 @@ fn facts(report: &Report, problems: Value, witnesses: Value) -> Map<String, Valu
         ("anchored_by", json!(report.anchoring.furthest)),
         ("checkpoints", json!(report.anchoring.checkpoints)),
         ("receipts", json!(report.anchoring.receipts)),
-        ("erased", json!(chain.map(|chain| chain.erased))),
+        ("erased", json!(chain.filter(|_| has_details).map(|chain| chain.erased))),
         ("pruned", json!(chain.map(|chain| chain.pruned))),
         ("unsealed_bytes", json!(chain.map(|chain| chain.tail.as_ref().map_or(0, |it| it.bytes)))),
         ("remembered", json!(report.saved)),
@@ -56,6 +56,7 @@ fn facts(report: &Report, problems: Value, witnesses: Value) -> Map<String, Valu
         ("witnessed_entries", json!(report.vouching.entries)),
         ("witnesses", witnesses),
         ("unchecked_witnesses", json!(report.vouching.unchecked)),
+        ("details_checked", json!(chain.map(|_| has_details))),
     ];
     facts.into_iter().map(|(key, value)| (key.into(), value)).collect()
 }
@@ -114,6 +115,10 @@ fn about_chain(chain: &Verified, report: &Report) -> Vec<(&'static str, String)>
     let held: Vec<_> = held.map(|&(number, one, many)| words::count(number, one, many)).collect();
     if !held.is_empty() {
         lines.push(("Matched:", format!("{} that you gave", held.join(" and "))));
+    }
+    if lacks_details(&report.dir) {
+        let text = "not checked, since these credentials may not read them: they could be changed or missing";
+        lines.push(("Details:", text.into()));
     }
     if chain.erased > 0 {
         let erased = words::entries(chain.erased);

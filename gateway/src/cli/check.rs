@@ -47,6 +47,8 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
     policy.addresses()?;
     let certificate = Certificate::load(&policy, &deployment.home)?;
     certificate.and_then(|it| it.warning()).iter().for_each(|it| note(&format!("warning: {it}")));
+    let archive = policy.archive.as_ref().map(|archive| archive.access());
+    archive.transpose().map_err(|problem| policy.report(problem.into()))?;
     let sources =
         Sources::new(&policy, &deployment.home).map_err(|problems| policy.report(problems))?;
     // Each source's own start_timeout ends the wait.

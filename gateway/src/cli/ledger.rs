@@ -109,7 +109,7 @@ async fn remove(deployment: &Deployment, task: impl Fn(bool) -> Task, yes: bool)
     tell(carry_out(deployment, task(true)).await?)
 }
 
-fn tell(answer: Answer) -> Result<()> {
+pub(super) fn tell(answer: Answer) -> Result<()> {
     say(&answer.text)?;
     answer.aside.iter().for_each(|aside| note(aside));
     answer.shortfall.map_or(Ok(()), Err)

@@ -1,6 +1,7 @@
 //! The `exeat` program.
 
 mod approve;
+mod archive;
 mod call;
 mod check;
 mod connect;
@@ -66,6 +67,9 @@ enum Command {
     /// List the gateways that share a database, join them, or leave
     #[command(subcommand)]
     Fleet(fleet::Command),
+    /// Copy the ledger to its archive, drop segments that are safe there, or restore from it
+    #[command(subcommand)]
+    Archive(archive::Command),
     /// List the calls that wait for a person, or let one run
     Approve {
         id: Option<String>,
@@ -116,6 +120,7 @@ async fn run(config: &Path, command: Command) -> Result<ExitCode> {
         Command::Key(command) => key::run(&deployment, command).await?,
         Command::Ledger(command) => ledger::run(&deployment, command).await?,
         Command::Fleet(command) => fleet::run(&deployment, command).await?,
+        Command::Archive(command) => archive::run(&deployment, command).await?,
         Command::Approve { id: None, .. } => approve::list(&deployment).await?,
         Command::Approve { id: Some(id), by } => {
             approve::decide(&deployment, &id, Decision::Approved, by).await?

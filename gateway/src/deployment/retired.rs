@@ -40,6 +40,11 @@ impl Deployment {
         self.home.join("ledger.successor")
     }
 
+    /// While it is there, the ledger can be succeeded but not written.
+    pub fn restored_mark(&self) -> PathBuf {
+        self.ledger().join("restored.txt")
+    }
+
     pub fn successor_key_path(&self) -> PathBuf {
         self.secrets().join("ledger.key.successor")
     }

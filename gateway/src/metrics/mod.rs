@@ -3,6 +3,7 @@
 //! What happens is counted as it happens, by a field of [`Metrics`]. How things stand is read
 //! afresh for each scrape, in [`readings`], so a gauge goes when its tool, source or key does.
 
+mod archive;
 mod calls;
 mod counters;
 mod fleet;
@@ -16,6 +17,7 @@ mod witnesses;
 
 use std::{
     net::IpAddr,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -34,6 +36,7 @@ pub(crate) use self::{
     witnesses::WitnessMetrics,
 };
 use crate::{
+    archive::Lag,
     deployment::Deployment,
     error::{Error, Result},
     gateway::Gateway,
@@ -46,6 +49,8 @@ pub(crate) struct Metrics {
     pub timings: Timings,
     pub guard_failures: IntCounter,
     pub serving: serving::Serving,
+    /// Set if the policy has an archive.
+    pub archive: OnceLock<Arc<Lag>>,
     witnesses: Witnesses,
     started: Timestamp,
     scrapers: Mutex<Scrapers>,
@@ -117,6 +122,7 @@ impl Metrics {
                 ),
             )?,
             serving: serving::Serving::register(&registry)?,
+            archive: OnceLock::new(),
             witnesses: Witnesses::default(),
             started: Timestamp::now(),
             scrapers: Scrapers::new(now).into(),

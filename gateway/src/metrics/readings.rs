@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use exeat_ledger::Ledger;
 use jiff::{SignedDuration, Timestamp};
 
-use super::Snapshot;
+use super::{Snapshot, archive};
 use crate::{deployment::Deployment, gateway::Gateway, identity::Key};
 
 /// Of the keys that expire this soon, the first so many get a series.
@@ -26,6 +26,9 @@ pub(super) fn take(snapshot: &mut Snapshot, deployment: &Deployment, gateway: &G
     gateway.fleet.iter().for_each(|fleet| super::fleet::read(snapshot, fleet));
     keys(snapshot, gateway);
     gateway.metrics.witnesses.add_gauges_to(snapshot, sealed);
+    if let Some(lag) = gateway.metrics.archive.get() {
+        archive::add_gauges_to(snapshot, lag, sealed);
+    }
 }
 
 fn program(snapshot: &mut Snapshot, gateway: &Gateway) {

@@ -8,6 +8,7 @@ use regex::Regex;
 use toml_parser::{Source, lexer::TokenKind};
 
 use super::{
+    archive,
     reader::{Field, Table},
     template::MARKS,
 };
@@ -69,6 +70,11 @@ pub(super) fn masked(text: &str, root: &Table<'_>) -> String {
             is_secret = word.text().is_ok_and(|word| before_secret.is_match(word));
         }
     }
+    let store = root.table("archive").unwrap_or_default();
+    archive::KEYS
+        .iter()
+        .flat_map(|key| store.get(key))
+        .for_each(|key| edit(key, &all_but_placeholders));
     for token in Source::new(text).lex().filter(|token| token.kind() == TokenKind::Comment) {
         let span = token.span().start()..token.span().end();
         let comment = text.get(span.clone()).unwrap_or_default();

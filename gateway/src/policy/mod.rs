@@ -1,5 +1,6 @@
 //! The policy file, parsed into types that are valid by construction.
 
+mod archive;
 mod catalogue;
 mod fleet;
 mod mask;
@@ -24,6 +25,7 @@ use exeat_ledger::Hash;
 use toml::de::DeTable;
 
 pub(crate) use self::{
+    archive::Archive,
     catalogue::Catalogue,
     fleet::FleetSettings,
     oidc::{CatalogueFrom, Oidc, is_private},
@@ -49,6 +51,7 @@ pub(crate) struct Policy {
     pub oidc: Option<Oidc>,
     pub retention: Retention,
     pub fleet: Option<Fleet>,
+    pub archive: Option<Arc<Archive>>,
     pub witnesses: BTreeMap<String, Witness>,
     pub sources: BTreeMap<String, Arc<Source>>,
     pub tools: BTreeMap<String, Arc<Tool>>,
@@ -118,6 +121,7 @@ impl Policy {
             "withheld",
             "catalogues",
             "ledger",
+            "archive",
             "witnesses",
             "fleet",
         ])?;
@@ -127,6 +131,7 @@ impl Policy {
         let tenancy = tenancy.unwrap_or(Tenancy::Multi);
         let server = Server::read(&root.table("server")?)?;
         let retention = Retention::read(&root.table("ledger")?)?;
+        let archive = root.optional("archive", |field| Archive::read(&field.table()?))?;
         let witnesses = root.table("witnesses")?.each(Witness::read)?;
         let fleet = root.optional("fleet", Fleet::read)?;
         let withheld = root.table("withheld")?.each(|field| field.prose())?;
@@ -168,6 +173,7 @@ impl Policy {
             oidc,
             retention,
             fleet,
+            archive: archive.map(Arc::new),
             witnesses,
             sources,
             tools,

@@ -30,6 +30,7 @@ use self::{
 use crate::{
     admin::{Api, Keys, Socket, ledger::Steward, record, save_last_uses},
     anchor::{Guarded, OpenError},
+    archive::{Archive, Archiving},
     deployment::Deployment,
     error::{Error, Result},
     fleet::{Fleet, Membership},
@@ -65,6 +66,7 @@ pub(crate) struct Running {
     chores: JoinHandle<()>,
     following: Option<JoinHandle<()>>,
     witnesses: Witnesses,
+    archiving: Option<Archiving>,
 }
 
 /// Nothing is served unless all of this succeeds.
@@ -103,6 +105,8 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     let issuer = policy.oidc.as_ref().map(Issuer::new).transpose()?.map(Arc::new);
     let gateway = Gateway::new(policy, sources.into(), issuer, certificate, shared);
     let live = Arc::new(Live::new(gateway.clone()));
+    let archive = Archive::open(deployment, &gateway.policy)?;
+    let archiving = Archiving::start(archive.clone(), &ledger, &gateway.metrics).await?;
     let witnesses = Witnesses::start(deployment, &gateway.policy, &ledger, &gateway.metrics)?;
     let mut keys = Keys::new(deployment, ledger.clone(), Some(live.clone()), fleet.clone())?;
     // If this fails it is tried again, and logged, once the gateway runs.
@@ -110,7 +114,7 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     let ((closing, listeners), closed) =
         (<(CancellationToken, TaskTracker)>::default(), CancellationToken::new());
     let retention = gateway.policy.retention;
-    let steward = Steward::new(deployment, guarded.clone(), retention, closing.clone());
+    let steward = Steward::new(deployment, guarded.clone(), retention, archive, closing.clone());
     steward.catch_up().await;
     // Before the sources are tried, since one with `identity` may ask for the public key.
     Port::open(listener, Site::Mcp, &live, &closing, &listeners);
@@ -175,6 +179,7 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         chores,
         following,
         witnesses,
+        archiving,
     })
 }
 
@@ -210,6 +215,9 @@ impl Running {
         gateway.ended.cancel();
         self.retiring.close();
         tokio::join!(self.retiring.wait(), self.witnesses.finish());
+        if let Some(archiving) = self.archiving {
+            archiving.finish().await;
+        }
         stopped.map(drop).and(saved)
     }
 }

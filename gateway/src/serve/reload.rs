@@ -39,6 +39,8 @@ fn fixed_settings(policy: &Policy) -> Result<Vec<(&'static str, Value)>> {
         .witnesses
         .iter()
         .map(|(name, it)| json!([name, it.url, it.key.to_string(), it.every]));
+    let archive = policy.archive.as_ref().map(|archive| archive.as_compared());
+    let archive = archive.transpose().map_err(|problem| policy.report(problem.into()))?;
     Ok(vec![
         ("`listen`", json!(listen)),
         ("`metrics`", json!(metrics)),
@@ -46,6 +48,7 @@ fn fixed_settings(policy: &Policy) -> Result<Vec<(&'static str, Value)>> {
         ("whether there is `tls`", json!(server.tls.is_some())),
         ("`[witnesses]`", witnesses.collect()),
         ("`[fleet]`", json!(policy.fleet.as_ref().map(|fleet| &fleet.spelled))),
+        ("`[archive]`", json!(archive)),
     ])
 }
 

@@ -14,6 +14,7 @@ use crate::metrics::{Series, Snapshot};
 const STORM_REFUSALS: u64 = 50;
 const FAILURES: u64 = 5;
 const SLOW_SYNC_SECONDS: f64 = 0.5;
+const ARCHIVE_LAG_SECONDS: f64 = 60.0;
 const KEY_NOTICE: SignedDuration = SignedDuration::from_hours(7 * 24);
 const CERTIFICATE_NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
 
@@ -43,6 +44,7 @@ pub(super) fn find(status: &Status, snapshot: &Snapshot) -> Vec<Concern> {
     concerns.ledger();
     concerns.witnesses();
     concerns.fleet();
+    concerns.archive();
     concerns.sources();
     concerns.refusals();
     concerns.serving();
@@ -102,6 +104,20 @@ impl<'a> Concerns<'a> {
         } else if !fleet.up {
             let summary = "the fleet's database is away, so budgets and approvals are refused";
             self.warning("ExeatFleetDatabaseAway", summary.into());
+        }
+    }
+
+    fn archive(&mut self) {
+        let Some(archive) = &self.status.archive else { return };
+        if !archive.up {
+            self.warning("ExeatArchiveBehind", "the archive cannot be written".into());
+        } else if archive.lag_seconds > ARCHIVE_LAG_SECONDS {
+            let summary = format!("the archive is {} behind", seconds(archive.lag_seconds));
+            self.warning("ExeatArchiveBehind", summary);
+        }
+        if archive.removal_pending {
+            let summary = "an erasure or pruning has not reached the archive";
+            self.warning("ExeatArchiveRemovalPending", summary.into());
         }
     }
 

@@ -39,6 +39,7 @@ pub(crate) struct Status {
     sources: BTreeMap<String, bool>,
     witnesses: Vec<Witness>,
     fleet: Option<FleetStatus>,
+    archive: Option<Archive>,
     expiring_keys: Vec<ExpiringKey>,
 }
 
@@ -100,6 +101,14 @@ struct Witness {
 }
 
 #[derive(Serialize, Deserialize)]
+struct Archive {
+    up: bool,
+    lag_entries: u64,
+    lag_seconds: f64,
+    removal_pending: bool,
+}
+
+#[derive(Serialize, Deserialize)]
 struct ExpiringKey {
     key_id: String,
     tenant: String,
@@ -151,6 +160,7 @@ impl Status {
                 up: up > 0.0,
                 cut_off: number("exeat_fleet_cut_off") > 0.0,
             }),
+            archive: archive(snapshot),
             expiring_keys: expiring_keys(snapshot),
         };
         status.attention = concerns::find(&status, snapshot);
@@ -212,6 +222,15 @@ fn witnesses(snapshot: &Snapshot) -> Vec<Witness> {
         lag_entries: lags.get(&[up.label("witness")]).copied().unwrap_or_default(),
     };
     snapshot.series("exeat_witness_up").map(witness).collect()
+}
+
+fn archive(snapshot: &Snapshot) -> Option<Archive> {
+    Some(Archive {
+        up: snapshot.value("exeat_archive_up")? > 0.0,
+        lag_entries: snapshot.value("exeat_archive_lag_entries")? as u64,
+        lag_seconds: snapshot.value("exeat_archive_lag_seconds")?,
+        removal_pending: snapshot.value("exeat_archive_removal_pending")? > 0.0,
+    })
 }
 
 fn expiring_keys(snapshot: &Snapshot) -> Vec<ExpiringKey> {

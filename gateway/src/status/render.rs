@@ -27,6 +27,7 @@ impl Status {
             ("Sources", self.source_lines()),
             ("Witnesses", self.witness_lines()),
             ("Fleet", self.fleet_line().into_iter().collect()),
+            ("Archive", self.archive_line().into_iter().collect()),
             ("Budgets", self.budget_lines()),
             ("Keys", self.key_lines()),
         ];
@@ -96,6 +97,16 @@ impl Status {
         let fleet = self.fleet.as_ref()?;
         let state = if fleet.up { "answers" } else { "IS AWAY" };
         Some(format!("{}, and its database {state}", counted(fleet.gateways, "gateway")))
+    }
+
+    fn archive_line(&self) -> Option<String> {
+        let archive = self.archive.as_ref()?;
+        let lag = match archive.lag_entries {
+            0 => "holds every entry".into(),
+            lag => format!("is behind by {lag}, for up to {}", seconds(archive.lag_seconds)),
+        };
+        let pending = if archive.removal_pending { ", with a removal pending" } else { "" };
+        Some(format!("{lag}{pending}{}", if archive.up { "" } else { ", FAILING" }))
     }
 
     fn budget_lines(&self) -> Vec<String> {

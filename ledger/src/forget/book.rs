@@ -44,7 +44,7 @@ impl<'a> Book<'a> {
         let (keys, (parts, allowed, pending)) = (vec![volume.key.clone()], Default::default());
         let mut book = Self { volume, parts, allowed, pending, fault: None, keys, stop };
         for (index, segment) in segments.iter().enumerate() {
-            let mut scanner = Scanner::open(segment.clone(), true)?;
+            let mut scanner = Scanner::open_start(segment.clone())?;
             let mut opened = None;
             match book.advance(&mut scanner, index + 1 < segments.len()) {
                 Ok(true) => {

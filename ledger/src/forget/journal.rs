@@ -91,8 +91,9 @@ impl Journal {
         page.ordered = Removal::union([&page.ordered, &book.allowed].into_iter());
     }
 
+    /// A dropped segment has 0, so that it is looked at if it comes back.
     pub(super) fn note_length(&mut self, book: &Book<'_>, file: &Path) {
-        self.page(book).lengths.extend(length(file).map(|length| (name(file), length)));
+        self.page(book).lengths.insert(name(file), length(file).unwrap_or(0));
     }
 
     pub(super) fn note_settled(&mut self, books: &[Book<'_>]) {

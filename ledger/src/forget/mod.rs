@@ -7,6 +7,7 @@ mod book;
 mod journal;
 mod needle;
 mod order;
+mod ordered;
 mod retention;
 mod rewrite;
 mod subject;
@@ -20,6 +21,7 @@ pub use self::{
     journal::Journal,
     needle::Needle,
     order::Plan,
+    ordered::Ordered,
     retention::{Due, Limits},
     subject::Found,
     succession::{Cause, Remains},
@@ -82,7 +84,10 @@ impl<'a> Shelf<'a> {
                 if as_left || !book.allowed.touches(&span) {
                     continue;
                 }
-                match rewrite::rewrite(book, index) {
+                // The archive follows the orders by itself.
+                let done =
+                    if part.segment.is_dropped() { Ok(()) } else { rewrite::rewrite(book, index) };
+                match done {
                     Err(Error::Broken(fault)) if book.volume.retired => left.push(fault),
                     Err(Error::Broken(fault)) => failure = failure.or(Some(fault)),
                     done => done?,

@@ -10,7 +10,7 @@ use std::{
 use super::{book::Book, order::Removal};
 use crate::{
     Batch, Error, files,
-    line::{DETAIL_START, ENTRY_START, STUB_START},
+    line::{DETAIL_START, ENTRY_START, stub},
 };
 
 /// Seals after stubs are dropped until their batch is this long, since readers hold a batch whole.
@@ -68,7 +68,7 @@ impl Copy {
                         b"}\n",
                     ])?;
                 }
-                None => self.write(&[format!("{STUB_START}\"{}\"}}\n", record.hash).as_bytes()])?,
+                None => self.write(&[stub(record.hash).as_bytes(), b"\n"])?,
             }
         }
         let seal =

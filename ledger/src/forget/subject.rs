@@ -33,6 +33,8 @@ pub struct Found {
     pub has_tenants: bool,
     /// Why retired segments could not be searched.
     pub unread: Vec<Fault>,
+    /// How many dropped segments were not searched, and why.
+    pub unreached: Option<(u64, Error)>,
     /// The origins of earlier ledgers that are not on the shelf.
     pub absent: BTreeSet<String>,
 }
@@ -105,13 +107,24 @@ impl Shelf<'_> {
 impl Search<'_> {
     fn in_book(&mut self, book: &Book<'_>) -> Result<Removal, Error> {
         let mut unread = Vec::new();
-        for index in 0..book.parts.len() {
-            book.read_or_skip(index, &mut unread, |batch| {
+        for (index, part) in book.parts.iter().enumerate() {
+            let is_dropped = part.segment.is_dropped();
+            if let Some((count, _)) = self.found.unreached.as_mut().filter(|_| is_dropped) {
+                *count += 1;
+                continue;
+            }
+            let read = book.read_or_skip(index, &mut unread, |batch| {
                 for record in batch.records() {
                     self.look_at(record, book);
                 }
                 Ok(())
-            })?;
+            });
+            match read {
+                Err(error @ (Error::Io { .. } | Error::Archived { .. })) if is_dropped => {
+                    self.found.unreached = Some((1, error));
+                }
+                read => drop(read?),
+            }
         }
         self.found.unread.append(&mut unread);
         let (asked, granted) = (std::mem::take(&mut self.asked), std::mem::take(&mut self.granted));

@@ -24,6 +24,8 @@ pub enum Cause {
     Forked,
     Broken,
     LostKey,
+    /// It came from an archive, which cannot show where it really ended.
+    Restored,
     /// Nothing is wrong.
     Chosen,
 }

@@ -1,8 +1,7 @@
 //! Cosigned checkpoints as files, in a ledger's folder or a witness's own.
 
 use std::{
-    fs::{self, File},
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -31,11 +30,7 @@ pub fn list(dir: &Path, extension: &str) -> Result<Vec<PathBuf>, Error> {
 
 pub fn read(path: &Path) -> Result<Checkpoint, Error> {
     let read = || {
-        // Opening a pipe would wait for ever.
-        if !fs::metadata(path)?.is_file() {
-            return Err(io::Error::other("it is not a file"));
-        }
-        let note = io::read_to_string(File::open(path)?.take(2 * MAX_BODY_BYTES as u64))?;
+        let note = io::read_to_string(files::read_small(path, 2 * MAX_BODY_BYTES)?.as_slice())?;
         Checkpoint::exact(&note).map_or_else(|| note.parse().map_err(io::Error::other), Ok)
     };
     read().map_err(Error::io("read", path))

@@ -45,6 +45,9 @@ impl Steward {
             tenant.map(|it| format!(" of tenant {it}")).unwrap_or_default()
         );
         let mut lines = match (plan.is_empty(), confirmed) {
+            (true, _) if found.unreached.is_some() => {
+                vec![format!("No detail that could be searched concerns {whom}.")]
+            }
             (true, _) => {
                 vec![format!("No detail in the ledger concerns {whom}, so nothing was erased.")]
             }
@@ -56,7 +59,14 @@ impl Steward {
             lines.push(format!("Entry {order} records the erasure, and not whom it was for."));
         }
         lines.extend(self.what_stays(&found, &needle, tenant));
-        Ok(Answer { asks, shortfall: left_alone(unread), ..lines.join("\n").into() })
+        let mut answer = Answer { asks, shortfall: left_alone(unread), ..lines.join("\n").into() };
+        if let Some((count, cause)) = &found.unreached {
+            let segments = counted(*count, "segment that is", "segments that are");
+            let error = format!("{segments} only in the archive could not be searched: {cause}");
+            answer.fall_short(Error::new(error).help("repeat this command once the archive can be read, since nothing keeps whom it is for"));
+        }
+        self.mind_absent(&found.absent, &mut answer);
+        Ok(self.with_archive(answer))
     }
 
     fn what_stays(&self, found: &Found, needle: &Needle, tenant: Option<&str>) -> Vec<String> {

@@ -1,9 +1,11 @@
 //! `exeat ledger`: the work, whether the running gateway does it or the command itself.
 
+mod archived;
 mod erase;
 mod holds;
 mod orders;
 mod prune;
+mod restore;
 mod signing;
 mod succeed;
 
@@ -16,10 +18,11 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::{erase::Erasure, succeed::succeed};
+pub(crate) use self::{erase::Erasure, restore::restore, succeed::succeed};
 use super::post_or;
 use crate::{
     anchor::Guarded,
+    archive::Archive,
     deployment::Deployment,
     error::{Error, Result},
     policy::{Policy, Retention},
@@ -35,6 +38,8 @@ pub(crate) enum Task {
     Hold { tenant: Option<String>, reason: Option<String> },
     Release { hold: u64, reason: Option<String> },
     ListHolds,
+    Copy,
+    Drop { all: bool },
 }
 
 /// What to tell the person who asked.
@@ -54,6 +59,7 @@ pub(crate) struct Steward {
     deployment: Deployment,
     guarded: Arc<Guarded>,
     retention: Mutex<Retention>,
+    archive: Option<Arc<Archive>>,
     runtime: Handle,
     stopping: CancellationToken,
     /// Held while segments are searched or rewritten.
@@ -70,7 +76,18 @@ pub(crate) async fn carry_out(deployment: &Deployment, task: Task) -> Result<Ans
             Task::Prune { .. } => Policy::load(&deployment.policy)?.retention,
             _ => Retention::default(),
         };
-        Steward::new(deployment, guarded, retention, CancellationToken::new()).carry_out(task).await
+        let archive = match task {
+            Task::Copy | Task::Drop { .. } => {
+                Archive::open(deployment, &Policy::load(&deployment.policy)?)?
+            }
+            Task::Erase { .. } | Task::Prune { .. } => Archive::of(deployment)?,
+            // A hold's reason may be in a segment that was dropped.
+            Task::ListHolds => Archive::of(deployment).unwrap_or_default(),
+            _ => None,
+        };
+        let steward =
+            Steward::new(deployment, guarded, retention, archive, CancellationToken::new());
+        steward.carry_out(task).await
     };
     let answer = post_or(deployment, ("/v1/ledger", &body), Duration::MAX, alone).await?;
     serde_json::from_value(answer).map_err(Error::cannot("understand the running gateway"))
@@ -81,11 +98,21 @@ impl Steward {
         deployment: &Deployment,
         guarded: Arc<Guarded>,
         retention: Retention,
+        archive: Option<Arc<Archive>>,
         stopping: CancellationToken,
     ) -> Arc<Self> {
         let (deployment, runtime) = (deployment.clone(), Handle::current());
         let ((removing, signing), retention) = (Default::default(), Mutex::new(retention));
-        Arc::new(Self { deployment, guarded, retention, runtime, stopping, removing, signing })
+        Arc::new(Self {
+            deployment,
+            guarded,
+            retention,
+            archive,
+            runtime,
+            stopping,
+            removing,
+            signing,
+        })
     }
 
     /// For a reload. A search that is under way ends by the old one.
@@ -106,6 +133,7 @@ impl Steward {
     pub async fn tend(self: &Arc<Self>) {
         self.catch_up().await;
         self.log_failure(self.work(Self::apply_retention).await, "retention cannot be applied");
+        self.log_failure(self.work(Self::apply_keep_local).await, "old segments cannot be dropped");
     }
 
     /// Once `stopping`: waits until no file is being changed, as the ledger's lock is to be given up.
@@ -126,6 +154,8 @@ impl Steward {
             Task::Hold { tenant, reason } => steward.hold(tenant.as_deref(), reason.as_deref()),
             Task::Release { hold, reason } => steward.release(hold, reason.as_deref()),
             Task::ListHolds => steward.list_holds(),
+            Task::Copy => steward.copy_to_archive(),
+            Task::Drop { all } => steward.drop_now(all),
         });
         answer.await.map(|answer| json!(answer))
     }
@@ -154,6 +184,15 @@ impl Steward {
 
     fn wait_for<T>(&self, writer: impl Future<Output = Result<T, Unrecorded>>) -> Result<T> {
         self.runtime.block_on(writer).map_err(|error| Error::new(error.to_string()))
+    }
+}
+
+impl Answer {
+    fn fall_short(&mut self, error: Error) {
+        self.shortfall = Some(match self.shortfall.take() {
+            Some(first) => Error::new(format!("{first}\nerror: {error}")),
+            None => error,
+        });
     }
 }
 

@@ -66,6 +66,7 @@ impl Steward {
 
     /// As [`Self::settle`], right after entry `order` was signed.
     pub(super) fn obey(&self, order: u64) -> Result<Vec<Fault>> {
+        self.send_order();
         self.settle().map_err(|error| {
             error.help(format!("entry {order} orders the removal, but it is not finished. The gateway goes on with it when it starts and each hour; so does repeating this command"))
         })

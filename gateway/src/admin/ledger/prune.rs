@@ -52,11 +52,8 @@ impl Steward {
             format!("Nothing goes under {}.", describe(seq, tenant.as_deref()))
         }));
         lines.extend(order.map(|order| format!("Entry {order} records it.")));
-        Ok(Answer {
-            asks: any && !confirmed,
-            shortfall: left_alone(left),
-            ..lines.join("\n").into()
-        })
+        let (asks, shortfall) = (any && !confirmed, left_alone(left));
+        Ok(self.with_archive(Answer { asks, shortfall, ..lines.join("\n").into() }))
     }
 
     pub(super) fn apply_retention(&self) -> Result<()> {

@@ -10,14 +10,36 @@ use exeat_ledger::{
     forget::{Cause, Remains, Shelf, Volume},
 };
 
+use tokio::task::block_in_place;
+
 use super::{Answer, Steward, orders::left_alone};
 use crate::{
     anchor::{Guarded, OpenError, State},
+    archive::Archive,
     deployment::{Deployment, read_key, save_public_key, save_signing_key},
     error::{Error, Result},
     policy::Retention,
     text::count,
 };
+
+/// Every lock that keeps others from a deployment, whether or not its ledger can be opened.
+pub(super) struct Alone {
+    pub state: State,
+    _locks: (files::Lock, Option<files::Lock>),
+}
+
+impl Alone {
+    pub fn take(deployment: &Deployment, ledger: &Volume) -> Result<Self> {
+        let home =
+            files::lock_dir(&deployment.home).map_err(Error::cannot("lock the deployment"))?;
+        let state = State::lock(deployment, &ledger.key).map_err(stop_first)?;
+        let writer = match files::lock_dir(&ledger.dir) {
+            Err(exeat_ledger::Error::NoLedger(_)) => None,
+            locked => Some(locked.map_err(|error| stop_first(OpenError::Busy(error.into())))?),
+        };
+        Ok(Self { state, _locks: (home, writer) })
+    }
+}
 
 pub(crate) async fn succeed(deployment: &Deployment, force: bool) -> Result<Answer> {
     deployment.check_initialised()?;
@@ -25,15 +47,12 @@ pub(crate) async fn succeed(deployment: &Deployment, force: bool) -> Result<Answ
     let mut lines = Vec::new();
     {
         let old = deployment.volume()?;
-        let _alone =
-            files::lock_dir(&deployment.home).map_err(Error::cannot("lock the deployment"))?;
-        let state = State::lock(deployment, &old.key).map_err(stop_first)?;
-        let _writer = match files::lock_dir(&old.dir) {
-            Err(exeat_ledger::Error::NoLedger(_)) => None,
-            locked => Some(locked.map_err(|error| stop_first(OpenError::Busy(error.into())))?),
-        };
+        let alone = Alone::take(deployment, &old)?;
         if !deployment.successor().exists() {
-            let remains = examine(deployment, old, &state)?;
+            // Only dropped segments need it.
+            let archive = Archive::of(deployment);
+            let remains = block_in_place(|| examine(deployment, old, &alone.state));
+            let remains = remains.map_err(|error| archive.err().unwrap_or(error))?;
             if remains.cause == Cause::Chosen && !force {
                 return Err(Error::new("the ledger is intact and can go on, so it needs no successor")
                     .help("`exeat ledger rotate-key` changes its key. To start a new ledger all the same, add --force"));
@@ -41,14 +60,14 @@ pub(crate) async fn succeed(deployment: &Deployment, force: bool) -> Result<Answ
             lines = describe(&remains);
             prepare(deployment, remains)?;
         }
-        change_over(deployment, &state)?;
+        change_over(deployment, &alone.state)?;
     }
     lines.extend(next_steps(deployment)?);
 
     let (guarded, resumed) = Guarded::open(deployment).map_err(stop_first)?;
     guarded.state.save_holds(&resumed.summary.holds)?;
     let steward =
-        Steward::new(deployment, guarded.into(), Retention::default(), Default::default());
+        Steward::new(deployment, guarded.into(), Retention::default(), None, Default::default());
     let left = steward.work(Steward::settle).await;
     let left = steward.guarded.close().and(left)?;
     Ok(Answer { shortfall: left_alone(left), ..lines.join("\n").into() })
@@ -76,6 +95,9 @@ fn examine(deployment: &Deployment, old: Volume, state: &State) -> Result<Remain
     let mut remains = Shelf::open(&volumes, journal, &|| false)?.remains(state.guard()?, &held)?;
     if later_holds.is_some() && remains.cause == Cause::Chosen {
         remains.cause = Cause::Behind;
+    }
+    if deployment.restored_mark().exists() && remains.cause == Cause::Chosen {
+        remains.cause = Cause::Restored;
     }
     if remains.cause != Cause::Chosen {
         let lost = later_holds.unwrap_or_else(|| state.holds()).into_values();
@@ -124,6 +146,7 @@ fn describe(remains: &Remains) -> Vec<String> {
         Cause::Forked => "is not the one that its guard knew",
         Cause::Broken => "is damaged",
         Cause::LostKey => "has lost its signing key",
+        Cause::Restored => "was restored, and may once have had more entries",
         Cause::Chosen => "is intact",
     };
     let mut lines =
@@ -164,9 +187,9 @@ fn next_steps(deployment: &Deployment) -> Result<Vec<String>> {
 
 fn stop_first(error: OpenError) -> Error {
     match error {
-        OpenError::Busy(error) => {
-            error.help("a ledger that a gateway is writing cannot be retired; stop it first")
-        }
+        OpenError::Busy(error) => error.help(
+            "a ledger that a gateway is writing cannot be retired or restored; stop it first",
+        ),
         OpenError::Other(error) => error,
     }
 }

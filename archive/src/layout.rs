@@ -1,0 +1,65 @@
+//! The names of one ledger's objects. Users keep them for years.
+
+use exeat_ledger::files::number;
+use serde::{Deserialize, Serialize};
+
+pub(crate) const FORMAT: u64 = 1;
+
+/// An origin is this, a slash and 32 hex digits, so it is two folders.
+pub(crate) const ORIGINS: &str = "exeat";
+
+/// Below the ledger's origin, in the place of entries.
+pub(crate) const MANIFEST: &str = "archive.json";
+pub(crate) const ENTRIES: &str = "entries";
+pub(crate) const FILES: &str = "files";
+
+/// Below its origin, in the place of details.
+pub(crate) const DETAILS: &str = "details";
+pub(crate) const OBEYED: &str = "obeyed.txt";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub format: u64,
+    /// Left out if it is the place of entries.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<String>,
+}
+
+/// Some whole batches of one segment: the entries from `first` to before `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub segment: u64,
+    pub first: u64,
+    pub end: u64,
+}
+
+impl Span {
+    /// With its end, so that an attempt which failed never takes the place of a longer one.
+    pub fn details_name(self) -> String {
+        format!("{}-{}.jsonl", start(self.segment, self.first), digits(self.end))
+    }
+
+    /// `name` is within the segment's folder.
+    pub fn of_details(segment: u64, name: &str) -> Option<Self> {
+        let (first, end) = name.strip_suffix(".jsonl")?.split_once('-')?;
+        Some(Self { segment, first: number(first)?, end: number(end)? })
+    }
+}
+
+/// Without its end, so that only one writer can ever go on from `first`.
+pub(crate) fn entries_name(segment: u64, first: u64) -> String {
+    format!("{}.jsonl", start(segment, first))
+}
+
+/// It sorts just before the names of the pieces that start there.
+pub(crate) fn start(segment: u64, first: u64) -> String {
+    format!("{}/{}", digits(segment), digits(first))
+}
+
+pub(crate) fn digits(number: u64) -> String {
+    format!("{number:020}")
+}
+
+pub(crate) fn is_origin_id(name: &str) -> bool {
+    name.len() == 32 && name.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}

@@ -1,0 +1,60 @@
+//! Ledgers that are named by an `s3://` address. They are read into memory, and never onto disk.
+
+use std::{env, path::PathBuf};
+
+use exeat_archive::{Access, Address, Credentials, Store, Stored};
+use exeat_ledger::{VerifierKey, remote};
+
+use crate::{failure::Failure, input::read_key};
+
+/// Mounts the ledgers at each address among `paths`, and puts their own addresses in its place.
+///
+/// If a whole archive is all that is given, each key is expected to have a ledger there.
+pub fn mount(
+    paths: Vec<PathBuf>,
+    key_files: &[PathBuf],
+    by_role: bool,
+) -> Result<Vec<PathBuf>, Failure> {
+    if !paths.iter().any(|path| remote::is_address(path)) {
+        return Ok(paths);
+    }
+    let store = Store::new(access(by_role)?);
+    // Pipes can be read only once, and the command itself reports a file that cannot be read.
+    let files = key_files.iter().filter(|file| file.is_file());
+    let keys: Vec<_> = files.filter_map(|file| read_key(file).ok()).collect();
+    let expected = keys.iter().map(VerifierKey::origin).filter(|_| paths.len() == 1);
+    let (expected, mut ledgers) = (expected.collect::<Vec<_>>(), Vec::new());
+    for path in paths {
+        if !remote::is_address(&path) {
+            ledgers.push(path);
+            continue;
+        }
+        let address: Address = path.to_string_lossy().parse().map_err(|error| {
+            Failure::Unanswerable(format!("cannot use {}: {error}", path.display()))
+        })?;
+        let found = Stored::find(&store, &address, &expected)?;
+        if found.is_empty() {
+            return Err(Failure::Unanswerable(format!("there is no ledger under {address}")));
+        }
+        for stored in found {
+            let path = stored.address().path();
+            stored.mount(&path);
+            ledgers.push(path);
+        }
+    }
+    Ok(ledgers)
+}
+
+fn access(by_role: bool) -> Result<Access, Failure> {
+    let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
+    let credentials = match variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY")) {
+        _ if by_role => Credentials::Role,
+        Some((id, secret)) => {
+            Credentials::Keys { id, secret, token: variable("AWS_SESSION_TOKEN") }
+        }
+        None => return Err(Failure::NoCredentials),
+    };
+    let endpoints = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
+    let region = ["AWS_REGION", "AWS_DEFAULT_REGION"].into_iter().find_map(variable);
+    Ok(Access { endpoint: endpoints.into_iter().find_map(variable), region, credentials })
+}

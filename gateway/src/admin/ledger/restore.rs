@@ -1,0 +1,208 @@
+//! Fetching from the archive what a deployment's folders lack.
+//!
+//! A gateway signs entries before it copies them, so the archive never shows where a ledger really
+//! ended. Only the guard can vouch for that. Without it the ledger is succeeded, never extended.
+
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
+
+use exeat_archive::{Standing, Stored, sealed_size};
+use exeat_ledger::{
+    Kind, Progress, Reader, Start, VerifierKey, dropped, files, forget::Volume, remote::Remote,
+    verify_beside,
+};
+use serde::Deserialize;
+
+use super::{
+    Answer,
+    orders::counted,
+    succeed::{Alone, succeed},
+};
+use crate::{
+    anchor::Guarded,
+    archive::{Archive, not_configured},
+    deployment::{Deployment, save_public_key},
+    error::{Error, Result},
+    policy::Policy,
+};
+
+pub(crate) async fn restore(deployment: &Deployment, force: bool) -> Result<Answer> {
+    Guarded::check_user(deployment)?;
+    let policy = Policy::load(&deployment.policy)?;
+    let archive = Archive::open(deployment, &policy)?.ok_or_else(not_configured)?;
+    let fetching = deployment.clone();
+    let fetched = tokio::task::spawn_blocking(move || fetch(&fetching, &archive.stored, force));
+    let mut lines = fetched.await.map_err(Error::cannot("restore the ledger")).flatten()?;
+    if !deployment.restored_mark().exists() {
+        lines.push("The ledger's end was never lost, so it can go on.".into());
+        return Ok(lines.join("\n").into());
+    }
+    let answer = succeed(deployment, false).await?;
+    lines.push(answer.text);
+    Ok(Answer { text: lines.join("\n"), ..answer })
+}
+
+fn fetch(deployment: &Deployment, stored: &Stored, force: bool) -> Result<Vec<String>> {
+    let present = deployment.volume()?;
+    let alone = Alone::take(deployment, &present)?;
+    if deployment.successor().exists() {
+        return Err(Error::new("the change to a new ledger was interrupted")
+            .help("finish it with `exeat ledger succeed`"));
+    }
+    if segments(stored)?.is_empty() {
+        return Err(Error::new(format!("there is no ledger in {}", stored.address())).help(
+            "ledger.pub says which ledger is restored, and `url` under [archive] from where",
+        ));
+    }
+    let size = sealed_size(&present.dir)?;
+    let is_behind = match stored.standing(&present.dir, size)? {
+        Standing::Forked => return Err(forked(&present, stored)),
+        standing => matches!(standing, Standing::Behind { .. }),
+    };
+    make_room_for_predecessors(deployment, stored, &present.key)?;
+    let has_end = !is_behind && alone.state.guard()?.is_some_and(|guard| guard.size() <= size);
+
+    let mut volumes = deployment.retired_ledgers()?;
+    volumes.push(present);
+    let keys: Vec<_> = volumes.iter().map(|volume| volume.key.clone()).collect();
+    let (mut lines, mut later) = (Vec::new(), Vec::new());
+    // The newest comes first, since it may order what an older one lacks.
+    for volume in volumes.iter().rev() {
+        let stored = stored.sibling(volume.key.origin());
+        let staged = Staged::fetch(volume, &stored)?;
+        if let Err(error) = staged.verify(&later, &keys) {
+            let error =
+                format!("the archive's copy of {} does not verify: {error}", stored.origin());
+            if !force {
+                return Err(Error::new(error).help("add --force to take it as it is"));
+            }
+            lines.push(format!("Warning: {error}"));
+        }
+        if !volume.retired && !has_end {
+            files::create_private_dir(&volume.dir)?;
+            files::replace(&deployment.restored_mark(), b"", 0o600)?;
+        }
+        let segments = counted(staged.files.len() as u64, "segment", "segments");
+        staged.move_to(&volume.dir, &stored)?;
+        lines.push(format!("Fetched {segments} from {}.", stored.address()));
+        later.push(volume.dir.clone());
+    }
+    Ok(lines)
+}
+
+/// Segments from the archive, among links to those that stay, in a folder beside the ledger's.
+struct Staged {
+    dir: PathBuf,
+    files: Vec<(u64, PathBuf)>,
+    /// Whether the archive has more than the folder had.
+    is_newer: bool,
+}
+
+impl Staged {
+    fn fetch(volume: &Volume, stored: &Stored) -> Result<Self> {
+        let standing = stored.standing(&volume.dir, sealed_size(&volume.dir)?)?;
+        let (dir, is_newer) = (
+            volume.dir.with_added_extension("restoring"),
+            matches!(standing, Standing::Behind { .. }),
+        );
+        let _ = fs::remove_dir_all(&dir);
+        files::create_private_dir(&dir)?;
+        let mut staged = Self { dir, files: Vec::new(), is_newer };
+        let kept = if is_newer {
+            Vec::new()
+        } else {
+            exeat_ledger::segments(&volume.dir).unwrap_or_default()
+        };
+        for (_, path) in &kept {
+            symlink(path, staged.dir.join(path.file_name().unwrap_or_default()))
+                .map_err(Error::cannot(format_args!("link {}", path.display())))?;
+        }
+        if standing != Standing::Forked {
+            for first in segments(stored)? {
+                if kept.binary_search_by_key(&first, |(first, _)| *first).is_err() {
+                    staged.files.push((first, stored.fetch_segment(first, &staged.dir)?));
+                }
+            }
+        }
+        Ok(staged)
+    }
+
+    fn verify(&self, later: &[PathBuf], keys: &[VerifierKey]) -> Result<(), exeat_ledger::Error> {
+        if self.files.is_empty() {
+            return Ok(());
+        }
+        verify_beside(&self.dir, later, keys, &[], &Progress::default()).map(drop)
+    }
+
+    /// If this is interrupted, a folder that was behind still is, and in any other the segments
+    /// that are still dropped come before the rest.
+    fn move_to(mut self, dir: &Path, stored: &Stored) -> Result<()> {
+        if self.is_newer {
+            stored.fetch_extras(dir)?;
+        } else {
+            self.files.reverse();
+        }
+        Ok(self.files.iter().try_for_each(|(first, file)| dropped::put_back(dir, *first, file))?)
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.dir);
+    }
+}
+
+/// Gives a folder to each earlier ledger that the archive has, so that erasures reach it.
+fn make_room_for_predecessors(
+    deployment: &Deployment,
+    stored: &Stored,
+    key: &VerifierKey,
+) -> Result<()> {
+    let mut keys = vec![key.clone()];
+    while let Some(earlier) = keys.last().and_then(|key| predecessor(stored, key)) {
+        if keys.contains(&earlier) || segments(&stored.sibling(earlier.origin()))?.is_empty() {
+            break;
+        }
+        keys.push(earlier);
+    }
+    let retired = deployment.retired_ledgers()?;
+    for key in keys.iter().skip(1).rev().filter(|&key| retired.iter().all(|it| it.key != *key)) {
+        let (dir, key_file) = deployment.place_to_retire(key)?;
+        save_public_key(&key_file, key)?;
+        files::create_private_dir(&dir)?;
+    }
+    Ok(())
+}
+
+/// The first key of the ledger that this one succeeds, which its own key has signed.
+fn predecessor(stored: &Stored, key: &VerifierKey) -> Option<VerifierKey> {
+    #[derive(Deserialize)]
+    struct Entry {
+        kind: String,
+        data: Data,
+    }
+    #[derive(Deserialize)]
+    struct Data {
+        key: VerifierKey,
+    }
+    let stored = stored.sibling(key.origin());
+    let path = stored.address().path();
+    stored.mount(&path);
+    let mut reader = Reader::open(&path, std::slice::from_ref(key), Start::First).ok()?;
+    let records = reader.next_batch().ok()??.records();
+    let mut entries = records.filter_map(|it| serde_json::from_slice::<Entry>(it.entry?).ok());
+    entries.find(|entry| entry.kind == Kind::Succession.as_str()).map(|entry| entry.data.key)
+}
+
+fn segments(stored: &Stored) -> Result<Vec<u64>> {
+    stored.segments().map_err(|error| Error::new(error.to_string()))
+}
+
+fn forked(volume: &Volume, stored: &Stored) -> Error {
+    let (dir, address) = (volume.dir.display(), stored.address());
+    Error::new(format!("{dir} holds other entries than {address} does"))
+        .help("to restore the archive's, move that folder away first, and keep it as evidence")
+}

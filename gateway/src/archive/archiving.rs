@@ -1,0 +1,97 @@
+//! Keeps the archive up with a running gateway.
+
+use std::{sync::Arc, time::Duration};
+
+use exeat_ledger::Ledger;
+use tokio::{
+    task::{JoinHandle, spawn_blocking},
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::Archive;
+use crate::{
+    error::{Error, Result},
+    metrics::Metrics,
+};
+
+/// How long start-up waits for the store before it serves without it.
+const START_PATIENCE: Duration = Duration::from_secs(3);
+const LAST_TRY: Duration = Duration::from_secs(10);
+
+/// Dropping this stops it, and ends every request to the store.
+pub(crate) struct Archiving {
+    archive: Arc<Archive>,
+    task: JoinHandle<()>,
+    closed: CancellationToken,
+}
+
+impl Archiving {
+    /// Fails only if the store answers, and shows that this ledger must not be copied there.
+    pub async fn start(
+        archive: Option<Arc<Archive>>,
+        ledger: &Arc<Ledger>,
+        metrics: &Metrics,
+    ) -> Result<Option<Self>> {
+        let Some(archive) = archive else { return Ok(None) };
+        let _ = metrics.archive.set(archive.lag.clone());
+        let (asking, size) = (archive.clone(), ledger.checkpoint().size());
+        let asked = spawn_blocking(move || asking.copier.lock().connect(size));
+        if let Ok(Ok(Err(error))) = timeout(START_PATIENCE, asked).await
+            && error.is_refusal()
+        {
+            return Err(error.into());
+        }
+        let closed = CancellationToken::new();
+        let task = tokio::spawn(keep_up(archive.clone(), ledger.clone(), closed.clone()));
+        Ok(Some(Self { archive, task, closed }))
+    }
+
+    /// Once the ledger is closed: copies its end.
+    pub async fn finish(mut self) {
+        self.closed.cancel();
+        if timeout(LAST_TRY, &mut self.task).await.is_err() || self.archive.lag.is_failing() {
+            tracing::warn!(
+                "stopping before the archive has caught up; the next start or `exeat archive copy` goes on with it"
+            );
+        }
+    }
+}
+
+impl Drop for Archiving {
+    fn drop(&mut self) {
+        self.task.abort();
+        self.archive.store.halt();
+    }
+}
+
+async fn keep_up(archive: Arc<Archive>, ledger: Arc<Ledger>, closed: CancellationToken) {
+    let (mut failing, mut amiss) = (false, Vec::new());
+    loop {
+        let is_last = closed.is_cancelled();
+        let (copying, ledger) = (archive.clone(), ledger.clone());
+        let turn = spawn_blocking(move || Ok((copying.take_turn(&ledger)?, copying.amiss())));
+        match turn.await.map_err(Error::cannot("copy the ledger")).flatten() {
+            Ok((is_done, now_amiss)) => {
+                if std::mem::take(&mut failing) {
+                    tracing::info!("the archive can be written again");
+                }
+                for problem in now_amiss.iter().filter(|&problem| !amiss.contains(problem)) {
+                    tracing::warn!(problem, "an earlier ledger is not archived as it is here");
+                }
+                amiss = now_amiss;
+                if !is_done {
+                    continue;
+                }
+            }
+            Err(error) if !std::mem::replace(&mut failing, true) => {
+                tracing::error!(%error, "the archive is falling behind; calls go on");
+            }
+            Err(_) => {}
+        }
+        if is_last {
+            return;
+        }
+        closed.run_until_cancelled(sleep(archive.settings.every)).await;
+    }
+}

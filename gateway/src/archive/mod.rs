@@ -1,0 +1,105 @@
+//! Copies the ledger to an object store, off the call path. `exeat_archive` does the copying.
+
+mod archiving;
+mod lag;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use exeat_archive::{Copier, Reach, Store, Stored};
+use exeat_ledger::{Ledger, dropped};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+pub(crate) use self::{archiving::Archiving, lag::Lag};
+use crate::{
+    deployment::Deployment,
+    error::{Error, Result},
+    policy::{self, Policy},
+};
+
+/// How long one user of the copier keeps it from another, a step more or less.
+const TURN: Duration = Duration::from_secs(2);
+
+/// While one is open, segments that were dropped are read from it.
+pub(crate) struct Archive {
+    pub settings: Arc<policy::Archive>,
+    /// The present ledger's copy.
+    pub stored: Stored,
+    pub lag: Arc<Lag>,
+    store: Store,
+    copier: Mutex<Copier>,
+    runtime: Handle,
+}
+
+impl Archive {
+    /// It sends no request.
+    pub fn open(deployment: &Deployment, policy: &Policy) -> Result<Option<Arc<Self>>> {
+        let Some(settings) = policy.archive.clone() else { return Ok(None) };
+        let store = Store::new(settings.access().map_err(|problem| policy.report(problem.into()))?);
+        let present = deployment.volume()?;
+        let stored = Stored::new(&store, &settings.url, &settings.details, present.key.origin());
+        let copier = Copier::new(present, deployment.retired_ledgers()?, &stored);
+        let (lag, runtime) = (Arc::new(Lag::new(copier.progress())), Handle::current());
+        Ok(Some(Arc::new(Self { settings, stored, lag, store, copier: copier.into(), runtime })))
+    }
+
+    /// For a command that otherwise needs no policy, and so no sound one.
+    pub fn of(deployment: &Deployment) -> Result<Option<Arc<Self>>> {
+        match Policy::load(&deployment.policy) {
+            Err(_) if copies(deployment)?.is_empty() => Ok(None),
+            policy => Self::open(deployment, &policy?),
+        }
+    }
+
+    /// Copies all that is sealed, and carries out the orders in it. False if that takes longer
+    /// than `patience`. It blocks.
+    pub fn flush(&self, ledger: &Ledger, patience: Duration) -> Result<bool> {
+        let started = Instant::now();
+        while !self.take_turn(ledger)? {
+            if started.elapsed() >= patience {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// What is wrong with the copies of retired ledgers.
+    pub fn amiss(&self) -> Vec<String> {
+        self.copier.lock().amiss().map(ToString::to_string).collect()
+    }
+
+    fn take_turn(&self, ledger: &Ledger) -> Result<bool> {
+        let mut copier = self.copier.lock();
+        let reach = || {
+            // A ledger that is closed or failing signs no more orders.
+            let summary = self.runtime.block_on(ledger.summary()).ok();
+            let last_removal = self.lag.note_removal(summary.and_then(|it| it.last_removal));
+            let size = ledger.checkpoint().size();
+            self.lag.note_size(size);
+            Reach { size, last_removal }
+        };
+        let done = copier.catch_up(reach, Instant::now() + TURN);
+        self.lag.note_outcome(done.is_ok());
+        Ok(done?)
+    }
+}
+
+/// Where the deployment's ledgers have been copied to, whatever the policy says now.
+pub(crate) fn copies(deployment: &Deployment) -> Result<Vec<String>> {
+    let retired = deployment.retired_ledgers()?.into_iter().map(|volume| volume.dir);
+    Ok(retired.chain([deployment.ledger()]).filter_map(|dir| dropped::address(&dir)).collect())
+}
+
+pub(crate) fn not_configured() -> Error {
+    Error::new("the policy has no [archive]")
+        .help("add one, and restart the gateway if it is running")
+}
+
+impl From<exeat_archive::Error> for Error {
+    fn from(error: exeat_archive::Error) -> Self {
+        Self::new(error.to_string())
+    }
+}

@@ -1,0 +1,119 @@
+//! Segments that were dropped from a ledger's folder, since an archive holds them.
+//!
+//! A signed `archived` entry comes first. Each then leaves its *head*: its first batch, without
+//! calls or details. That is where openers, rotations and orders stand, so those need no archive.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{
+    Damage, Draft, Error, Kind, Reader, Record, Start, VerifierKey,
+    files::{self, Segment},
+    line::{DETAIL_START, ENTRY_START, stub},
+    scan::Scanner,
+};
+
+/// Names the ledger's copy in an archive, from before the first line is copied.
+const ADDRESS_FILE: &str = "archive.txt";
+
+/// The `data` of an `archived` entry.
+#[derive(Serialize, Deserialize)]
+struct Archived {
+    below: u64,
+    url: String,
+}
+
+/// The entry that allows the segments before entry `below` to be dropped.
+pub fn order(below: u64, url: &str) -> Draft {
+    Draft::own(Kind::Archived, json!(Archived { below, url: url.into() }))
+}
+
+/// Once the order is signed. A crash leaves the segment, its head, or both.
+pub fn drop_segment(dir: &Path, first: u64) -> Result<(), Error> {
+    let segment = Segment::new(dir, first);
+    let mut scanner = Scanner::open(segment.clone(), true)?;
+    scanner.advance(true)?;
+    let mut head = Vec::new();
+    for record in scanner.batch.records() {
+        match record.entry.filter(|_| kind(record).is_none_or(Kind::is_administration)) {
+            Some(entry) => head.extend(
+                [ENTRY_START.as_bytes(), entry, DETAIL_START.as_bytes(), b"null}\n"].concat(),
+            ),
+            None => head.extend((stub(record.hash) + "\n").as_bytes()),
+        }
+    }
+    let mut lines = scanner.batch.bytes.split_inclusive(|&byte| byte == b'\n');
+    head.extend(lines.next_back().unwrap_or_default());
+    files::replace(&segment.head(), &head, 0o600)?;
+    // Removing only a link would leave the details where it points.
+    files::remove(&segment.path.canonicalize().map_err(Error::io("find", &segment.path))?)?;
+    files::remove(&segment.path)
+}
+
+/// Puts `copy`, which is on the same disk and synced, in a segment's place.
+pub fn put_back(dir: &Path, first: u64, copy: &Path) -> Result<(), Error> {
+    let segment = Segment::new(dir, first);
+    files::rename(copy, &segment.path)?;
+    files::remove(&segment.head())
+}
+
+/// Where the ledger has been copied to, if anywhere. Nothing signs this.
+pub fn address(dir: &Path) -> Option<String> {
+    fs::read_to_string(dir.join(ADDRESS_FILE)).ok().map(|text| text.trim().into())
+}
+
+pub fn note_address(dir: &Path, url: &str) -> Result<(), Error> {
+    if address(dir).is_some_and(|noted| noted == url) {
+        return Ok(());
+    }
+    files::replace(&dir.join(ADDRESS_FILE), format!("{url}\n").as_bytes(), 0o600)
+}
+
+/// Checks what is left from segment `kept` on, and says why that is not the whole ledger: since
+/// the rest is in the archive, or else what is wrong.
+pub(crate) fn check_rest(
+    dir: &Path,
+    kept: &Segment,
+    successors: &[PathBuf],
+    trusted: &[VerifierKey],
+) -> Error {
+    let check = || {
+        let reader = Reader::open(dir, trusted, Start::Entry(kept.first))?;
+        let (mut reader, mut last) = (reader.beside(successors, trusted), None);
+        while let Some(batch) = reader.next_batch()? {
+            let orders = batch.records().filter(|&record| kind(record) == Some(Kind::Archived));
+            last = orders.filter_map(archived).last().or(last);
+        }
+        Ok(match last {
+            Some(Archived { below, url }) if below >= kept.first => {
+                Error::RestArchived { dir: dir.into(), below: kept.first, url }
+            }
+            last => {
+                let missing = Damage::Missing { last: kept.first - 1 };
+                Error::broken(&kept.path, None, last.map_or(0, |it| it.below), missing)
+            }
+        })
+    };
+    check().unwrap_or_else(|error| error)
+}
+
+fn kind(record: Record<'_>) -> Option<Kind> {
+    #[derive(Deserialize)]
+    struct Entry<'a> {
+        kind: &'a str,
+    }
+    serde_json::from_slice(record.entry?).ok().and_then(|Entry { kind }| Kind::parse(kind))
+}
+
+fn archived(record: Record<'_>) -> Option<Archived> {
+    #[derive(Deserialize)]
+    struct Entry {
+        data: Archived,
+    }
+    serde_json::from_slice(record.entry?).ok().map(|Entry { data }| data)
+}
