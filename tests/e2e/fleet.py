@@ -24,7 +24,7 @@ class Fleet:
 
     def __init__(self, root, server):
         self.root, self.server, self.gateways = root, server, []
-        self.database = Postgres(server)
+        self.database = server.emptied.pop() if server.emptied else Postgres(server)
         self.url = server.url(self.database.name)
 
     def __iter__(self):
@@ -110,7 +110,9 @@ class Fleet:
         running = [gateway for gateway in self if gateway.process]
         for gateway in running:
             gateway.stop()
+        self.sql("DROP SCHEMA IF EXISTS exeat CASCADE")
         self.database.connection.close()
+        self.server.emptied.append(self.database)
         for gateway in running:
             assert "panicked" not in gateway.log
 
@@ -130,6 +132,8 @@ def waiting(reply):
 def fleet_server():
     """Not the SQL sources' server, since tests stop this one."""
     with PostgresServer() as server:
+        # Making and deleting a database for each test would take a fifth of their time.
+        server.emptied = []
         yield server
 
 

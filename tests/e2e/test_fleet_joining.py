@@ -9,6 +9,7 @@ from fleet import TABLE, reasons
 from harness import eventually
 from scripted import structured
 from setups import ALL, at_once, echo, key_id, tool
+from test_sql_engines import secured  # noqa: F401
 
 
 @pytest.fixture
@@ -222,3 +223,16 @@ def test_a_mistake_in_the_table_is_named(deployment, policy, settings, complaint
     assert "error: exeat.toml:" in said
     assert complaint in said
     assert "hunter2" not in said
+
+
+def test_the_database_is_reached_over_verified_tls(secured, deployment, policy):  # noqa: F811
+    database = Postgres(secured)
+    database.run("CREATE SCHEMA exeat AUTHORIZATION app")
+    deployment.env["FLEET_URL"] = secured.url(database.name, "app:p%40ss%20word")
+    table = '\n[fleet]\npostgres = "${{FLEET_URL}}"\nca_file = "{}"\n'.format
+    deployment.write_policy(policy + ALL + table(secured.stranger))
+    assert "certificate" in deployment.exeat("serve", code=1).stderr
+    key = deployment.start(policy + table(secured.authority))
+    assert deployment.call(key, "echo").reason is None
+    connections = "pg_stat_activity JOIN pg_stat_ssl USING (pid) WHERE usename = 'app'"
+    assert database.run(f"SELECT DISTINCT ssl FROM {connections}") == [[True]]

@@ -152,3 +152,15 @@ def test_a_restore_brings_back_no_revoked_key_spent_budget_or_used_approval(
     for gateway in fleet:
         assert gateway.call(revoked, "free").status == 401
         assert gateway.call(minted, "free").reason is None
+
+
+def test_a_restart_of_the_database_forgets_an_approval_since_it_may_be_an_older_copy(fleet, policy):
+    key = fleet.start(policy, size=1)
+    gateway = fleet[0]
+    gateway.exeat("approve", waiting(gateway.call(key, "asks")))
+    pending = waiting(gateway.call(key, "asks", {"value": 1}))
+    with fleet.database_stopped():
+        assert "cannot be used" in gateway.exeat("approve", pending, code=1).stderr
+    assert answer(gateway, key, "asks").reason == "approval_required"
+    gateway.exeat("approve", pending)
+    assert gateway.call(key, "asks", {"value": 1}).reason is None
