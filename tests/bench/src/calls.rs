@@ -12,7 +12,7 @@ use crate::{
 
 const WARM_UP: Duration = Duration::from_millis(500);
 const ROUND: Duration = Duration::from_secs(3);
-const HEADING: &str =
+pub const HEADING: &str =
     "| connections | path | calls/s | median | p99 | ratio (range) |\n|---|---|---|---|---|---|";
 /// With its text copy, such a result is 5 MB.
 const LARGE_ROWS: usize = 15_100;
@@ -107,8 +107,13 @@ pub fn compare(
 
 impl Subject {
     pub fn start(rows: usize, tools: usize, keys: usize) -> Result<Self> {
+        Self::with(rows, tools, keys, "")
+    }
+
+    /// `tables` are added to the policy.
+    pub fn with(rows: usize, tools: usize, keys: usize, tables: &str) -> Result<Self> {
         let source = Server::own(&["source", &rows.to_string(), &tools.to_string()])?;
-        let deployment = Deployment::create(&source.address, tools)?;
+        let deployment = Deployment::create(&source.address, tools, tables)?;
         let calls = deployment.make_keys(keys)?.into_iter().zip((0..tools).map(tool_name).cycle());
         let gateway = deployment.serve()?;
         let target = Target::new(&gateway.address, calls, "\"isError\":false");

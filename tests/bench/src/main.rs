@@ -4,6 +4,7 @@
 mod appends;
 mod audit;
 mod calls;
+mod fleet;
 mod guard;
 mod history;
 mod load;
@@ -26,6 +27,7 @@ fn main() -> Result<()> {
         ["appends"] => appends::measure(),
         ["start"] => start::measure(),
         ["peer", command @ ..] => calls::beside_peer(command),
+        ["fleet", tables] => fleet::measure(tables),
         ["guard", corpora] => guard::measure(corpora.as_ref()),
         ["audit", sizes @ ..] => audit::measure(sizes),
         ["history", folder, entries, a_seal] => {
@@ -33,6 +35,9 @@ fn main() -> Result<()> {
         }
         ["source", rows, tools] => servers::source(rows.parse()?, tools.parse()?),
         ["hop", source] => servers::hop(source),
-        _ => Err("usage: tests/bench/run [calls|large|many|appends|start|peer|audit|sql]".into()),
+        _ => {
+            Err("usage: tests/bench/run [calls|large|many|appends|start|peer|fleet|audit|sql]"
+                .into())
+        }
     }
 }

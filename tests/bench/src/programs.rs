@@ -103,10 +103,13 @@ impl Drop for Server {
 }
 
 impl Deployment {
-    pub fn create(source: &str, tools: usize) -> Result<Self> {
+    pub fn create(source: &str, tools: usize, tables: &str) -> Result<Self> {
         let deployment = Self { folder: scratch()? };
         let tools: String = (0..tools).map(|n| TOOL.replace("NAME", &tool_name(n))).collect();
-        fs::write(deployment.path("exeat.toml"), POLICY.replace("SOURCE", source) + &tools)?;
+        fs::write(
+            deployment.path("exeat.toml"),
+            POLICY.replace("SOURCE", source) + &tools + tables,
+        )?;
         deployment.output("exeat", "init .").map(|_| deployment)
     }
 

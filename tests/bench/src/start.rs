@@ -32,7 +32,7 @@ pub fn measure() -> Result<()> {
 /// With at least so many calls, and a full last segment.
 #[tokio::main]
 async fn filled(source: &Server, entries: u64) -> Result<Deployment> {
-    let deployment = Deployment::create(&source.address, 1)?;
+    let deployment = Deployment::create(&source.address, 1, "")?;
     deployment.make_keys(1)?;
     let (dir, key) = (deployment.path("ledger"), deployment.path("secrets/ledger.key"));
     let key = fs::read_to_string(key)?.parse()?;
