@@ -87,7 +87,7 @@ pub(crate) fn check_rest(
         let (mut reader, mut last) = (reader.beside(successors, trusted), None);
         while let Some(batch) = reader.next_batch()? {
             let orders = batch.records().filter(|&record| kind(record) == Some(Kind::Archived));
-            last = orders.filter_map(archived).last().or(last);
+            last = orders.filter_map(archived).next_back().or(last);
         }
         Ok(match last {
             Some(Archived { below, url }) if below >= kept.first => {
