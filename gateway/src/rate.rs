@@ -1,7 +1,9 @@
 //! Rates, and the token bucket that holds a caller to one.
 
 use std::{
+    collections::HashMap,
     fmt,
+    hash::Hash,
     time::{Duration, Instant},
 };
 
@@ -55,6 +57,12 @@ impl Bucket {
         self.refilled().tokens -= tokens as f64;
     }
 
+    /// If so, a new one would do as well.
+    pub fn is_full(&self) -> bool {
+        let level = self.refilled();
+        level.tokens >= level.rate.count as f64
+    }
+
     /// It starts afresh if this is not its rate already.
     pub fn follow(&self, rate: Rate) {
         let mut level = self.0.lock();
@@ -83,7 +91,42 @@ impl From<Rate> for Bucket {
     }
 }
 
+/// Call it before adding to a map of buckets. Where the map would have to grow, it first forgets
+/// what is not needed, so that it does not grow with every caller that ever came.
+pub(crate) fn make_room<K: Eq + Hash, V>(map: &mut HashMap<K, V>, is_needed: impl Fn(&V) -> bool) {
+    if map.len() == map.capacity() {
+        map.retain(|_, value| is_needed(value));
+        // So that the next search is as many additions away as it is long.
+        map.reserve(map.len() + 1);
+    }
+}
+
 /// Whole seconds, rounded up, so that whoever waits that long is let in.
 pub(crate) fn whole_seconds(wait: Duration) -> u64 {
     wait.as_secs() + 1
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn only_full_buckets_are_forgotten_and_they_are_seldom_searched() {
+        let rate = Rate { count: 1, period: Duration::from_hours(24) };
+        let (mut buckets, looks) = (HashMap::<u32, Bucket>::new(), Cell::new(0));
+        for caller in 0..100_000 {
+            make_room(&mut buckets, |bucket| {
+                looks.set(looks.get() + 1);
+                !bucket.is_full()
+            });
+            let bucket = buckets.entry(caller).or_insert_with(|| rate.into());
+            if caller % 100 == 0 {
+                bucket.take().unwrap();
+            }
+        }
+        assert!((0..100_000).step_by(100).all(|caller| buckets[&caller].take().is_err()));
+        assert!(buckets.len() < 10_000 && looks.get() < 300_000);
+    }
 }

@@ -12,7 +12,7 @@ use crate::{
     metrics::{Laps, Step},
     policy::Effect,
     present::{Presented, Pseudonyms, present},
-    release::{Refusal, Released, Reply},
+    release::{Refusal, Reply},
     sources::fetch,
     traces::{self, Ending},
 };
@@ -51,13 +51,10 @@ impl Gateway {
         let on_panic =
             if tool.effect == Effect::Read { Reason::Internal } else { Reason::OutcomeUnknown };
         let ending = unless_it_panics(running, on_panic).await;
-        let reason = ending.as_ref().err().map(Refusal::reason);
         let reply = self.recorder.release(call, &admitted, ending).await;
         let unrecorded =
             if tool.effect == Effect::Read { Reason::LedgerUnavailable } else { on_panic };
-        let reason = if reply.is_ok() { reason } else { Some(unrecorded) };
-        let seq = reply.as_ref().ok().map(Released::seq);
-        self.observe(&mut laps, call, &Ending { tool: Some(tool), seq, reason });
+        self.observe(&mut laps, call, &Ending::of(Some(tool), &reply, unrecorded));
         reply
     }
 
@@ -72,11 +69,9 @@ impl Gateway {
     async fn refuse_after(&self, laps: &mut Laps, call: &Call, refusal: Refusal) -> Reply {
         let tool = call.tool_name().and_then(|name| self.policy.tools.get(name));
         let refusal = if let Some(tool) = tool { refusal.masked(&tool.source) } else { refusal };
-        let (tool, reason) = (tool.map(AsRef::as_ref), refusal.reason());
+        let tool = tool.map(AsRef::as_ref);
         let reply = self.recorder.refuse(call, tool, refusal).await;
-        let reason = Some(if reply.is_ok() { reason } else { Reason::LedgerUnavailable });
-        let seq = reply.as_ref().ok().map(Released::seq);
-        self.observe(laps, call, &Ending { tool, seq, reason });
+        self.observe(laps, call, &Ending::of(tool, &reply, Reason::LedgerUnavailable));
         reply
     }
 

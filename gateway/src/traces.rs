@@ -24,7 +24,12 @@ use opentelemetry_sdk::{
 };
 use reqwest::Url;
 
-use crate::{edge::Call, metrics::Laps, policy::Tool};
+use crate::{
+    edge::Call,
+    metrics::Laps,
+    policy::Tool,
+    release::{Released, Reply},
+};
 
 /// How long a stopping gateway waits for the collector.
 const LAST_TRY: Duration = Duration::from_secs(2);
@@ -39,9 +44,9 @@ pub(crate) struct Traces(SdkTracerProvider);
 /// How a call ended.
 pub(crate) struct Ending<'a> {
     /// The policy's, and never a name that only the agent knows.
-    pub tool: Option<&'a Tool>,
-    pub seq: Option<u64>,
-    pub reason: Option<Reason>,
+    tool: Option<&'a Tool>,
+    seq: Option<u64>,
+    reason: Option<Reason>,
 }
 
 /// Logs when exports begin to fail, and when they work again.
@@ -49,6 +54,16 @@ pub(crate) struct Ending<'a> {
 struct Watched {
     exporter: opentelemetry_otlp::SpanExporter,
     failing: AtomicBool,
+}
+
+impl<'a> Ending<'a> {
+    /// As its entry says, or else `unrecorded`.
+    pub fn of(tool: Option<&'a Tool>, reply: &Reply, unrecorded: Reason) -> Self {
+        match reply.as_ref().map(Released::as_recorded) {
+            Ok((seq, reason)) => Self { tool, seq: Some(seq), reason },
+            Err(_) => Self { tool, seq: None, reason: Some(unrecorded) },
+        }
+    }
 }
 
 impl Traces {

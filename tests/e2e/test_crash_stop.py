@@ -6,6 +6,7 @@ import socket
 import faults
 import pytest
 from harness import eventually
+from operating import connect, reply_on, request_bytes, set_server
 from workload import PLATE
 
 
@@ -42,6 +43,18 @@ def test_calls_that_outlast_the_wait_are_recorded_before_the_stop(rental, deploy
     }
     assert stop["kind"] == "stop"
     deployment.verify([read.receipt, write.receipt])
+
+
+def test_a_body_that_is_still_to_come_does_not_hold_up_the_stop(rental, deployment):
+    set_server(deployment, 'client_timeout = "10min"')
+    deployment.serve()
+    with connect(deployment.port, request_bytes(rental.key, "look")[:-1]) as unfinished:
+        eventually(lambda: deployment.metric("exeat_calls_in_flight") == 1)
+        assert deployment.stop() == 0
+        reply = reply_on(unfinished)
+    *_, call, stop = deployment.query()
+    assert (reply.status, call["reason"], stop["kind"]) == (503, "cancelled", "stop")
+    deployment.verify([reply.receipt])
 
 
 def test_under_load_every_call_that_reached_the_source_is_recorded(rental, deployment, source):

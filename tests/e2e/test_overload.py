@@ -100,6 +100,24 @@ def test_a_newcomer_gets_the_first_free_place(rental, deployment, source, flood)
     assert [arguments["tenant"] for _, arguments in source.calls] == ["north", "north", "south"]
 
 
+def test_a_newcomers_wait_ends_with_its_timeout_and_keeps_a_place(
+    rental, deployment, source, flood
+):
+    set_source(deployment, "max_concurrent = 4")
+    edit(deployment, "[tools.book]\n", '[tools.book]\ntimeout = "2s"\n')
+    south = deployment.mint(tenant="south")
+    deployment.serve()
+    running = flood(4)
+    eventually(lambda: len(source.calls) == 4)
+    flood(10)
+    in_flight(deployment, 14)
+    assert deployment.call(south, "book").reason == "timeout"
+    running[0].close()
+    in_flight(deployment, 13)
+    assert deployment.call(south, "book").reason is None
+    assert [arguments["tenant"] for _, arguments in source.calls] == ["north"] * 4 + ["south"]
+
+
 def test_a_flood_of_calls_is_shed_and_leaves_room(rental, deployment, source, flood):
     set_server(deployment, "max_connections = 16")
     south = deployment.mint(tenant="south")

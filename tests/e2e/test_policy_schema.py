@@ -42,6 +42,14 @@ def test_init_writes_the_schema_and_points_to_it_and_check_prints_it(gateway):
     VALIDATOR.validate(tomllib.loads(head + "[sources.crm]" + example.replace("\n# ", "\n")))
 
 
+def test_the_manuals_policy_loads(gateway):
+    manual = (REPOSITORY / "docs/policy.md").read_text()
+    (gateway.home / "manual.toml").write_text(manual.split("```toml\n")[1].split("```")[0])
+    gateway.env["CRM_TOKEN"] = "any"
+    explained = gateway.exeat("--config", "manual.toml", "check", "--explain").stdout
+    assert "analyst" in explained and "list_bookings" in explained
+
+
 def test_every_example_fits():
     assert EXAMPLES
     for file in [*EXAMPLES, REPOSITORY / "gateway/src/cli/demo/policy.toml"]:

@@ -6,9 +6,11 @@ import threading
 
 import faults
 import pytest
+from fleet import waiting
 from harness import eventually
 from operating import change, edit, reload, reloads, set_server
 from scripted import structured
+from setups import echo
 from stand_in import is_running, only
 from witnesses import Cosigner
 from workload import PLATE
@@ -46,6 +48,14 @@ def test_a_call_ends_under_the_policy_that_it_began_under(rental, deployment):
     assert f"was under policy {new['policy'][:12]}" in said and "fields = []" in said
     report = deployment.exeat("check", "--against-ledger", "1d").stdout
     assert "1 narrowed" in report and "cannot be read" not in report
+
+
+def test_a_policy_that_is_loaded_again_is_named_by_its_first_entry(rental, deployment):
+    deployment.serve()
+    assert reload(deployment)
+    seq, first = rental.call("look").receipt["seq"], loaded(deployment)[0]["seq"]
+    said = " ".join(deployment.audit("policy", seq).stdout.split())
+    assert f"loaded in entry {first} " in said and f"(`show {first}` prints it)" in said
 
 
 def test_no_call_is_dropped_and_none_runs_before_its_policy_is_on_record(rental, deployment):
@@ -315,5 +325,35 @@ def test_a_source_that_is_down_neither_stops_a_reload_nor_loses_its_tools(deploy
     app.kill()
     assert reload(deployment)
     assert deployment.tools(key).keys() == {"echo", "echo_write"}
+    comment(deployment)
+    assert deployment.tools(key).keys() == {"echo", "echo_write"}
+    # A tool that has changed is not shown as it was, with an argument that it no longer takes.
+    change(deployment, 'params = ["text"]', "params = []")
+    assert deployment.tools(key).keys() == {"echo_write"}
+    assert deployment.call(key, "echo_write").reason == "source_unavailable"
     app.revive()
+    eventually(lambda: deployment.tools(key).keys() == {"echo", "echo_write"})
     eventually(lambda: deployment.call(key, "echo").reason is None)
+
+
+def test_last_uses_are_not_saved_again_while_no_key_is_used(rental, deployment):
+    file = deployment.home / "secrets/last-use.json"
+    deployment.serve()
+    rental.call("look")
+    deployment.stop()
+    saved = file.stat()
+    deployment.serve()
+    deployment.stop()
+    assert file.stat().st_mtime_ns == saved.st_mtime_ns
+
+
+def test_a_policy_that_one_gateway_rejects_keeps_its_approvals_at_another(fleet, source):
+    key = fleet.start(source.policy + echo(source, "approval = true"), size=2)
+    a, b = fleet
+    added = echo(source, name="new") + "[catalogues"
+    change(a, "[catalogues", added)
+    a.exeat("approve", waiting(a.call(key, "echo")))
+    del source.tools["new"]
+    edit(b, "[catalogues", added)
+    assert not reload(b) and b.stop() == 0
+    assert a.call(key, "echo").reason is None

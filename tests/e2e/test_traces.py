@@ -97,6 +97,20 @@ def test_traces_tell_how_a_call_ended_and_hold_nothing_of_it(deployment, source,
         assert SECRET.encode() not in body and key[-32:].encode() not in body
 
 
+def test_a_result_too_large_to_record_is_traced_as_its_entry_has_it(deployment, source, collector):
+    # They fit the filter's own limit, and swell sixfold as the entry escapes them.
+    rows = [{"n": 1, "id": "\1" * 240 + str(n)} for n in range(6500)]
+    source.add("all", lambda _: {"content": [], "structuredContent": {"rows": rows}})
+    caps = "max_items = 6500"
+    table = tool("all", 'fields = ["rows[].n"]', 'subjects.customer = ["rows[].id"]', caps)
+    key = deployment.start(source.policy + 'max_response_bytes = "16MiB"' + table)
+    reply = deployment.call(key, "all")
+    assert deployment.stop() == 0
+    entry, told = deployment.entry(reply), attributes(traced(collector, reply)[0])
+    assert entry["reason"] == "too_large" and "max_response_bytes" not in entry["error"]
+    assert (told["exeat.outcome"], told.get("exeat.reason")) == (entry["outcome"], "too_large")
+
+
 def test_a_bad_traceparent_starts_a_trace_and_an_unsampled_one_is_left_out(
     deployment, source, collector
 ):

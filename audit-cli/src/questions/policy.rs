@@ -33,7 +33,8 @@ pub struct Loaded {
     pub hash: String,
     /// Where it came into force. A restart or reload with the same policy is no change.
     pub since: String,
-    /// With the entry that holds it.
+    seq: u64,
+    /// With the first entry that still holds it.
     pub text: Option<(u64, String)>,
 }
 
@@ -144,7 +145,7 @@ impl History {
         }
         let loaded = Loaded::from(row);
         if let Some(same) = self.current.as_mut().filter(|it| it.hash == loaded.hash) {
-            same.text = loaded.text.or(same.text.take());
+            same.text = same.text.take().or(loaded.text);
             return false;
         }
         self.before = self.current.replace(loaded);
@@ -158,14 +159,17 @@ impl From<&Row> for Loaded {
         let text = row.text("policy_text").filter(|text| Hash::of(text).to_string() == hash);
         let time = row.time.map_or_else(String::new, |time| format!(" at {}", words::utc(time)));
         let since = format!("entry {}{time}", row.seq);
-        Self { hash, since, text: text.map(|text| (row.seq, text.into())) }
+        Self { hash, since, seq: row.seq, text: text.map(|text| (row.seq, text.into())) }
     }
 }
 
 impl Loaded {
     fn describe(&self) -> String {
         let text = match &self.text {
-            Some((seq, _)) => format!("`show {seq}` prints it"),
+            Some((seq, _)) if *seq == self.seq => format!("`show {seq}` prints it"),
+            Some((seq, _)) => {
+                format!("that entry no longer holds it; `show {seq}` prints it from a later load")
+            }
             None => "its text was erased, or does not fit its hash".into(),
         };
         format!("policy {:.12}, loaded in {} ({text})", self.hash, self.since)

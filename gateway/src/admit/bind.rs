@@ -1,5 +1,6 @@
 //! Bound arguments, each in the type that the source's schema asks for.
 
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
 use crate::{
@@ -89,14 +90,7 @@ pub(super) fn choices<'a>(schema: &'a Value, root: &'a Value) -> Vec<&'a Value> 
 
 /// The JSON pointer that a `$ref` into the same schema holds. It is a URI, so `%20` is a space.
 pub(super) fn pointer(target: &Value) -> Option<String> {
-    let mut parts = target.as_str()?.strip_prefix('#')?.split('%');
-    let mut bytes = parts.next()?.as_bytes().to_vec();
-    for part in parts {
-        let (hex, rest) = part.split_at_checked(2)?;
-        bytes.push(u8::from_str_radix(hex, 16).ok()?);
-        bytes.extend(rest.bytes());
-    }
-    String::from_utf8(bytes).ok()
+    percent_decode_str(target.as_str()?.strip_prefix('#')?).decode_utf8().ok().map(String::from)
 }
 
 fn types(schema: &Value) -> Vec<&str> {

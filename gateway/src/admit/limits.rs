@@ -12,7 +12,7 @@ use super::budgets::Budgets;
 use crate::{
     fleet::{Fleet, Limited},
     policy::{Connection, Policy, Tool},
-    rate::{Bucket, Rate},
+    rate::{Bucket, Rate, make_room},
     release::Refusal,
 };
 
@@ -51,7 +51,9 @@ impl Limits {
                 }
                 None => {
                     let key = (tool.name.clone(), tenant.map(String::from), rate);
-                    self.rates.lock().entry(key).or_insert_with(|| rate.into()).take()
+                    let mut rates = self.rates.lock();
+                    make_room(&mut rates, |bucket| !bucket.is_full());
+                    rates.entry(key).or_insert_with(|| rate.into()).take()
                 }
             };
             turn.map_err(|wait| {

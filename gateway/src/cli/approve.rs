@@ -6,7 +6,7 @@ use axum::http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{note, say};
+use super::{agrees, say};
 use crate::{
     admin::send,
     admit::Decision,
@@ -44,16 +44,9 @@ pub(super) async fn decide(
             .await?
             .iter()
             .find(|request| request.get("id").is_some_and(|own| own == id))
+        && !agrees(&format!("{}\n\nLet this call run, once?", show(request)))
     {
-        note(&format!("{}\n\nLet this call run, once? [y/N]", show(request)));
-        if !std::io::stdin()
-            .lines()
-            .next()
-            .and_then(std::io::Result::ok)
-            .is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
-        {
-            return Err(Error::new("not approved; the call is still waiting"));
-        }
+        return Err(Error::new("not approved; the call is still waiting"));
     }
     let by = by.or_else(|| {
         ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok())

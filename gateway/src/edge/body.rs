@@ -11,7 +11,7 @@ use futures_util::StreamExt;
 use rmcp::model::ErrorCode;
 use tokio::time::timeout;
 
-use crate::{admit::Slot, metrics::serving::Shed, policy::Server, release::Refusal};
+use crate::{admit::Slot, gateway::Gateway, metrics::serving::Shed, release::Refusal};
 
 /// For a request that is refused whatever it says, which is read only for the record.
 const TOO_LARGE_PATIENCE: Duration = Duration::from_millis(100);
@@ -26,9 +26,10 @@ pub(super) enum Unread {
 pub(super) async fn read(
     headers: &HeaderMap,
     body: Body,
-    server: &Server,
+    gateway: &Gateway,
     slot: &mut Slot<'_>,
 ) -> (Bytes, Option<Unread>) {
+    let server = &gateway.policy.server;
     let max_bytes = server.max_request_bytes;
     let announced = headers
         .get(header::CONTENT_LENGTH)
@@ -47,7 +48,13 @@ pub(super) async fn read(
         }
         Some(())
     });
-    let whole = reading.await.ok().flatten().is_some();
+    let Some(ended) = gateway.in_flight.unless_shut_down(reading).await else {
+        let stopped = Refusal::of(Reason::Cancelled)
+            .because("the gateway stopped before the request's body had arrived")
+            .protocol(StatusCode::SERVICE_UNAVAILABLE, ErrorCode::INVALID_REQUEST);
+        return (read.into(), Some(Unread::Refused(stopped)));
+    };
+    let whole = ended.ok().flatten().is_some();
     let unread = if enough == 0 || read.len() > max_bytes {
         let message = format!("The request is over the limit of {max_bytes} bytes. Send less.");
         Unread::Refused(

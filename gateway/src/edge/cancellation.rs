@@ -41,6 +41,10 @@ impl InFlight {
         self.shutdown.cancel();
     }
 
+    pub(super) async fn unless_shut_down<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.shutdown.run_until_cancelled(work).await
+    }
+
     /// In the modern era a client cancels only by hanging up.
     pub(super) fn register(
         &self,

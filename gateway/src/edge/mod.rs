@@ -86,7 +86,7 @@ async fn answer(
     hang_up: CancellationToken,
 ) -> Answer {
     let mut slot = gateway.load.enter(caller.tenant(), gateway.max_connections());
-    let (body, unread) = body::read(&head.headers, body, &gateway.policy.server, &mut slot).await;
+    let (body, unread) = body::read(&head.headers, body, &gateway, &mut slot).await;
     let mut call = Call::new(caller, body);
     // The start of a body is not parsed: it could read as a whole request, and be recorded as one.
     let message = match unread {

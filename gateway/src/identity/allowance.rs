@@ -13,11 +13,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{Grant, StoredKey};
-use crate::{policy::Server, rate::Bucket};
-
-/// Past this many people, the rates of those who have been idle are forgotten.
-const REMEMBERED: usize = 10_000;
-const IDLE_SECONDS: i64 = 3600;
+use crate::{
+    policy::Server,
+    rate::{Bucket, make_room},
+};
 
 /// A tenant, and a user.
 type Person = (Option<String>, String);
@@ -55,10 +54,7 @@ impl Allowances {
 
     pub(super) fn of_person(&self, grant: &Grant, server: &Server) -> Arc<Allowance> {
         let mut people = self.of_people.lock();
-        if people.len() >= REMEMBERED && people.len() == people.capacity() {
-            let long_ago = Timestamp::now().as_second() - IDLE_SECONDS;
-            people.retain(|_, allowance| allowance.last_use.load(SeqCst) > long_ago);
-        }
+        make_room(&mut people, |it| Arc::strong_count(it) > 1 || !it.is_as_new());
         let person = (grant.tenant.clone(), grant.user.clone());
         people.entry(person).or_insert_with(|| Allowance::new(server, false)).under(server)
     }
@@ -77,6 +73,10 @@ impl Allowance {
 
     pub fn note_use(&self) {
         self.last_use.store(Timestamp::now().as_second(), SeqCst);
+    }
+
+    fn is_as_new(&self) -> bool {
+        [&self.requests, &self.excess_requests, &self.ledger_bytes].into_iter().all(Bucket::is_full)
     }
 
     /// A rate that has changed starts afresh, and the others keep their levels.

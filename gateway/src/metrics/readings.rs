@@ -76,7 +76,7 @@ fn disk(snapshot: &mut Snapshot, deployment: &Deployment) {
 
 fn sources(snapshot: &mut Snapshot, gateway: &Gateway) {
     snapshot.add_gauges(
-        ("exeat_source_up", "0 while a source, or any tenant's child of it, is down."),
+        ("exeat_source_up", "0 while a source, or a recent tenant's child of it, is down."),
         ["source"],
         gateway.sources.health().map(|(source, up)| ([source], up.into())),
     );

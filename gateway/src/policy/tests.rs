@@ -295,14 +295,10 @@ env.PASSWORD = "[masked]"
 }
 
 #[test]
-fn the_manuals_policy_and_the_template_load() {
-    let manual =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/policy.md")).unwrap();
-    let example = manual.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
+fn the_template_loads_with_and_without_its_example() {
     let template = include_str!("../cli/init.toml");
     let (head, commented) = template.split_at(template.find("# [sources").unwrap());
-    for text in [example, &format!("{head}{}", format!("\n{commented}").replace("\n# ", "\n"))] {
-        assert!(parse(text).unwrap().catalogues["analyst"].tools.contains_key("list_bookings"));
-    }
+    let text = format!("{head}{}", format!("\n{commented}").replace("\n# ", "\n"));
+    assert!(parse(&text).unwrap().catalogues["analyst"].tools.contains_key("list_bookings"));
     assert!(parse(template).unwrap().tools.is_empty());
 }

@@ -9,6 +9,8 @@ mod tables;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use exeat_ledger::Hash;
+
 pub(crate) use self::{
     action::Action,
     arguments::{Bound, Param},
@@ -83,6 +85,8 @@ pub(crate) struct Tool {
     pub rate: Option<Rate>,
     /// Calls a UTC day, for each tenant.
     pub budget: Option<u64>,
+    /// Of all that it was read from, its source's `defaults` included.
+    pub settings: Hash,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -167,8 +171,10 @@ impl Tool {
             table.optional("remote", |remote| Ok(remote.located(remote.text()?.to_owned())))?;
         // An image has to fit.
         let usual_bytes = if matches!(action, Action::File) { 4 << 20 } else { 256 << 10 };
+        let inherited: String = defaults.fields.iter().map(|field| field.spelled()).collect();
         let mut tool = Self {
             name: field.key.into(),
+            settings: Hash::of(format!("{}{inherited}", field.spelled())),
             source: source.clone(),
             remote: remote.unwrap_or(Located { at: field.key_at, value: field.key.into() }),
             description: table.optional("description", Field::prose)?,
@@ -254,6 +260,7 @@ impl Tool {
     fn helper(&self, name: String, source: Arc<Source>, action: Action) -> Self {
         Self {
             remote: Located { at: self.remote.at, value: name.clone() },
+            settings: Hash::of(format!("{name} of {}", self.settings)),
             name,
             source,
             action,

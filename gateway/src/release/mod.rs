@@ -27,6 +27,7 @@ use crate::{
 pub struct Released {
     response: Response,
     seq: u64,
+    reason: Option<Reason>,
 }
 
 /// A recorded reply, or else fixed text.
@@ -42,11 +43,14 @@ pub(crate) struct Recorder {
 impl Released {
     /// The one way to make one. A [`Receipt`] comes only from the ledger's writer, after its sync.
     fn new(call: &Call, ending: Result<&Presented, &Refusal>, receipt: &Receipt) -> Self {
-        Self { response: reply::receipted(call, ending, receipt), seq: receipt.seq() }
+        let (response, reason) =
+            (reply::receipted(call, ending, receipt), ending.err().map(Refusal::reason));
+        Self { response, seq: receipt.seq(), reason }
     }
 
-    pub(crate) fn seq(&self) -> u64 {
-        self.seq
+    /// Its entry's `seq` and reason.
+    pub(crate) fn as_recorded(&self) -> (u64, Option<Reason>) {
+        (self.seq, self.reason)
     }
 }
 

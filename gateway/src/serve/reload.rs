@@ -79,6 +79,7 @@ impl Reloader {
         let fitted = self.closing.run_until_cancelled(fit_to_sources(&new, &keys)).await;
         fitted.ok_or_else(stopping)??;
         let seq = self.put_on_record(&new).await?;
+        self.forget_approvals_after(&self.live.current());
         self.keys.lock().await.hand_over(&new);
         new.limits.follow(&new.policy);
         self.steward.follow(new.policy.retention);
@@ -106,7 +107,16 @@ impl Reloader {
 
     pub fn retire_after(&self, gateway: &Gateway) {
         let (ended, sources) = (gateway.ended.clone(), gateway.sources.clone());
-        let (policy, live) = (gateway.policy.hash, Arc::downgrade(&self.live));
+        self.retiring.spawn(async move {
+            ended.cancelled().await;
+            sources.close().await;
+        });
+    }
+
+    /// Never for a policy that was rejected here: another gateway of the fleet may run it.
+    fn forget_approvals_after(&self, replaced: &Gateway) {
+        let (ended, policy) = (replaced.ended.clone(), replaced.policy.hash);
+        let live = Arc::downgrade(&self.live);
         self.retiring.spawn(async move {
             ended.cancelled().await;
             if let Some(current) = live.upgrade().map(|live| live.current())
@@ -114,7 +124,6 @@ impl Reloader {
             {
                 current.approvals.forget(policy).await;
             }
-            sources.close().await;
         });
     }
 }

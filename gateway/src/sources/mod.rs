@@ -14,7 +14,12 @@ mod pool;
 mod sql;
 pub(crate) mod survey;
 
-use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use exeat_ledger::Reason;
 use futures_util::future::join_all;
@@ -114,7 +119,7 @@ impl Sources {
                         }
                         _ => Arc::new(Pool::new(dialer.clone())),
                     };
-                    let menu = Arc::new(Menu { policy: policy.hash, tools, dialer });
+                    let menu = Arc::new(Menu { tools, dialer });
                     pools.insert(name.clone(), (pool, menu));
                 }
                 Err(problem) => problems.push(problem),
@@ -163,7 +168,7 @@ impl Sources {
         .await;
         let offers: HashMap<_, _> = offers.into_iter().collect();
         let contract = |tool: &Arc<Tool>| {
-            offers.get(&tool.source.name)?.as_ref()?.fitted(tool).ok().map(|fitted| fitted.contract)
+            offers.get(&tool.source.name)?.as_ref()?.get(&tool.settings).cloned()
         };
         catalogue.tools.values().filter_map(|tool| Some((tool.clone(), contract(tool)?))).collect()
     }
@@ -199,7 +204,7 @@ impl Sources {
 
     /// Call it every second or so: it restarts what has died, and rereads old tool lists.
     pub fn tend(&self) {
-        self.pools.values().for_each(|(pool, menu)| pool.tend(menu));
+        self.pools.values().for_each(|(pool, menu)| pool.tend(menu, Instant::now()));
     }
 
     pub fn health(&self) -> impl Iterator<Item = (&str, bool)> {

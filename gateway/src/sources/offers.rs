@@ -2,6 +2,7 @@
 //! and until the last call under the old policy has ended.
 
 use std::{
+    collections::HashMap,
     sync::{Arc, Weak},
     time::Instant,
 };
@@ -9,26 +10,28 @@ use std::{
 use exeat_ledger::Hash;
 
 use super::link::{Dialer, Offer};
-use crate::policy::Tool;
+use crate::{admit::Contract, policy::Tool};
 
 /// What one policy wants of a source.
 pub(super) struct Menu {
-    pub policy: Hash,
     pub tools: Vec<Arc<Tool>>,
     /// The policy's own, with the pins as they were read for it. An earlier one may do the dialling.
     pub dialer: Arc<Dialer>,
 }
+
+/// What `tools/list` shows, by each tool's `settings`. No call runs on it.
+pub(super) type Shown = HashMap<Hash, Arc<Contract>>;
 
 #[derive(Default)]
 pub(super) struct Offers(Vec<Listed>);
 
 pub(super) struct Listed {
     menu: Weak<Menu>,
-    policy: Hash,
     pub since: Instant,
-    pub offer: Option<Arc<Offer>>,
-    /// From before the same policy was loaded again. It is only shown: no call runs on it.
-    earlier: Option<Arc<Offer>>,
+    offer: Option<Arc<Offer>>,
+    /// It outlives the link, so that a source that is down keeps its tools in the list. Until the
+    /// first offer, it has the tools that an earlier policy had with the same settings.
+    pub shown: Arc<Shown>,
 }
 
 impl Offers {
@@ -36,15 +39,15 @@ impl Offers {
     pub fn to(&mut self, menu: &Arc<Menu>) -> Option<&mut Listed> {
         let is_its = |listed: &Listed| listed.menu.as_ptr() == Arc::as_ptr(menu);
         if !self.0.iter().any(is_its) {
-            let same = self.0.iter().rev().filter(|listed| listed.policy == menu.policy);
-            let earlier = same.filter_map(Listed::shown).next();
+            let shown = menu.show(|tool| {
+                self.0.iter().rev().find_map(|listed| listed.shown.get(&tool.settings).cloned())
+            });
             self.0.retain(|listed| listed.menu.strong_count() > 0);
             self.0.push(Listed {
                 menu: Arc::downgrade(menu),
-                policy: menu.policy,
                 since: Instant::now(),
                 offer: None,
-                earlier,
+                shown,
             });
         }
         self.0.iter_mut().find(|listed| is_its(listed))
@@ -58,8 +61,20 @@ impl Offers {
 }
 
 impl Listed {
-    /// It outlives the link, so that a source that is down keeps its tools in the list.
-    pub fn shown(&self) -> Option<Arc<Offer>> {
-        self.offer.as_ref().or(self.earlier.as_ref()).cloned()
+    pub fn offer(&self) -> Option<Arc<Offer>> {
+        self.offer.clone()
+    }
+
+    pub fn take(&mut self, menu: &Menu, offer: Arc<Offer>) {
+        self.shown = menu.show(|tool| offer.fitted(tool).ok().map(|fitted| fitted.contract));
+        self.offer = Some(offer);
+    }
+}
+
+impl Menu {
+    fn show(&self, contract: impl Fn(&Tool) -> Option<Arc<Contract>>) -> Arc<Shown> {
+        Arc::new(
+            self.tools.iter().filter_map(|tool| Some((tool.settings, contract(tool)?))).collect(),
+        )
     }
 }

@@ -16,7 +16,7 @@ use super::{
     Failure,
     failure::Kind,
     link::{Dialer, Link, Offer},
-    offers::{Menu, Offers},
+    offers::{Menu, Offers, Shown},
 };
 
 /// A tool list this old is read again, which also shows whether the source still answers.
@@ -70,7 +70,7 @@ impl Peer {
         for _ in 0..4 {
             let mut ended = {
                 let mut state = self.shared.state.lock();
-                let offer = state.offers.to(menu).and_then(|listed| listed.offer.clone());
+                let offer = state.offers.to(menu).and_then(|listed| listed.offer());
                 if let Some(ready) = state.open_link().zip(offer) {
                     return Ok(ready);
                 } else if let Some(failure) =
@@ -86,14 +86,14 @@ impl Peer {
     }
 
     /// For `tools/list`: what it offers, or last did.
-    pub async fn offer(&self, menu: &Arc<Menu>) -> Option<Arc<Offer>> {
+    pub async fn offer(&self, menu: &Arc<Menu>) -> Option<Arc<Shown>> {
         let patience = match self.shared.state.lock().offers.to(menu)? {
-            listed if listed.offer.is_some() => return listed.shown(),
-            listed if listed.shown().is_some() => LATER_LISTING,
+            listed if listed.offer().is_some() => return Some(listed.shown.clone()),
+            listed if listed.shown.len() == menu.tools.len() => LATER_LISTING,
             listed => FIRST_LISTING.saturating_sub(listed.since.elapsed()).max(LATER_LISTING),
         };
         let _ = timeout(patience, self.ready(menu)).await;
-        self.shared.state.lock().offers.to(menu)?.shown()
+        Some(self.shared.state.lock().offers.to(menu)?.shown.clone())
     }
 
     /// A tenant's child starts at that tenant's first call, so its first start is no outage.
@@ -188,7 +188,7 @@ impl Shared {
                 }
                 for (menu, offer) in offers {
                     if let Some(listed) = state.offers.to(menu) {
-                        listed.offer = Some(offer);
+                        listed.take(menu, offer);
                     }
                 }
                 (state.link, state.was_up, state.failure) = (Some(link), true, None);

@@ -13,12 +13,16 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    link::{Dialer, Offer},
-    offers::Menu,
+    link::Dialer,
+    offers::{Menu, Shown},
     peer::{FIRST_LISTING, Peer},
     places::Places,
 };
 use crate::policy::Source;
+
+/// For how long after its last use a tenant's peer that is down is tried again, and reported.
+/// The tenant may have left, or been mistyped.
+const STILL_WANTED: Duration = Duration::from_hours(1);
 
 /// It lasts through the reloads that leave its source's settings as they are.
 pub(super) struct Pool {
@@ -51,13 +55,22 @@ impl Pool {
         }
     }
 
-    pub async fn offer(&self, menu: &Arc<Menu>, tenant: Option<&str>) -> Option<Arc<Offer>> {
+    pub async fn offer(&self, menu: &Arc<Menu>, tenant: Option<&str>) -> Option<Arc<Shown>> {
         timeout(FIRST_LISTING, self.peer(tenant)).await.ok()?.offer(menu).await
     }
 
-    pub fn tend(&self, menu: &Arc<Menu>) {
-        self.places.tend(Instant::now());
-        self.peers.lock().values().for_each(|(peer, _)| peer.tend(menu));
+    pub fn tend(&self, menu: &Arc<Menu>, now: Instant) {
+        self.places.tend(now);
+        self.peers.lock().retain(|_, (peer, used)| {
+            let is_unwanted = *used + STILL_WANTED < now && Arc::strong_count(peer) == 1;
+            let is_gone = self.source().per_tenant && is_unwanted && peer.is_down();
+            if is_gone {
+                peer.retire()
+            } else {
+                peer.tend(menu)
+            }
+            !is_gone
+        });
     }
 
     pub fn is_up(&self) -> bool {
@@ -94,5 +107,28 @@ impl Pool {
         let peer = Arc::new(Peer::new(self.dialer.clone(), tenant));
         peers.insert(name.into(), (peer.clone(), now));
         Some(peer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::{policy::Policy, sources::Sources};
+
+    #[tokio::test]
+    async fn only_a_tenant_that_stays_away_stops_counting_as_an_outage() {
+        for (path, is_up_later) in [("{tenant}.db", true), ("all.db", false)] {
+            let text = format!("[sources.db]\nkind = 'sqlite'\npath = '{path}'");
+            let policy = Policy::parse(&text, Path::new("exeat.toml")).unwrap();
+            let sources = Sources::new(&policy, Path::new("/nonexistent")).ok().unwrap();
+            let (pool, menu) = &sources.pools["db"];
+            assert!(pool.peer(Some("north")).await.ready(menu).await.is_err());
+            pool.tend(menu, Instant::now() + STILL_WANTED / 2);
+            assert!(!pool.is_up());
+            pool.tend(menu, Instant::now() + STILL_WANTED * 2);
+            assert_eq!(pool.is_up(), is_up_later);
+        }
     }
 }

@@ -41,7 +41,8 @@ pub(crate) async fn list_offline(deployment: &Deployment) -> Result<Value> {
 
 /// `recent` is what a running gateway knows.
 fn list(deployment: &Deployment, recent: LastUses, shared: Result<Shared>) -> Result<Value> {
-    let (mut file, mut uses) = (deployment.keys()?, last_uses(deployment, recent));
+    let (mut file, mut uses) = (deployment.keys()?, saved_last_uses(deployment));
+    uses.extend(recent);
     if let Ok((keys, shared_uses)) = &shared {
         file.merge(keys);
         for (id, used) in shared_uses {
@@ -71,20 +72,21 @@ fn list(deployment: &Deployment, recent: LastUses, shared: Result<Shared>) -> Re
 }
 
 pub(crate) fn save_last_uses(deployment: &Deployment, recent: LastUses) {
-    let uses = json!(last_uses(deployment, recent)).to_string();
+    let mut uses = saved_last_uses(deployment);
+    if recent.iter().all(|(id, used)| uses.get(id) == Some(used)) {
+        return;
+    }
+    uses.extend(recent);
+    let uses = json!(uses).to_string();
     if let Err(error) = files::replace(&last_uses_path(deployment), uses.as_bytes(), 0o600) {
         tracing::warn!(%error, "the keys' last uses cannot be saved");
     }
 }
 
 /// They are a convenience, and the ledger is the record, so a lost file is no error.
-fn last_uses(deployment: &Deployment, recent: LastUses) -> LastUses {
+fn saved_last_uses(deployment: &Deployment) -> LastUses {
     let saved = std::fs::read(last_uses_path(deployment)).unwrap_or_default();
-    serde_json::from_slice::<LastUses>(&saved)
-        .unwrap_or_default()
-        .into_iter()
-        .chain(recent)
-        .collect()
+    serde_json::from_slice(&saved).unwrap_or_default()
 }
 
 fn last_uses_path(deployment: &Deployment) -> PathBuf {
