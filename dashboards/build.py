@@ -306,7 +306,7 @@ HEALTH: list[str | list[Json]] = [
         ),
         graph(
             "Statements sent to it",
-            "About 5 a second at rest. Budgets, approvals and small rates add more.",
+            "About 13 a second at rest. Budgets, approvals and small rates add more.",
             "ops",
             each_gateway("rate(exeat_fleet_statements_total{@}[$__rate_interval])"),
         ),

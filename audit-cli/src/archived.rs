@@ -5,23 +5,20 @@ use std::{env, path::PathBuf};
 use exeat_archive::{Access, Address, Credentials, Store, Stored};
 use exeat_ledger::{VerifierKey, remote};
 
-use crate::{failure::Failure, input::read_key};
+use crate::failure::Failure;
 
 /// Mounts the ledgers at each address among `paths`, and puts their own addresses in its place.
 ///
 /// If a whole archive is all that is given, each key is expected to have a ledger there.
 pub fn mount(
     paths: Vec<PathBuf>,
-    key_files: &[PathBuf],
+    keys: &[VerifierKey],
     by_role: bool,
 ) -> Result<Vec<PathBuf>, Failure> {
     if !paths.iter().any(|path| remote::is_address(path)) {
         return Ok(paths);
     }
     let store = Store::new(access(by_role)?);
-    // Pipes can be read only once, and the command itself reports a file that cannot be read.
-    let files = key_files.iter().filter(|file| file.is_file());
-    let keys: Vec<_> = files.filter_map(|file| read_key(file).ok()).collect();
     let expected = keys.iter().map(VerifierKey::origin).filter(|_| paths.len() == 1);
     let (expected, mut ledgers) = (expected.collect::<Vec<_>>(), Vec::new());
     for path in paths {

@@ -9,7 +9,9 @@ use crate::{
     archived,
     evidence::{check, export, prove},
     failure::Failure,
+    fleet::Fleet,
     input::{Scope, real_path},
+    keys::Keys,
     output::Format,
     questions::stats::By,
     report,
@@ -102,10 +104,15 @@ pub enum Command {
         #[command(flatten)]
         after: Shared,
     },
-    /// When was the gateway not running?
+    /// When was the gateway, or the whole fleet, not running?
     Gaps {
         #[command(flatten)]
         period: Period,
+        #[command(flatten)]
+        after: Shared,
+    },
+    /// Has every gateway of the fleet recorded each erasure?
+    Erasures {
         #[command(flatten)]
         after: Shared,
     },
@@ -164,7 +171,7 @@ pub enum Command {
         #[command(flatten)]
         after: Shared,
     },
-    /// Print the ledger's latest signed checkpoint, to keep somewhere else
+    /// Print each ledger's latest signed checkpoint, to keep somewhere else
     Checkpoint {
         #[command(flatten)]
         after: Shared,
@@ -181,9 +188,15 @@ pub struct Shared {
     /// The ledger's folder, or an archive as s3://BUCKET/PREFIX; repeat it for several [default: ledger]
     #[arg(long, value_name = "DIR")]
     ledger: Vec<PathBuf>,
-    /// The ledger's first public key; repeat it for several [default: ledger.pub]
+    /// The ledger's first public key; for several, repeat it, or give a file with one a line, or a folder of *.pub [default: ledger.pub]
     #[arg(long, value_name = "FILE")]
     key: Vec<PathBuf>,
+    /// Only this gateway of a fleet, by name or origin; repeat it for several
+    #[arg(long, value_name = "NAME")]
+    gateway: Vec<String>,
+    /// Do without this gateway of a fleet, whose ledger may be lost; repeat it for several
+    #[arg(long, value_name = "NAME")]
+    without: Vec<String>,
     /// A ledger that succeeds this one, and may hold its erasures; give its --key too
     #[arg(long, value_name = "DIR")]
     successor: Vec<PathBuf>,
@@ -200,7 +213,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn and(self, later: Self) -> Result<Scope, Failure> {
-        let scope = self.and_entries_will_do(later)?;
+        let scope = self.and_entries_will_do(later)?.without_absent();
         // Every detail would seem to have been erased.
         match scope.ledgers.iter().find(|dir| remote::lacks_details(dir)) {
             Some(dir) => Err(Failure::DetailsDenied(dir.clone())),
@@ -213,17 +226,32 @@ impl Shared {
         let or_default = |paths: Vec<PathBuf>, default: &str| {
             if paths.is_empty() { vec![default.into()] } else { paths }
         };
-        let key_files = or_default([self.key, later.key].concat(), "ledger.pub");
+        let keys = Keys::read(&or_default([self.key, later.key].concat(), "ledger.pub"));
         let ledgers = or_default([self.ledger, later.ledger].concat(), "ledger");
         let by_role = self.aws_role || later.aws_role;
-        let mut ledgers = archived::mount(ledgers, &key_files, by_role)?;
+        let mut ledgers = archived::mount(ledgers, &keys.good, by_role)?;
         let mut seen = HashSet::new();
         ledgers.retain(|dir| seen.insert(real_path(dir)));
+        let successors = archived::mount([self.successor, later.successor].concat(), &[], by_role)?;
+
+        let mut fleet = Fleet::of(ledgers.iter(), &keys.good);
+        fleet.choose(
+            &[self.gateway, later.gateway].concat(),
+            &[self.without, later.without].concat(),
+        )?;
+        let is_left_out =
+            |dir: &PathBuf| fleet.member(dir).is_some_and(|it| fleet.is_left_out(it.origin()));
+        let (left_out, ledgers): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(is_left_out);
+        if ledgers.is_empty() {
+            let why = "none of the ledgers that you gave is of a gateway that you chose";
+            return Err(Failure::Unanswerable(why.into()));
+        }
         Ok(Scope {
             ledgers,
-            successors: archived::mount([self.successor, later.successor].concat(), &[], by_role)?,
+            successors: [successors, left_out].concat(),
+            fleet,
             no_index: self.no_index || later.no_index,
-            key_files,
+            keys,
             format: later.format.or(self.format).unwrap_or(Format::Table),
         })
     }

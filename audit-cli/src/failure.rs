@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use exeat_ledger::{Error, Fault, KeyError};
+use exeat_ledger::{Error, Fault};
 
 #[derive(Clone, Copy)]
 pub enum Exit {
@@ -20,12 +20,9 @@ pub enum Failure {
     #[error(transparent)]
     Ledger(Error),
     #[error(
-        "cannot read the public key {}: {source}; name its file with --key FILE",
-        path.display()
+        "each gateway numbers its own entries, so `{command}` needs --gateway with one of: {names}"
     )]
-    KeyFile { path: PathBuf, source: io::Error },
-    #[error("cannot use {} as the public key: {source}", path.display())]
-    Key { path: PathBuf, source: KeyError },
+    SeveralGateways { command: &'static str, names: String },
     #[error("`{command}` works on one ledger, but {given} were given; give --ledger once")]
     SeveralLedgers { command: &'static str, given: usize },
     #[error("there is no entry {seq} in {}: its last sealed entry is {last}", ledger.display())]

@@ -5,23 +5,68 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use exeat_ledger::{Reader, Start, VerifierKey, remote};
+use exeat_ledger::{Error, Reader, Start, VerifierKey, remote, segments};
 
-use crate::{failure::Failure, output::Format};
+use crate::{failure::Failure, fleet::Fleet, keys::Keys, output::Format, row::Label};
 
 /// What every command works on.
+#[derive(Clone)]
 pub struct Scope {
     /// Never empty, and no folder twice.
     pub ledgers: Vec<PathBuf>,
     pub successors: Vec<PathBuf>,
     pub no_index: bool,
-    pub key_files: Vec<PathBuf>,
+    pub keys: Keys,
+    pub fleet: Fleet,
     pub format: Format,
 }
 
 impl Scope {
     pub fn keys(&self) -> Result<Vec<VerifierKey>, Failure> {
-        self.key_files.iter().map(|path| read_key(path)).collect()
+        match self.keys.bad.first() {
+            Some((_, message)) => Err(Failure::Unanswerable(message.clone())),
+            None => Ok(self.keys.good.clone()),
+        }
+    }
+
+    pub fn has_several(&self) -> bool {
+        self.ledgers.len() > 1
+    }
+
+    /// A fleet's gateway of which an archive has nothing then counts as missing, and not as a fault.
+    pub fn without_absent(mut self) -> Self {
+        let is_absent = |dir: &PathBuf| {
+            self.fleet.member(dir).is_some() && matches!(segments(dir), Err(Error::NoLedger(_)))
+        };
+        let present: Vec<_> = self.ledgers.iter().filter(|dir| !is_absent(dir)).cloned().collect();
+        self.ledgers = if present.is_empty() { self.ledgers } else { present };
+        self
+    }
+
+    /// The same, for one of its ledgers.
+    pub fn only(&self, dir: &Path) -> Self {
+        Self { ledgers: vec![dir.into()], successors: self.successors_of(dir), ..self.clone() }
+    }
+
+    /// The keys that say where a row is from, if it could be from more than one place.
+    pub fn label_keys(&self) -> &'static [&'static str] {
+        match (self.has_several(), self.fleet.exists()) {
+            (false, _) => &[],
+            (true, false) => &["ledger"],
+            (true, true) => &["gateway", "ledger"],
+        }
+    }
+
+    pub fn label(&self, dir: &Path) -> Label {
+        let name = |key| {
+            if key == "ledger" { dir.to_string_lossy().into() } else { self.fleet.label(dir) }
+        };
+        self.label_keys().iter().map(|&key| (key, name(key))).collect()
+    }
+
+    /// For a table whose rows start with [`Row::source`](crate::row::Row::source).
+    pub fn with_source(&self, columns: &[&'static str]) -> Vec<&'static str> {
+        self.label_keys().iter().take(1).chain(columns).copied().collect()
     }
 
     /// The other ledgers, any of which may hold this one's erasures.
@@ -41,14 +86,13 @@ impl Scope {
     pub fn only_ledger(&self, command: &'static str) -> Result<&Path, Failure> {
         match self.ledgers.as_slice() {
             [dir] => Ok(dir),
+            all if self.fleet.exists() => {
+                let names: Vec<_> = all.iter().map(|dir| self.fleet.label(dir)).collect();
+                Err(Failure::SeveralGateways { command, names: names.join(", ") })
+            }
             all => Err(Failure::SeveralLedgers { command, given: all.len() }),
         }
     }
-}
-
-pub fn read_key(path: &Path) -> Result<VerifierKey, Failure> {
-    let text = read_text(path).map_err(|source| Failure::KeyFile { path: path.into(), source })?;
-    text.parse().map_err(|source| Failure::Key { path: path.into(), source })
 }
 
 /// A UTF-8 file, without the byte order mark that some editors add.

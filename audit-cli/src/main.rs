@@ -4,8 +4,10 @@ mod archived;
 mod cli;
 mod evidence;
 mod failure;
+mod fleet;
 mod index;
 mod input;
+mod keys;
 mod locate;
 mod memory;
 mod output;
@@ -74,6 +76,9 @@ fn run(Cli { before, command }: Cli) -> Result<Exit, Failure> {
         Command::Refusals { selection, after } => refusals::run(&before.and(after)?, &selection),
         Command::Policy { seq, after } => policy::run(&before.and(after)?, seq),
         Command::Gaps { period, after } => gaps::run(&before.and(after)?, &period),
+        Command::Erasures { after } => {
+            fleet::erasures::run(&before.and_entries_will_do(after)?.without_absent())
+        }
         Command::Reply { file, after } => return reply::run(&before.and(after)?, &file),
         Command::Show { seq, after } => show::entry(&before.and(after)?, seq),
         Command::Tail { lines, follow, filter, after } => {

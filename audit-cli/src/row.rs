@@ -1,6 +1,6 @@
 //! A sealed entry and its detail as one flat object.
 
-use std::{ops::RangeInclusive, path::Path};
+use std::ops::RangeInclusive;
 
 use exeat_ledger::{Hash, Record};
 use jiff::{SignedDuration, Timestamp};
@@ -8,8 +8,13 @@ use serde_json::{Map, Value};
 
 use crate::failure::Failure;
 
+/// Keys that say where a row is from, and their values.
+pub type Label = Vec<(&'static str, String)>;
+
 #[derive(Clone)]
 pub struct Row {
+    /// Which of the scope's ledgers it is from, when they are read together.
+    pub ledger: usize,
     pub seq: u64,
     pub hash: Hash,
     pub time: Option<Timestamp>,
@@ -47,7 +52,7 @@ impl Row {
             keys.entry(key).or_insert(value);
         }
         let time = keys.get("time").and_then(|time| time.as_str()?.parse().ok());
-        Ok(Self { seq, hash, time, state, keys, stands_for: 1, opened: None })
+        Ok(Self { ledger: 0, seq, hash, time, state, keys, stands_for: 1, opened: None })
     }
 
     pub fn stand_in(shape: &[u8], stands_for: u64, seq: u64) -> Option<Self> {
@@ -57,7 +62,16 @@ impl Row {
             (_, true) => State::Erased,
             _ => State::Whole,
         };
-        Some(Self { seq, hash: Hash::ZERO, time: None, state, keys, stands_for, opened: None })
+        Some(Self {
+            ledger: 0,
+            seq,
+            hash: Hash::ZERO,
+            time: None,
+            state,
+            keys,
+            stands_for,
+            opened: None,
+        })
     }
 
     /// Keeps track of when the current segment was `opened`, and tells a pruned entry.
@@ -79,8 +93,15 @@ impl Row {
     }
 
     /// Says where the row is from, for an answer that draws on several ledgers.
-    pub fn label(&mut self, ledger: &Path) {
-        self.keys.shift_insert(0, "ledger".into(), ledger.to_string_lossy().into());
+    pub fn label(&mut self, label: &Label) {
+        for (index, (key, name)) in label.iter().enumerate() {
+            self.keys.shift_insert(index, (*key).into(), name.as_str().into());
+        }
+    }
+
+    /// Its gateway or ledger, if it was labelled.
+    pub fn source(&self) -> Option<&str> {
+        self.text("gateway").or_else(|| self.text("ledger"))
     }
 
     pub fn text(&self, key: &str) -> Option<&str> {

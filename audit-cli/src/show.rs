@@ -18,5 +18,10 @@ pub fn entry(scope: &Scope, seq: u64) -> Result<(), Failure> {
 }
 
 pub fn checkpoint(scope: &Scope) -> Result<(), Failure> {
-    output::print(&Locator::new(scope, "checkpoint")?.latest_checkpoint()?.to_string())
+    for dir in &scope.ledgers {
+        let checkpoint = Locator::new(&scope.only(dir), "checkpoint")?.latest_checkpoint()?;
+        output::print(&checkpoint.to_string())?;
+    }
+    output::tell_all(&scope.fleet.caveats());
+    Ok(())
 }

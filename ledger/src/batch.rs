@@ -8,6 +8,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use crate::{
     BudgetKey, Checkpoint, Damage, Hash, Kind, VerifierKey,
     chain::{Chain, HoldChange},
+    fleet::{Obeyed, Roster},
     line::{DETAIL_START, ENTRY_START, Head, Line, Seal},
     ranges::Ranges,
     tree::Tree,
@@ -55,6 +56,9 @@ pub(crate) enum Meaning {
     Erasure(Ranges),
     Pruning(Ranges),
     Hold(HoldChange),
+    Roster(Box<Roster>),
+    /// With its tenant.
+    Obeyed(Box<(Option<String>, Obeyed)>),
     Malformed,
 }
 
@@ -191,10 +195,11 @@ impl Batch {
                 }
                 Meaning::Opener if slot.seq == opener => {}
                 Meaning::Hold(change) => {
-                    chain.change_hold(slot.seq, slot.tenant.0.as_deref(), *change);
+                    chain.change_hold(slot.seq, slot.tenant.0.as_deref(), change);
                 }
                 Meaning::Erasure(_) | Meaning::Pruning(_) => chain.last_removal = Some(slot.seq),
-                Meaning::Nothing => {}
+                Meaning::Roster(roster) => chain.roster = Some(roster.clone()),
+                Meaning::Nothing | Meaning::Obeyed(_) => {}
                 _ => return Err((slot.seq, Damage::BadKind)),
             }
             if let Some(number) = slot.admin {
@@ -269,6 +274,9 @@ impl Meaning {
             Some(Kind::Erasure) => Self::Erasure(ranges()?),
             Some(Kind::Pruning) => Self::Pruning(ranges()?),
             Some(Kind::Hold) => serde_json::from_str(data).map_or(Self::Nothing, Self::Hold),
+            Some(Kind::Roster) => serde_json::from_str(data).map_or(Self::Nothing, Self::Roster),
+            Some(Kind::ErasureOrder) => serde_json::from_str(data)
+                .map_or(Self::Nothing, |obeyed| Self::Obeyed((head.tenant.clone(), obeyed).into())),
             Some(Kind::KeyRotated) => {
                 Self::Rotation(Box::new(serde_json::from_str::<Rotation>(data).ok()?.key))
             }

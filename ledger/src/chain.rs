@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
-use crate::{Damage, FORMAT, Hash, VerifierKey, line::Head, tree::Tree};
+use crate::{Damage, FORMAT, Hash, VerifierKey, fleet::Roster, line::Head, tree::Tree};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Chain {
@@ -20,6 +20,9 @@ pub(crate) struct Chain {
     pub tenants_hidden: bool,
     pub budgets: BTreeMap<BudgetKey, u64>,
     pub holds: Holds,
+    /// The fleet's orders that placed open holds, by the same numbers.
+    pub hold_orders: BTreeMap<u64, String>,
+    pub roster: Option<Box<Roster>>,
     /// The `seq` of the last `erasure` or `pruning` entry.
     pub last_removal: Option<u64>,
 }
@@ -28,11 +31,16 @@ pub(crate) struct Chain {
 pub type Holds = BTreeMap<u64, Option<String>>;
 
 /// What a `hold` entry does.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "lowercase")]
 pub(crate) enum HoldChange {
-    Placed,
-    Released { hold: u64 },
+    Placed {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        order: Option<String>,
+    },
+    Released {
+        hold: u64,
+    },
 }
 
 /// One tenant's budget for one tool on one UTC day.
@@ -55,6 +63,10 @@ pub(crate) struct Opener {
     holds: Vec<(u64, Option<String>)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     last_removal: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    hold_orders: Vec<(u64, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    roster: Option<Box<Roster>>,
 }
 
 impl Chain {
@@ -69,6 +81,8 @@ impl Chain {
             tenants_hidden: false,
             budgets,
             holds,
+            hold_orders: BTreeMap::new(),
+            roster: None,
             last_removal: None,
         }
     }
@@ -87,6 +101,8 @@ impl Chain {
                 .map(|(day, tenant, tool, n)| (BudgetKey { day, tenant, tool }, n))
                 .collect(),
             holds: opener.holds.into_iter().collect(),
+            hold_orders: opener.hold_orders.into_iter().collect(),
+            roster: opener.roster,
             last_removal: opener.last_removal,
         })
     }
@@ -101,14 +117,22 @@ impl Chain {
             budgets: budgets.map(|(key, spent)| (key.day, key.tenant, key.tool, spent)).collect(),
             holds: self.holds.clone().into_iter().collect(),
             last_removal: self.last_removal,
+            hold_orders: self.hold_orders.clone().into_iter().collect(),
+            roster: self.roster.clone(),
         }
     }
 
-    pub fn change_hold(&mut self, seq: u64, tenant: Option<&str>, change: HoldChange) {
+    pub fn change_hold(&mut self, seq: u64, tenant: Option<&str>, change: &HoldChange) {
         match change {
-            HoldChange::Placed => self.holds.insert(seq, tenant.map(String::from)),
-            HoldChange::Released { hold } => self.holds.remove(&hold),
-        };
+            HoldChange::Placed { order } => {
+                self.holds.insert(seq, tenant.map(String::from));
+                self.hold_orders.extend(order.clone().map(|order| (seq, order)));
+            }
+            HoldChange::Released { hold } => {
+                self.holds.remove(hold);
+                self.hold_orders.remove(hold);
+            }
+        }
     }
 
     /// Checks that the next segment starts from this state.

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    BudgetKey, Hash, Kind, Outcome, Reason, chain::HoldChange, line::DETAIL_MARK, random_hex,
+    BudgetKey, Hash, Kind, Outcome, Reason, chain::HoldChange, fleet::Roster, line::DETAIL_MARK,
+    random_hex,
 };
 
 /// The most that one entry and its detail may take. The writer's queue holds two of them.
@@ -115,6 +116,7 @@ pub struct Draft {
     pub(crate) tenant: Option<String>,
     pub(crate) spends: Option<BudgetKey>,
     pub(crate) hold: Option<HoldChange>,
+    pub(crate) roster: Option<Box<Roster>>,
     /// E's keys from `kind` on, and its closing brace.
     pub(crate) entry_rest: Vec<u8>,
     pub(crate) detail: Vec<u8>,
@@ -142,7 +144,16 @@ impl Draft {
 
     /// Stops removals for a tenant, or else for the whole ledger.
     pub fn hold(tenant: Option<&str>, note: Option<&str>) -> Result<Self, TooLarge> {
-        Self::hold_change(HoldChange::Placed, tenant, note)
+        Self::hold_by(None, tenant, note)
+    }
+
+    /// The same, by an order that the whole fleet records.
+    pub fn hold_by(
+        order: Option<&str>,
+        tenant: Option<&str>,
+        note: Option<&str>,
+    ) -> Result<Self, TooLarge> {
+        Self::hold_change(HoldChange::Placed { order: order.map(String::from) }, tenant, note)
     }
 
     /// Ends the hold that entry `hold` placed for `tenant`.
@@ -192,7 +203,7 @@ impl Draft {
         let spends = day.zip(entry.tool);
         let spends =
             spends.map(|(day, tool)| BudgetKey { day, tenant: tenant.clone(), tool: tool.into() });
-        Self { kind, tenant, spends, hold: None, entry_rest, detail }
+        Self { kind, tenant, spends, hold: None, roster: None, entry_rest, detail }
     }
 }
 

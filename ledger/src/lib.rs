@@ -12,6 +12,7 @@ mod entry;
 mod error;
 mod excerpt;
 pub mod files;
+pub mod fleet;
 pub mod forget;
 mod handover;
 mod hash;

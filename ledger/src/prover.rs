@@ -2,6 +2,7 @@
 //! segments. It only hashes what it reads, and checks the finished proof instead.
 
 use std::{
+    collections::VecDeque,
     io::{BufRead, BufReader, Seek, SeekFrom},
     ops::Range,
     path::{Path, PathBuf},
@@ -17,16 +18,29 @@ use crate::{
     tree::{Node, Tree},
 };
 
+/// More than the sizes that witnesses, which were all asked in the last moments, can be at.
+const MARKS: usize = 64;
+
 /// Used again for later entries, it goes on from where it stopped.
 pub struct Prover {
     dir: PathBuf,
     shortcut: Box<dyn Fn(u64) -> Option<Place> + Send>,
     open: Option<Open>,
+    /// Where the latest [`Prover::extension`]s ended.
+    marks: VecDeque<Mark>,
+}
+
+struct Mark {
+    /// The first entry of the segment that `offset` is in.
+    segment: u64,
+    offset: u64,
+    tree: Tree,
 }
 
 struct Open {
     segment: Segment,
     file: BufReader<Stream>,
+    offset: u64,
     /// Of the entries before the file's next line.
     tree: Tree,
     line: Vec<u8>,
@@ -42,7 +56,7 @@ impl Prover {
         dir: &Path,
         shortcut: impl Fn(u64) -> Option<Place> + Send + 'static,
     ) -> Self {
-        Self { dir: dir.into(), shortcut: Box::new(shortcut), open: None }
+        Self { dir: dir.into(), shortcut: Box::new(shortcut), open: None, marks: VecDeque::new() }
     }
 
     /// Nothing unless the checkpoint is of this ledger, and covers this entry.
@@ -72,15 +86,39 @@ impl Prover {
         Ok(proof::extends(checkpoint, old_size, &old.root(), &nodes).then_some(nodes))
     }
 
+    /// [`Self::consistency`] for a ledger that is being written. From the size of a recent call's
+    /// checkpoint, it reads only what was added since.
+    pub fn extension(
+        &mut self,
+        old_size: u64,
+        checkpoint: &Checkpoint,
+    ) -> Result<Option<Vec<Node>>, Error> {
+        let mut proof = self.consistency(old_size, checkpoint);
+        if !matches!(proof, Ok(Some(_))) && !self.marks.is_empty() {
+            // An erasure moves a segment's lines.
+            (self.open, self.marks) = Default::default();
+            proof = self.consistency(old_size, checkpoint);
+        }
+        // A file that stayed open would keep on the disk what is erased from it.
+        if let Some(Open { segment, offset, tree, .. }) = self.open.take() {
+            self.marks.retain(|mark| mark.tree.size() != tree.size());
+            self.marks.push_front(Mark { segment: segment.first, offset, tree });
+            self.marks.truncate(MARKS);
+        }
+        proof
+    }
+
     /// The tree of `pivot` entries, whose frontier holds the spans before it, and each span's root.
     fn nodes(&mut self, pivot: u64, spans: &[Range<u64>]) -> Result<(Tree, Vec<Node>), Error> {
         let segments = Segment::list(&self.dir)?;
-        let mut open = match pivot.checked_sub(1) {
+        let marked =
+            self.marks.iter().map(|mark| &mark.tree).find(|it| it.size() == pivot).cloned();
+        let mut open = match pivot.checked_sub(1).filter(|_| marked.is_none()) {
             Some(last) => Some(self.reach(last, &segments)?),
             None => None,
         };
         open.iter_mut().try_for_each(|open| open.step().map(drop))?;
-        let before = open.as_ref().map(|open| open.tree.clone()).unwrap_or_default();
+        let before = open.as_ref().map(|open| open.tree.clone()).or(marked).unwrap_or_default();
         self.open = open;
         let mut nodes = Vec::new();
         for span in spans {
@@ -104,14 +142,15 @@ impl Prover {
         let segment = segment.ok_or_else(|| Error::NoLedger(self.dir.clone()))?;
         let open = self.open.take();
         let open = open.filter(|open| open.segment == *segment && open.tree.size() <= seq);
-        let place = (self.shortcut)(seq).filter(|place| {
-            let reached = open.as_ref().map_or(segment.first, |open| open.tree.size());
-            (reached + 1..=seq).contains(&place.next_seq())
-        });
-        let mut open = match (place, open) {
-            (Some(place), _) => Open::at(segment, place)?,
+        let reached = open.as_ref().map_or(segment.first, |open| open.tree.size());
+        let marks = self.marks.iter().filter(|mark| mark.segment == segment.first);
+        let shortcut = (self.shortcut)(seq).map(|place| (place.offset(), place.into_tree()));
+        let places = marks.map(|mark| (mark.offset, mark.tree.clone())).chain(shortcut);
+        let places = places.filter(|(_, tree)| (reached + 1..=seq).contains(&tree.size()));
+        let mut open = match (places.max_by_key(|(_, tree)| tree.size()), open) {
+            (Some((offset, tree)), _) => Open::at(segment, offset, tree)?,
             (None, Some(open)) => open,
-            (None, None) => Open::at(segment, Place::new(&Scanner::opening(segment)?, 0, 0))?,
+            (None, None) => Open::at(segment, 0, Scanner::opening(segment)?.tree)?,
         };
         while open.tree.size() < seq {
             open.step()?;
@@ -121,12 +160,12 @@ impl Prover {
 }
 
 impl Open {
-    fn at(segment: &Segment, place: Place) -> Result<Self, Error> {
+    fn at(segment: &Segment, offset: u64, tree: Tree) -> Result<Self, Error> {
         let cannot_read = Error::io("read", &segment.path);
         let mut file = segment.open()?;
-        file.seek(SeekFrom::Start(place.offset())).map_err(cannot_read)?;
+        file.seek(SeekFrom::Start(offset)).map_err(cannot_read)?;
         let file = BufReader::with_capacity(64 << 10, file);
-        Ok(Self { segment: segment.clone(), file, tree: place.into_tree(), line: Vec::new() })
+        Ok(Self { segment: segment.clone(), file, offset, tree, line: Vec::new() })
     }
 
     fn step(&mut self) -> Result<Hash, Error> {
@@ -137,6 +176,7 @@ impl Open {
                 let seq = self.tree.size();
                 return Err(Error::broken(&self.segment.path, None, seq, Damage::Unreadable));
             }
+            self.offset += self.line.len() as u64;
             if let Some(leaf) = leaf_of(&self.line) {
                 self.tree.push(&leaf);
                 return Ok(leaf);

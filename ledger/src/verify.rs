@@ -1,8 +1,9 @@
 //! Checks a whole ledger, its segments in parallel, and how it stands to anchors.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
     num::NonZero,
+    panic::resume_unwind,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     thread,
@@ -15,6 +16,7 @@ use crate::{
     batch::Meaning,
     dropped,
     files::Segment,
+    fleet::{Obeyed, Roster},
     remote,
     removals::{Removals, Successors},
     scan::{Scanner, Sealed},
@@ -44,6 +46,10 @@ pub struct Verified {
     pub tail: Option<Tail>,
     /// One for each anchor, in their order.
     pub standings: Vec<Standing>,
+    /// All its rosters in one. It is empty for a gateway that was never in a fleet.
+    pub roster: Roster,
+    /// Its `erasure_order` entries, each with its tenant.
+    pub obeyed: Vec<(Option<String>, Obeyed)>,
 }
 
 /// `trusted` must hold the ledger's first key; its other keys count for anchors. Read the anchors
@@ -70,7 +76,6 @@ pub fn verify_beside(
         seqs: anchors.iter().filter_map(|anchor| Some(anchor.entry?.0)).collect(),
         progress,
     };
-    let threads = thread::available_parallelism().map_or(1, NonZero::get);
     let mut all = Findings::default();
     let mut done = 0;
     loop {
@@ -85,11 +90,7 @@ pub fn verify_beside(
         let Some((last, finished)) = segments.get(done..).and_then(<[_]>::split_last) else {
             return Err(Error::NoLedger(dir.into()));
         };
-        for group in finished.chunks(threads) {
-            for (segment, found) in group.iter().zip(job.scan_together(group)) {
-                all.append(segment, found?, trusted)?;
-            }
-        }
+        job.scan_together(finished, |segment, found| all.append(segment, found, trusted))?;
         done += finished.len();
 
         // An erasure's entry is written before the details go, so the last segment is read last,
@@ -117,6 +118,8 @@ pub fn verify_beside(
             erased: all.removals.erased.count(),
             pruned: all.removals.pruned.count(),
             tail: all.tail,
+            roster: all.roster,
+            obeyed: all.obeyed,
         });
     }
 }
@@ -139,20 +142,29 @@ struct Findings {
     hashes: HashMap<u64, Hash>,
     /// The notes of the good seals at anchors' sizes, whose signatures need no second check.
     notes: HashSet<Hash>,
+    roster: Roster,
+    obeyed: Vec<(Option<String>, Obeyed)>,
     first_time: Option<Timestamp>,
     last_time: Option<Timestamp>,
 }
 
 impl Job<'_> {
-    fn scan_together(&self, segments: &[Segment]) -> Vec<Result<Findings, Error>> {
+    /// `take` gets them in order. More run than there are cores, so none idles behind a long one.
+    fn scan_together(
+        &self,
+        segments: &[Segment],
+        mut take: impl FnMut(&Segment, Findings) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let scan = |segment: &Segment| self.scan(Scanner::open(segment.clone(), true)?, true);
+        let at_once = 2 * thread::available_parallelism().map_or(1, NonZero::get);
         thread::scope(|scope| {
-            let threads: Vec<_> =
-                segments.iter().map(|segment| scope.spawn(|| scan(segment))).collect();
-            let results = threads.into_iter().map(|thread| thread.join());
-            results
-                .map(|result| result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect()
+            let mut waiting = segments.iter().map(|it| (it, scope.spawn(|| scan(it))));
+            let mut running: VecDeque<_> = waiting.by_ref().take(at_once).collect();
+            while let Some((segment, thread)) = running.pop_front() {
+                take(segment, thread.join().unwrap_or_else(|panic| resume_unwind(panic))?)?;
+                running.extend(waiting.next());
+            }
+            Ok(())
         })
     }
 
@@ -170,8 +182,11 @@ impl Job<'_> {
                 if self.seqs.contains(&slot.seq) {
                     found.hashes.insert(slot.seq, slot.hash);
                 }
-                if let Meaning::Rotation(key) = &slot.meaning {
-                    found.keys.push(VerifierKey::clone(key));
+                match &slot.meaning {
+                    Meaning::Rotation(key) => found.keys.push(VerifierKey::clone(key)),
+                    Meaning::Roster(roster) => found.roster.absorb(roster),
+                    Meaning::Obeyed(obeyed) => found.obeyed.push(*obeyed.clone()),
+                    _ => {}
                 }
             }
             found.removals.note(batch);
@@ -207,6 +222,8 @@ impl Findings {
         self.roots.extend(next.roots);
         self.hashes.extend(next.hashes);
         self.notes.extend(next.notes);
+        self.roster.absorb(&next.roster);
+        self.obeyed.extend(next.obeyed);
         self.first_time = self.first_time.or(next.first_time);
         self.last_time = next.last_time.or(self.last_time);
         Ok(())

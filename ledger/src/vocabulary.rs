@@ -55,6 +55,8 @@ words! {
         Mark = "mark",
         Succession = "succession",
         Archived = "archived",
+        Roster = "roster",
+        ErasureOrder = "erasure_order",
     }
 }
 

@@ -187,4 +187,7 @@ class Deployment:
     def verify(self, receipts=(), code=0):
         file = self.root / "receipts.jsonl"
         file.write_text("".join(json.dumps(receipt) + "\n" for receipt in receipts))
-        return self.audit("verify", *(["--receipt", file] if receipts else []), code=code)
+        flags = ["--receipt", file] if receipts else []
+        if (self.home / "secrets/fleet.json").exists():
+            flags += ["--gateway", (self.home / "ledger.pub").read_text().split("+")[0]]
+        return self.audit("verify", *flags, code=code)

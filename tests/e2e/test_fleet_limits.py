@@ -62,6 +62,7 @@ def test_an_approval_is_asked_decided_and_used_anywhere_and_runs_once(fleet, sou
     assert len(source.calls) == 1
     for entry in fleet.query("--kind", "intent") + fleet.query("--outcome", "released"):
         assert entry["data"]["approval"] == approval["seq"]
+        assert entry["data"]["approval_ledger"] == decider.origin
 
     again = waiting(a.call(key, "echo"))
     b.exeat("approve", again)

@@ -50,8 +50,6 @@ def test_a_succession_does_not_hide_a_cut_or_a_rewriting(deployment, added, verd
     expected = [verdict, "unconfirmed"]
     if old_one_first:
         verdicts(deployment, *OLD)
-        # The new folder has a memory of its own, so the older one stays and objects.
-        expected = ["intact", "not_intact"]
     for _ in range(2):
         found = verdicts(deployment, *BOTH, code=1 if "not_intact" in expected else 2)
         assert found == expected

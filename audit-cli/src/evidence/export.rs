@@ -20,7 +20,7 @@ pub struct Arguments {
     /// What to write [default: what --format or a name ending in .csv says, else pack]
     #[arg(long, value_enum, value_name = "KIND")]
     r#as: Option<Kind>,
-    /// The file to write. A pack needs one; the rest go to stdout without it
+    /// The file to write, or the folder for several ledgers' packs. A pack needs one; the rest go to stdout without it
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// Leave out the details: users, arguments, subjects and so on

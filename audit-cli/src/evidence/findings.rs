@@ -53,8 +53,18 @@ impl<'a> Findings<'a> {
     }
 
     pub fn of_pack(&mut self, pack: &Contents) {
-        let Contents { tenant, details, entries, erased, pruned, times, mark, predecessor, shown } =
-            pack;
+        let Contents {
+            tenant,
+            details,
+            entries,
+            erased,
+            pruned,
+            times,
+            mark,
+            predecessor,
+            shown,
+            ..
+        } = pack;
         self.passed = match mark {
             Some(mark) => {
                 ("complete", format!("COMPLETE up to the mark of {}", words::utc(mark.time)))
@@ -75,6 +85,16 @@ impl<'a> Findings<'a> {
                 "Before:",
                 format!("{before}; the tenant's entries there are not in this pack"),
             );
+        }
+        if !pack.gateways.is_empty() {
+            let names = pack.gateways.join(", ");
+            self.say(
+                "Fleet:",
+                format!(
+                    "this is one gateway's pack. The tenant may have entries on each of: {names}"
+                ),
+            );
+            self.fact("gateways", json!(pack.gateways));
         }
         let open = entries - mark.map_or(0, |mark| mark.entries);
         let end = match mark {

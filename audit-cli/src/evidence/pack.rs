@@ -16,11 +16,12 @@ use super::{findings::Findings, read_checkpoint};
 use crate::{
     failure::{Exit, Failure},
     input::Scope,
-    output::{OutFile, tell},
+    output::{OutFile, tell, tell_all},
     progress::Meter,
     search::Position,
 };
 
+/// Of several ledgers, one pack for each that has the tenant, in the folder `path`.
 pub fn make(
     scope: &Scope,
     tenant: &str,
@@ -28,6 +29,43 @@ pub fn make(
     checkpoints: &[PathBuf],
     path: &Path,
 ) -> Result<Exit, Failure> {
+    tell_all(&scope.fleet.caveats());
+    let no_entry = || {
+        let message =
+            format!("no entry is of the tenant {tenant:?}; check its spelling and capitals");
+        Failure::Unanswerable(message)
+    };
+    if !scope.has_several() {
+        return make_one(scope, tenant, details, checkpoints, path)?.ok_or_else(no_entry);
+    }
+    if let Some(file) = checkpoints.first() {
+        let why = "is of one ledger, so make that one's pack alone, with --gateway or one --ledger";
+        return Err(Failure::Unanswerable(format!("the checkpoint {} {why}", file.display())));
+    }
+    OutFile::create_folder(path)?;
+    let mut exit = None;
+    for dir in &scope.ledgers {
+        let (name, origin) = (scope.fleet.label(dir), scope.fleet.origin(dir).unwrap_or_default());
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+        let file = format!("{name}-{:.8}", origin.rsplit('/').next().unwrap_or_default());
+        let file = path.join(file.replace(|c| !is_plain(c), "-") + ".pack");
+        match make_one(&scope.only(dir), tenant, details, &[], &file)? {
+            Some(Exit::Success) => exit = Some(Exit::Success),
+            Some(failed) => return Ok(failed),
+            None => tell("note", &format!("{name} has no entry of the tenant, so it has no pack")),
+        }
+    }
+    exit.ok_or_else(no_entry)
+}
+
+/// Nothing if the ledger has no entry of the tenant.
+fn make_one(
+    scope: &Scope,
+    tenant: &str,
+    details: bool,
+    checkpoints: &[PathBuf],
+    path: &Path,
+) -> Result<Option<Exit>, Failure> {
     let (dir, keys) = (scope.only_ledger("export")?, scope.keys()?);
     let mut reader = scope.reader(dir, &keys, Start::First)?;
     let checkpoints = checkpoints_to_hold(dir, &keys, checkpoints)?;
@@ -42,9 +80,12 @@ pub fn make(
     meter.clear();
     if let Err(error @ (Error::Forked { .. } | Error::Behind { .. })) = &written {
         tell("error", &format!("no pack was written, since a checkpoint shows that {error}"));
-        return Ok(Exit::NotIntact);
+        return Ok(Some(Exit::NotIntact));
     }
-    if !written? {
+    let has_tenants = written?;
+    if !has_tenants && scope.fleet.exists() {
+        return Ok(None);
+    } else if !has_tenants {
         return Err(Failure::Unanswerable(
             "no entry of this ledger has a tenant, so there is nobody else's to hide: hand over a \
              copy of its folder, with the output of `exeat-audit checkpoint`"
@@ -53,18 +94,16 @@ pub fn make(
     }
 
     // What its reader will be told is what its maker should hear.
-    let contents = check(&out.read_back()?, &keys, &[]).map_err(|rejected| {
-        Failure::Unanswerable(match rejected {
-            Rejected::Flawed { flaw: Flaw::Empty, .. } => {
-                format!("no entry is of the tenant {tenant:?}; check its spelling and capitals")
-            }
-            other => format!("no pack was written, since it would not verify: {other}"),
-        })
-    })?;
+    let contents = match check(&out.read_back()?, &keys, &[]) {
+        Err(Rejected::Flawed { flaw: Flaw::Empty, .. }) => return Ok(None),
+        checked => checked.map_err(|why| {
+            Failure::Unanswerable(format!("no pack was written, since it would not verify: {why}"))
+        })?,
+    };
     out.keep()?;
     let mut findings = Findings::new(path);
     findings.of_pack(&contents);
-    findings.print(scope.format)
+    findings.print(scope.format).map(Some)
 }
 
 pub fn check(file: &File, keys: &[VerifierKey], anchors: &[Anchor]) -> Result<Contents, Rejected> {

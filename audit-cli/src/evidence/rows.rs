@@ -26,7 +26,7 @@ const ENTRY_KEYS: &[&str] = &[
     "seq", "time", "kind", "tenant", "tenant_seq", "agent", "key_id", "role", "tool", "outcome",
     "reason", "fields", "items", "capped", "intent", "policy", "data", "erased", "hash",
 ];
-const CHAIN_KEYS: &[&str] = &["prev", "admin_seq", "detail_hash"];
+const CHAIN_KEYS: &[&str] = &["prev", "admin_seq", "detail_hash", "gateway", "ledger"];
 #[rustfmt::skip]
 const DETAIL_COLUMNS: &[&str] = &[
     "user", "unknown_tool", "arguments", "arguments_bytes", "sql", "subjects", "returned",
@@ -71,7 +71,7 @@ enum Stop {
 
 impl Job<'_> {
     pub fn of_ledger(&self, scope: &Scope) -> Result<(), Failure> {
-        let mut survey = Survey::of_matches(scope, "export", self.filter)?;
+        let mut survey = Survey::of_matches(scope, self.filter)?;
         let mut sink = Sink::new(self, scope, false)?;
         survey.read(|row| sink.offer(row))?;
         survey.conclude(&mut sink.finish()?)
@@ -107,7 +107,8 @@ impl Job<'_> {
 impl<'a> Sink<'a> {
     fn new(job: &'a Job<'a>, scope: &Scope, left_out: bool) -> Result<Self, Failure> {
         let details = job.details && !left_out;
-        let columns = [ENTRY_KEYS, if details { DETAIL_COLUMNS } else { &[] }].concat();
+        let columns =
+            [ENTRY_KEYS, if details { DETAIL_COLUMNS } else { &[] }, scope.label_keys()].concat();
         let (start, text) = match job.shape {
             Shape::Csv => (CSV_START, format!("\u{feff}{}", csv::header(&columns))),
             Shape::Ocsf => (ocsf::START, String::new()),
@@ -124,6 +125,11 @@ impl<'a> Sink<'a> {
         }
         let mut row = row.clone();
         row.keys.insert("hash".into(), row.hash.to_string().into());
+        // They go last, so that every export of a kind starts alike.
+        for key in ["gateway", "ledger"] {
+            let label = row.keys.shift_remove_entry(key);
+            row.keys.extend(label);
+        }
         if !self.job.details {
             let kept = |key: &str| ENTRY_KEYS.contains(&key) || CHAIN_KEYS.contains(&key);
             row.keys.retain(|key, _| kept(key));

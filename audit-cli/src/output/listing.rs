@@ -29,12 +29,13 @@ enum Layout {
 
 impl Listing {
     pub fn new(scope: &Scope) -> Self {
-        let several = scope.ledgers.len() > 1;
         let (layout, text) = match scope.format {
-            Format::Table => (Layout::Table(Table::new(several)), String::new()),
+            Format::Table => {
+                (Layout::Table(Table::new(scope.label_keys().first().copied())), String::new())
+            }
             Format::Json => (Layout::Json, String::new()),
             Format::Csv => {
-                let columns = [if several { &["ledger"][..] } else { &[] }, CSV_COLUMNS].concat();
+                let columns = [scope.label_keys(), CSV_COLUMNS].concat();
                 let header = csv::header(&columns);
                 (Layout::Csv(columns), header)
             }

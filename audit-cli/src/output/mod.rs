@@ -37,6 +37,11 @@ pub fn tell(level: &str, message: &impl Display) {
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
+/// Sentences of an [`Answer`], for a command that has none.
+pub fn tell_all(sentences: &[(&str, String)]) {
+    sentences.iter().for_each(|(label, sentence)| tell(&label.to_lowercase(), sentence));
+}
+
 /// Compact JSON has nothing to escape outside its strings, and inside them our escapes are JSON's.
 pub fn json_line(value: &Value) -> String {
     escape(&value.to_string()) + "\n"

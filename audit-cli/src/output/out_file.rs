@@ -1,8 +1,9 @@
 //! A file for personal data: closed to others, and written whole or not at all.
 
 use std::{
-    fs::{self, File},
+    fs::{self, DirBuilder, File},
     io::{self, BufWriter, Read, Write},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
@@ -21,9 +22,7 @@ impl OutFile {
         let create = || {
             let real = real_path(path);
             let folder = real.parent().unwrap_or(&real);
-            if folder.ancestors().any(|folder| exeat_ledger::segments(folder).is_ok()) {
-                return Err(io::Error::other("it is in a ledger's folder; choose another place"));
-            }
+            outside_ledgers(folder)?;
             if !may_replace(&real, start)? {
                 let cause = "another kind of file is there; move it, or choose another name";
                 return Err(io::Error::other(cause));
@@ -33,6 +32,13 @@ impl OutFile {
             Ok(Self { writer: BufWriter::with_capacity(64 << 10, file), path: real })
         };
         create().map_err(|error| cannot_write(path, &error))
+    }
+
+    /// For several such files.
+    pub fn create_folder(path: &Path) -> Result<(), Failure> {
+        let created = outside_ledgers(&real_path(path))
+            .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(path));
+        created.map_err(|error| cannot_write(path, &error))
     }
 
     pub fn write(&mut self, text: &str) -> Result<(), Failure> {
@@ -53,6 +59,13 @@ impl OutFile {
         };
         keep().map_err(|error| cannot_write(&self.path, &error))
     }
+}
+
+fn outside_ledgers(folder: &Path) -> io::Result<()> {
+    if folder.ancestors().any(|folder| exeat_ledger::segments(folder).is_ok()) {
+        return Err(io::Error::other("it is in a ledger's folder; choose another place"));
+    }
+    Ok(())
 }
 
 fn may_replace(path: &Path, start: &str) -> io::Result<bool> {

@@ -10,13 +10,13 @@ use crate::{
 };
 
 const HEADINGS: [&str; 9] =
-    ["LEDGER", "SEQ", "TIME (UTC)", "KIND", "TENANT", "AGENT", "USER", "TOOL", "RESULT"];
+    ["GATEWAY", "SEQ", "TIME (UTC)", "KIND", "TENANT", "AGENT", "USER", "TOOL", "RESULT"];
 const CELL_CHARS: usize = 64;
 const REMARK_CHARS: usize = 500;
 
 pub struct Table {
-    /// 1 to leave out the ledger's column.
-    first_column: usize,
+    /// The heading of the first column, which is left out if all rows are from one place.
+    source: Option<String>,
     widths: [usize; HEADINGS.len()],
     held: Vec<Line>,
 }
@@ -28,9 +28,8 @@ struct Line {
 }
 
 impl Table {
-    pub fn new(several_ledgers: bool) -> Self {
-        let first_column = usize::from(!several_ledgers);
-        Self { first_column, widths: [0; _], held: Vec::new() }
+    pub fn new(source: Option<&str>) -> Self {
+        Self { source: source.map(str::to_uppercase), widths: [0; _], held: Vec::new() }
     }
 
     pub fn push(&mut self, row: &Row) {
@@ -39,21 +38,23 @@ impl Table {
 
     /// The rows pushed since the last call.
     pub fn take(&mut self) -> String {
-        let before = self.widths;
+        let (before, mut headings) = (self.widths, HEADINGS.map(String::from));
+        let [source, ..] = &mut headings;
+        *source = self.source.clone().unwrap_or_default();
         for line in &self.held {
-            for ((width, cell), heading) in self.widths.iter_mut().zip(&line.cells).zip(HEADINGS) {
+            for ((width, cell), heading) in self.widths.iter_mut().zip(&line.cells).zip(&headings) {
                 *width = cell.width().max(heading.len()).max(*width);
             }
         }
         // The last column moves no other.
         let moved = before.iter().zip(&self.widths).rev().skip(1).any(|(old, new)| old != new);
-        let headings = Line { cells: HEADINGS.map(String::from), remarks: String::new() };
+        let headings = Line { cells: headings, remarks: String::new() };
 
         let mut text = String::new();
         for Line { cells, remarks } in
             moved.then_some(headings).into_iter().chain(self.held.drain(..))
         {
-            for (cell, width) in cells.iter().zip(self.widths).skip(self.first_column) {
+            for (cell, width) in cells.iter().zip(self.widths).skip(self.source.is_none().into()) {
                 text += cell;
                 text += &" ".repeat(width - cell.width() + 2);
             }
@@ -73,7 +74,7 @@ fn cells(row: &Row) -> [String; HEADINGS.len()] {
         (outcome, reason) => outcome.or(reason).or_else(|| decision(row)),
     };
     [
-        text("ledger"),
+        row.source().map(String::from),
         Some(row.seq.to_string()),
         row.time.map(words::without_zone),
         if row.state == State::Pruned { Some("(pruned)".into()) } else { text("kind") },
@@ -104,7 +105,9 @@ fn remarks(row: &Row) -> String {
         ("capped:", value("capped")),
         ("data:", data),
     ];
-    let more = format!("… (`show {}` has the rest)", row.seq);
+    let gateway =
+        row.text("gateway").map(|it| format!(" --gateway {}", escape(it))).unwrap_or_default();
+    let more = format!("… (`show {}{gateway}` has the rest)", row.seq);
     let remarks = remarks.iter().filter(|(_, text)| !text.is_empty());
     remarks
         .map(|(label, text)| format!("     {label:10} {}\n", shorten(text, REMARK_CHARS, &more)))

@@ -16,7 +16,7 @@ use crate::{
 const COLUMNS: &[&str] = &["finding", "field", "tenant", "agent", "tool", "calls", "first", "last"];
 
 pub fn run(scope: &Scope, selection: &Selection, field: &Field) -> Result<(), Failure> {
-    let mut survey = Survey::of_calls(scope, "field", selection)?;
+    let mut survey = Survey::of_calls(scope, selection)?;
     let (mut sure, mut unsure, mut doubts) =
         (Tally::default(), Tally::default(), Doubts::default());
     let (mut left, mut alike, mut by_sql) = (0, 0, false);

@@ -3,7 +3,10 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use super::survey::Survey;
+use super::{
+    outages::{Outage, Outages},
+    survey::Survey,
+};
 use crate::{failure::Failure, input::Scope, output::Answer, row::Row, search::Period, words};
 
 const COLUMNS: &[&str] = &["from", "to", "length", "gap", "after_entry", "meaning"];
@@ -14,7 +17,7 @@ const SIGNS_OF_LIFE: [&str; 7] =
     ["start", "policy_loaded", "heartbeat", "call", "intent", "turned_away", "stop"];
 
 /// A word for programs, and its meaning.
-type Cause = (&'static str, &'static str);
+pub type Cause = (&'static str, &'static str);
 const UNBORN: Cause = ("not_started", "this ledger's gateway had not yet started");
 const STOPPED: Cause = ("stopped", "it was stopped in good order");
 const CRASHED: Cause = ("crashed", "it crashed or was killed at some time in this gap");
@@ -22,7 +25,10 @@ const SILENT: Cause = ("silent", "no heartbeat: suspended, unable to write, or i
 const LEFT_STOPPED: Cause = ("stopped", "it was stopped, and this ledger shows no start since");
 const ENDED: Cause =
     ("no_record", "the ledger ends: the gateway is down, or this is an older copy");
+const DEPARTED: Cause = ("left", "it had stopped or died, and then left the fleet");
+pub const WHOLE_FLEET: Cause = ("whole_fleet", "none of the ledgers shows its gateway running");
 
+#[derive(Clone, Copy)]
 pub struct Gap {
     pub from: Timestamp,
     pub to: Timestamp,
@@ -34,7 +40,9 @@ pub struct Gap {
 pub struct Gaps<'a> {
     period: &'a Period,
     now: Timestamp,
-    started: Option<Timestamp>,
+    /// When its gateway left the fleet.
+    left: Option<Timestamp>,
+    pub started: Option<Timestamp>,
     latest: Option<Sign>,
     steps_back: u64,
     count: u64,
@@ -50,20 +58,25 @@ struct Sign {
 }
 
 pub fn run(scope: &Scope, period: &Period) -> Result<(), Failure> {
-    let mut gaps = Gaps::new(period)?;
-    let mut survey = Survey::open(scope, "gaps", Some(period))?;
-    let mut answer = Answer::new(scope.format, &[COLUMNS])?;
-    answer.table("Gaps", COLUMNS)?;
-    let mut list = |gap: Option<Gap>| {
-        let Some(gap) = gap else { return Ok(()) };
+    let mut outages = Outages::new(scope, period)?;
+    let mut survey = Survey::of_all(scope, Some(period))?;
+    let mut columns = scope.with_source(COLUMNS);
+    columns.extend(scope.has_several().then_some("others"));
+    survey.read(|row| {
+        outages.see(row);
+        Ok(())
+    })?;
+    let mut answer = Answer::new(scope.format, &[&columns])?;
+    answer.table("Gaps", &columns)?;
+    for Outage { gap, gateway, others } in outages.finish().map_err(Failure::Unanswerable)? {
         let (length, (word, meaning)) = (words::length(gap.length()), gap.cause);
         let (from, to) = (json!(gap.from), json!(gap.to));
-        answer.row([from, to, json!(length), json!(word), json!(gap.after), json!(meaning)])
-    };
-    survey.read(|row| list(gaps.see(row)))?;
-    list(gaps.finish().map_err(Failure::Unanswerable)?)?;
-    answer.say("Answer", &gaps.verdict())?;
-    for (label, caveat) in gaps.caveats() {
+        let cells =
+            [from, to, json!(length), json!(word), json!(gap.after), json!(meaning), json!(others)];
+        answer.row(gateway.map(|name| json!(name)).into_iter().chain(cells))?;
+    }
+    answer.say("Answer", &outages.verdict())?;
+    for (label, caveat) in outages.caveats() {
         answer.say(label, &caveat)?;
     }
     survey.conclude(&mut answer)
@@ -76,13 +89,16 @@ impl Gap {
 }
 
 impl<'a> Gaps<'a> {
-    pub fn new(period: &'a Period) -> Result<Self, Failure> {
-        let now = Timestamp::now();
+    pub fn new(
+        period: &'a Period,
+        now: Timestamp,
+        left: Option<Timestamp>,
+    ) -> Result<Self, Failure> {
         if let Some(first) = period.first().filter(|&first| first > now) {
             return Err(Failure::Unanswerable(format!("{} is in the future", words::utc(first))));
         }
         let (started, latest, steps_back, count, crashes, length) = Default::default();
-        Ok(Self { period, now, started, latest, steps_back, count, crashes, length })
+        Ok(Self { period, now, left, started, latest, steps_back, count, crashes, length })
     }
 
     /// The gap that this row ends.
@@ -115,8 +131,16 @@ impl<'a> Gaps<'a> {
         if self.may_be_running(last) {
             return Ok(None);
         }
+        if let Some(left) = self.ended() {
+            return Ok(self.add(last.time, left, Some(last.seq), DEPARTED));
+        }
         let cause = if last.stop { LEFT_STOPPED } else { ENDED };
         Ok(self.add(last.time, self.now.max(last.time), Some(last.seq), cause))
+    }
+
+    /// When it left the fleet, unless it has run since.
+    pub fn ended(&self) -> Option<Timestamp> {
+        self.left.filter(|&left| self.latest.is_some_and(|last| last.time <= left))
     }
 
     pub fn verdict(&self) -> String {
@@ -146,7 +170,7 @@ impl<'a> Gaps<'a> {
     }
 
     fn may_be_running(&self, last: Sign) -> bool {
-        !last.stop && self.now.duration_since(last.time) <= MAX_SILENCE
+        !last.stop && self.ended().is_none() && self.now.duration_since(last.time) <= MAX_SILENCE
     }
 
     /// Only the part that lies in the period counts.

@@ -4,6 +4,7 @@ pub mod door;
 pub mod field;
 pub mod gaps;
 mod kept;
+pub mod outages;
 pub mod policy;
 pub mod refusals;
 pub mod reply;

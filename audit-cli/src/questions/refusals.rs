@@ -20,9 +20,10 @@ const COLUMNS: &[&str] =
     &["outcome", "reason", "meaning", "tenant", "agent", "tool", "requests", "first", "last"];
 
 pub fn run(scope: &Scope, selection: &Selection) -> Result<(), Failure> {
-    let mut survey = Survey::of_calls(scope, "refusals", selection)?;
-    let mut answer = Answer::new(scope.format, &[COLUMNS, writes::COLUMNS])?;
-    answer.table("Writes with no known outcome", writes::COLUMNS)?;
+    let mut survey = Survey::of_calls(scope, selection)?;
+    let of_writes = scope.with_source(writes::COLUMNS);
+    let mut answer = Answer::new(scope.format, &[COLUMNS, &of_writes])?;
+    answer.table("Writes with no known outcome", &of_writes)?;
     let (mut tally, mut total, mut doubts) =
         (Tally::default(), Count::default(), Doubts::default());
     let (mut door, mut writes, mut unknown) = (Door::default(), Writes::default(), 0);

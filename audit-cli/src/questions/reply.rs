@@ -20,11 +20,26 @@ const COLUMNS: &[&str] = &["verdict", "seq", "time", "tenant", "agent", "user", 
 type Finding = (Exit, &'static str);
 
 pub fn run(scope: &Scope, file: &Path) -> Result<Exit, Failure> {
-    let (dir, keys) = (scope.only_ledger("reply")?, scope.keys()?);
+    let keys = scope.keys()?;
     let unusable = |cause| Failure::Unanswerable(format!("cannot use {}: {cause}", file.display()));
     let text = read_text(file).map_err(|error| error.to_string());
     let kept = text.and_then(|text| Kept::parse(&text)).map_err(unusable)?;
     let (seq, hash) = kept.receipt.entry.unwrap_or((0, Hash::ZERO));
+
+    let (origin, columns) = (kept.receipt.checkpoint.origin(), scope.with_source(COLUMNS));
+    let own = scope.ledgers.iter().find(|dir| scope.fleet.origin(dir) == Some(origin));
+    if own.is_none() && scope.fleet.roster.member(origin).is_some() {
+        let gateway = scope.fleet.name(origin);
+        return Err(unusable(format!(
+            "it is from gateway {gateway}, whose ledger and key are needed"
+        )));
+    }
+    // One that does not open may be the one that it names, and then says what is wrong.
+    let unopened = scope.ledgers.iter().find(|dir| scope.fleet.origin(dir).is_none());
+    let dir =
+        own.or(unopened).or(scope.ledgers.first()).ok_or_else(|| Failure::NoLedger("".into()))?;
+    let source = scope.has_several().then(|| json!(own.map(|dir| scope.fleet.label(dir))));
+    let scope = &scope.only(dir);
 
     let anchors = [kept.receipt.clone()];
     let chain = watch("verifying", |it| {
@@ -49,11 +64,11 @@ pub fn run(scope: &Scope, file: &Path) -> Result<Exit, Failure> {
         Exit::CouldNotCheck => "could_not_check",
     };
     let print = || {
-        let mut answer = Answer::new(scope.format, &[COLUMNS])?;
-        answer.table("The call that its receipt names", COLUMNS)?;
+        let mut answer = Answer::new(scope.format, &[&columns])?;
+        answer.table("The call that its receipt names", &columns)?;
         let facts =
             COLUMNS.iter().skip(2).map(|key| json!(row.as_ref().and_then(|it| it.name(key))));
-        answer.row([json!(verdict), json!(seq)].into_iter().chain(facts))?;
+        answer.row(source.into_iter().chain([json!(verdict), json!(seq)]).chain(facts))?;
         answer.say("Answer", &format!("{}: {why}", verdict.replace('_', " ").to_uppercase()))?;
         answer
             .say("Note", "only a reply's text and data are covered, not labels such as media types")

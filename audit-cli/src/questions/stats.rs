@@ -29,6 +29,7 @@ pub enum By {
     Reason,
     Kind,
     Day,
+    Gateway,
 }
 
 pub fn run(scope: &Scope, filter: &Filter, asked: &[By]) -> Result<(), Failure> {
@@ -43,8 +44,8 @@ pub fn run(scope: &Scope, filter: &Filter, asked: &[By]) -> Result<(), Failure> 
     // Writes with no outcome, and requests that were turned away, go by the selection alone.
     let with_the_rest = of_calls && !filter.is_about_contents();
     let mut survey = match with_the_rest {
-        true => Survey::of_calls(scope, "stats", &filter.selection)?,
-        false => Survey::of_matches(scope, "stats", filter)?,
+        true => Survey::of_calls(scope, &filter.selection)?,
+        false => Survey::of_matches(scope, filter)?,
     };
     let (mut tally, mut total, mut doubts) =
         (Tally::default(), Count::default(), Doubts::default());
@@ -52,7 +53,7 @@ pub fn run(scope: &Scope, filter: &Filter, asked: &[By]) -> Result<(), Failure> 
     survey.read(|row| {
         let found = filter.test(row);
         if if of_calls { doubts.admits_call(row, found) } else { doubts.admits(row, found) } {
-            tally.add(by.iter().map(|by| by.name(row)).collect(), row, 1);
+            tally.add(by.iter().map(|by| by.name(scope, row)).collect(), row, 1);
             total.add(row, 1);
         }
         if with_the_rest {
@@ -100,12 +101,14 @@ impl By {
             Self::Reason => "reason",
             Self::Kind => "kind",
             Self::Day => "day",
+            Self::Gateway => "gateway",
         }
     }
 
-    fn name(self, row: &Row) -> Option<String> {
+    fn name(self, scope: &Scope, row: &Row) -> Option<String> {
         match self {
             Self::Day => row.time.map(|time| time.strftime("%Y-%m-%d").to_string()),
+            Self::Gateway => scope.ledgers.get(row.ledger).map(|dir| scope.fleet.label(dir)),
             _ => row.name(self.column()),
         }
     }

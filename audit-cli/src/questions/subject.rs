@@ -15,9 +15,10 @@ use crate::{
 const COLUMNS: &[&str] = &["seq", "time", "tenant", "agent", "user", "tool", "fields"];
 
 pub fn run(scope: &Scope, selection: &Selection, subject: &str) -> Result<(), Failure> {
-    let mut survey = Survey::of_calls(scope, "subject", selection)?;
-    let mut answer = Answer::new(scope.format, &[COLUMNS])?;
-    answer.table(&format!("Calls that released data about {subject}"), COLUMNS)?;
+    let mut survey = Survey::of_calls(scope, selection)?;
+    let columns = scope.with_source(COLUMNS);
+    let mut answer = Answer::new(scope.format, &[&columns])?;
+    answer.table(&format!("Calls that released data about {subject}"), &columns)?;
     let kind = type_of(subject);
     let mut doubts = Doubts::default();
     let (mut released, mut withheld, mut of_other_types) = (0, 0, 0);
@@ -35,8 +36,12 @@ pub fn run(scope: &Scope, selection: &Selection, subject: &str) -> Result<(), Fa
             several_tenants |= *tenant.get_or_insert(row.name("tenant")) != row.name("tenant");
             let names = ["tenant", "agent", "user", "tool"].map(|key| json!(row.name(key)));
             let fields: Vec<_> = row.released_paths().collect();
-            let start = [json!(row.seq), json!(row.time)];
-            answer.row(start.into_iter().chain(names).chain([json!(fields)]))?;
+            let start = row
+                .source()
+                .map(|it| json!(it))
+                .into_iter()
+                .chain([json!(row.seq), json!(row.time)]);
+            answer.row(start.chain(names).chain([json!(fields)]))?;
         } else if row.state == State::Erased {
             doubts.add(Doubt::Erased);
         } else if row.may_have_more_subjects() {

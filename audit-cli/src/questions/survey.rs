@@ -1,6 +1,6 @@
-//! Reads a ledger for a question, and keeps account of what the answer rests on.
+//! Reads the ledgers for a question, and keeps account of what the answer rests on.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use exeat_ledger::Start;
 
@@ -9,19 +9,19 @@ use crate::{
     index::Wanted,
     input::Scope,
     output::Answer,
-    progress::Meter,
     row::{Row, State},
-    search::{Doubt, Filter, Match, Pass, Period, Selection},
+    search::{Doubt, Filter, Match, Pass, Period, Selection, read_together},
     words,
 };
 
 pub struct Survey<'a> {
     scope: &'a Scope,
-    pass: Pass<'a>,
+    /// One for each ledger.
+    passes: Vec<Pass<'a>>,
     period: Option<String>,
     /// Until an entry passes it. A misspelt name must not read as "nothing happened".
     unmet: Option<&'a Selection>,
-    /// Whether the pass may leave out rows that pass the selection.
+    /// Whether the passes may leave out rows that pass the selection.
     narrowed: bool,
 }
 
@@ -29,52 +29,56 @@ pub struct Survey<'a> {
 #[derive(Default)]
 pub struct Doubts {
     counts: BTreeMap<Doubt, u64>,
-    last_release: Option<u64>,
+    /// By ledger.
+    last_release: BTreeMap<usize, u64>,
     undelivered: bool,
 }
 
 impl<'a> Survey<'a> {
-    /// It reads every row.
+    /// It reads every row of one ledger.
     pub fn open(
         scope: &'a Scope,
         command: &'static str,
         period: Option<&Period>,
     ) -> Result<Self, Failure> {
-        let dir = scope.only_ledger(command)?;
+        scope.only_ledger(command)?;
+        Self::of_all(scope, period)
+    }
+
+    /// It reads every row.
+    pub fn of_all(scope: &'a Scope, period: Option<&Period>) -> Result<Self, Failure> {
         let period = period.map(Period::describe).transpose()?.flatten();
-        let pass = Pass::from(scope, dir, Start::First)?;
-        Ok(Self { scope, pass, period, unmet: None, narrowed: false })
+        let passes = scope.ledgers.iter().map(|dir| Pass::from(scope, dir, Start::First));
+        Ok(Self {
+            scope,
+            passes: passes.collect::<Result<_, _>>()?,
+            period,
+            unmet: None,
+            narrowed: false,
+        })
     }
 
     /// It may leave out rows that cannot pass the selection, as [`Wanted`] says, and give
     /// stand-ins for those that cannot say.
-    pub fn of_calls(
-        scope: &'a Scope,
-        command: &'static str,
-        selection: &'a Selection,
-    ) -> Result<Self, Failure> {
-        Self::of(scope, command, selection, selection.wanted())
+    pub fn of_calls(scope: &'a Scope, selection: &'a Selection) -> Result<Self, Failure> {
+        Self::of(scope, selection, || selection.wanted())
     }
 
     /// The same, for those that cannot pass the whole filter.
-    pub fn of_matches(
-        scope: &'a Scope,
-        command: &'static str,
-        filter: &'a Filter,
-    ) -> Result<Self, Failure> {
-        let survey = Self::of(scope, command, &filter.selection, filter.wanted())?;
-        Ok(Self { narrowed: true, ..survey })
+    pub fn of_matches(scope: &'a Scope, filter: &'a Filter) -> Result<Self, Failure> {
+        Ok(Self { narrowed: true, ..Self::of(scope, &filter.selection, || filter.wanted())? })
     }
 
     fn of(
         scope: &'a Scope,
-        command: &'static str,
         selection: &'a Selection,
-        wanted: Wanted<'a>,
+        wanted: impl Fn() -> Wanted<'a>,
     ) -> Result<Self, Failure> {
-        let (dir, period) = (scope.only_ledger(command)?, selection.period.describe()?);
-        let pass = Pass::of(scope, dir, Wanted { with_context: true, ..wanted })?;
-        Ok(Self { scope, pass, period, unmet: Some(selection), narrowed: false })
+        let period = selection.period.describe()?;
+        let pass =
+            |dir: &'a PathBuf| Pass::of(scope, dir, Wanted { with_context: true, ..wanted() });
+        let passes = scope.ledgers.iter().map(pass).collect::<Result<_, _>>()?;
+        Ok(Self { scope, passes, period, unmet: Some(selection), narrowed: false })
     }
 
     /// Always to the end, since only there is it known whether a removal was allowed.
@@ -82,28 +86,26 @@ impl<'a> Survey<'a> {
         &mut self,
         mut visit: impl FnMut(&Row) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        let mut meter = Meter::new("reading");
-        while let Some(rows) = self.pass.next()? {
-            self.meet(&rows);
-            rows.iter().try_for_each(&mut visit)?;
-            meter.show(self.pass.position.done_bytes, self.pass.position.total_bytes);
-        }
-        if let Some(selection) = self.unmet.filter(|_| self.narrowed) {
-            let mut wider = Pass::of(self.scope, self.pass.dir, selection.wanted())?;
-            while let Some(rows) = wider.next()?.filter(|_| self.unmet.is_some()) {
-                self.meet(&rows);
+        let unmet = &mut self.unmet;
+        read_together(self.scope, &mut self.passes, |row| {
+            unmet.take_if(|selection| selection.test(row) == Match::Yes);
+            visit(row)
+        })?;
+        for dir in &self.scope.ledgers {
+            let Some(selection) = unmet.filter(|_| self.narrowed) else { break };
+            let mut wider = Pass::of(self.scope, dir, selection.wanted())?;
+            while let Some(rows) = wider.next()?.filter(|_| unmet.is_some()) {
+                unmet.take_if(|selection| rows.iter().any(|row| selection.test(row) == Match::Yes));
             }
         }
         Ok(())
     }
 
-    fn meet(&mut self, rows: &[Row]) {
-        self.unmet.take_if(|selection| rows.iter().any(|row| selection.test(row) == Match::Yes));
-    }
-
+    /// For a survey of one ledger.
     pub fn no_such_entry(&self, seq: u64) -> Failure {
-        let last = self.pass.position.next_seq.saturating_sub(1);
-        Failure::NoSuchEntry { ledger: self.pass.dir.into(), seq, last }
+        let read = self.passes.first().map(|pass| (pass.dir.into(), pass.position.next_seq));
+        let (ledger, size): (_, u64) = read.unwrap_or_default();
+        Failure::NoSuchEntry { ledger, seq, last: size.saturating_sub(1) }
     }
 
     /// The last lines of every answer.
@@ -116,15 +118,19 @@ impl<'a> Survey<'a> {
         if let Some(period) = &self.period {
             answer.say("Period", period)?;
         }
-        let (dir, size) = (self.pass.dir, self.pass.position.next_seq);
-        let times = self.pass.times.map_or_else(String::new, |(first, last)| {
-            format!(", written from {} to {}", words::utc(first), words::utc(last))
-        });
-        answer.say("Read", &format!("{} in {}{times}", words::entries(size), dir.display()))?;
-        match self.pass.remembered_size.filter(|&known| known > size) {
-            Some(known) => answer.say("Warning", &words::shorter(dir, size, known)),
-            None => Ok(()),
+        for pass in &self.passes {
+            let (size, dir) = (words::entries(pass.position.next_seq), pass.dir.display());
+            let times = pass.times.map_or_else(String::new, |(first, last)| {
+                format!(", written from {} to {}", words::utc(first), words::utc(last))
+            });
+            let fleet = &self.scope.fleet;
+            let gateway =
+                fleet.member(pass.dir).map(|_| format!(" of gateway {}", fleet.label(pass.dir)));
+            answer
+                .say("Read", &format!("{size}{} in {dir}{times}", gateway.unwrap_or_default()))?;
+            pass.shortfalls().try_for_each(|shortfall| answer.say("Warning", &shortfall))?;
         }
+        self.scope.fleet.caveats().iter().try_for_each(|(label, caveat)| answer.say(label, caveat))
     }
 }
 
@@ -138,13 +144,14 @@ impl Doubts {
     }
 
     pub fn admits(&mut self, row: &Row, found: Match) -> bool {
-        self.undelivered |= row.undelivered().any(|lost| self.last_release >= Some(*lost.start()));
+        self.undelivered |=
+            row.undelivered().any(|lost| self.last_release.get(&row.ledger) >= Some(lost.start()));
         match found {
             Match::No => {}
             _ if row.state == State::Pruned => self.add_row(Doubt::Pruned, row),
             Match::CannotSay(doubt) => self.add_row(doubt, row),
             Match::Yes => {
-                self.last_release = row.released_data().then_some(row.seq).or(self.last_release);
+                self.last_release.extend(row.released_data().then_some((row.ledger, row.seq)));
                 return true;
             }
         }

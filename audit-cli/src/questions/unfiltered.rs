@@ -28,7 +28,7 @@ pub struct Unfiltered {
 }
 
 pub fn run(scope: &Scope, selection: &Selection) -> Result<(), Failure> {
-    let mut survey = Survey::of_calls(scope, "unfiltered", selection)?;
+    let mut survey = Survey::of_calls(scope, selection)?;
     let (mut found, mut doubts) = (Unfiltered::default(), Doubts::default());
     survey.read(|row| {
         let filtered = row.is("call") && reason(row).is_none();

@@ -10,15 +10,29 @@ pub const COLUMNS: &[&str] = &["seq", "time", "tenant", "agent", "user", "tool",
 /// Far more than a gateway has under way at once.
 const MAX_OPEN: usize = 20_000;
 
+/// By ledger.
 #[derive(Default)]
-pub struct Writes {
+pub struct Writes(BTreeMap<usize, UnderWay>);
+
+#[derive(Default)]
+struct UnderWay {
     open: BTreeMap<u64, Vec<Value>>,
     last_pruned: Option<u64>,
 }
 
 impl Writes {
-    /// The writes that this row shows to have no known outcome, in `COLUMNS`.
+    /// The writes that this row shows to have no known outcome: its source if it has one, and `COLUMNS`.
     pub fn see(&mut self, row: &Row, selected: bool) -> Vec<Vec<Value>> {
+        self.0.entry(row.ledger).or_default().see(row, selected)
+    }
+
+    pub fn finish(self) -> Vec<Vec<Value>> {
+        self.0.into_values().flat_map(UnderWay::finish).collect()
+    }
+}
+
+impl UnderWay {
+    fn see(&mut self, row: &Row, selected: bool) -> Vec<Vec<Value>> {
         if row.state == State::Pruned {
             self.last_pruned = Some(row.seq);
         }
@@ -50,7 +64,7 @@ impl Writes {
         }
     }
 
-    pub fn finish(mut self) -> Vec<Vec<Value>> {
+    fn finish(mut self) -> Vec<Vec<Value>> {
         let open = mem::take(&mut self.open);
         self.explain(open, "no ending is recorded yet; it may still be running")
     }
@@ -71,5 +85,6 @@ impl Writes {
 
 fn cells(row: &Row, seq: u64) -> Vec<Value> {
     let names = ["tenant", "agent", "user", "tool"].map(|key| json!(row.name(key)));
-    [json!(seq), json!(row.time)].into_iter().chain(names).collect()
+    let source = row.source().map(Value::from);
+    source.into_iter().chain([json!(seq), json!(row.time)]).chain(names).collect()
 }

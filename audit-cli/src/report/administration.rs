@@ -9,7 +9,8 @@ use super::{
 };
 use crate::row::Row;
 
-const HEADINGS: &[&str] = &["Entry", "Time (UTC)", "Tenant", "Agent", "User", "What happened"];
+const HEADINGS: &[&str] =
+    &["Gateway", "Entry", "Time (UTC)", "Tenant", "Agent", "User", "What happened"];
 /// Without a tenant, these concern every tenant.
 const SHARED: [&str; 6] = ["key_rotated", "erasure", "pruning", "hold", "succession", "recovered"];
 
@@ -56,6 +57,11 @@ fn describe(kind: &str, row: &Row) -> Option<(&'static str, Option<String>)> {
             ("This tenant's share of a pruning was noted", entries("tenant_ranges"))
         }
         "pruning" => ("Old calls were pruned", entries("ranges")),
+        "erasure_order" => (
+            "This gateway finished its part of the fleet's erasure",
+            row.text_in("data", "order").map(String::from),
+        ),
+        "roster" => ("The fleet's gateways were noted", Some(present(row))),
         "hold" if row.text_in("data", "action") == Some("released") => {
             ("A hold was ended", row.data("hold").map(|seq| format!("that of entry {seq}")))
         }
@@ -68,6 +74,12 @@ fn describe(kind: &str, row: &Row) -> Option<(&'static str, Option<String>)> {
         "recovered" => ("A half-written end was set aside after a crash", None),
         _ => return None,
     })
+}
+
+fn present(row: &Row) -> String {
+    let all = row.data("gateways").and_then(Value::as_array).into_iter().flatten();
+    let names = all.filter(|it| it.get("left").is_none()).filter_map(|it| it.get("name")?.as_str());
+    names.collect::<Vec<_>>().join(", ")
 }
 
 fn predecessor(row: &Row) -> Option<String> {

@@ -21,9 +21,9 @@ use crate::{
 const TOOLS: &[&str] = &["Tool", "Why the policy allows it", "Calls", "Released"];
 const USES: &[&str] = &["Tenant", "Agent", "User", "Tool", "Claimed purpose", "Calls", "Released"];
 const WRITES: &[&str] =
-    &["Entry", "Time (UTC)", "Tenant", "Agent", "User", "Tool", "What is known"];
+    &["Gateway", "Entry", "Time (UTC)", "Tenant", "Agent", "User", "Tool", "What is known"];
 const APPROVALS: &[&str] =
-    &["Entry", "Time (UTC)", "Tenant", "Agent", "Tool", "Decision", "By", "Arguments"];
+    &["Gateway", "Entry", "Time (UTC)", "Tenant", "Agent", "Tool", "Decision", "By", "Arguments"];
 
 pub struct Exceptions<'a> {
     cover: &'a Cover,
@@ -86,9 +86,13 @@ impl<'a> Exceptions<'a> {
 
     fn add_writes(&mut self, writes: Vec<Vec<Value>>) {
         for write in writes {
-            let [seq, time, tenant, agent, user, tool, known] = write.as_slice() else { continue };
+            let [source @ .., seq, time, tenant, agent, user, tool, known] = write.as_slice()
+            else {
+                continue;
+            };
             self.writes.add(self.cover.command("refusals"), || {
                 [
+                    Cell::name(source.first().and_then(Value::as_str)),
                     Cell::entry(seq.as_u64().unwrap_or_default()),
                     Cell::time(time.as_str().and_then(|time| time.parse().ok())),
                     Cell::name(tenant.as_str()),

@@ -1,8 +1,6 @@
 //! Gathers all that a report says, in one pass over the entries that were verified.
 
-use std::path::Path;
-
-use exeat_ledger::{Start, Verified};
+use exeat_ledger::{Checkpoint, Reader, Start, Verified};
 use jiff::Timestamp;
 
 use super::{
@@ -18,10 +16,17 @@ use super::{
     running::Running,
     table::Table,
 };
-use crate::{failure::Failure, input::Scope, progress::Meter, row::Row, search::Position};
+use crate::{
+    failure::Failure,
+    fleet::Fleet,
+    input::Scope,
+    row::Row,
+    search::{Position, Rows, read_together},
+};
 
 pub struct Findings<'a> {
     cover: &'a Cover,
+    fleet: &'a Fleet,
     pub activity: Activity,
     pub fields: Fields,
     pub exceptions: Exceptions<'a>,
@@ -32,40 +37,46 @@ pub struct Findings<'a> {
     pub limits: Limits,
 }
 
+/// The entries under a checkpoint. The ledger may have grown since it was verified, or have been
+/// swapped for another.
+struct Checked<'a> {
+    reader: Reader,
+    position: Position,
+    checkpoint: &'a Checkpoint,
+    is_same: bool,
+    /// When the current segment was opened.
+    opened: Option<Timestamp>,
+}
+
 impl<'a> Findings<'a> {
-    pub fn new(cover: &'a Cover) -> Result<Self, Failure> {
+    pub fn new(scope: &'a Scope, cover: &'a Cover) -> Result<Self, Failure> {
         Ok(Self {
             cover,
+            fleet: &scope.fleet,
             activity: Activity::default(),
             fields: Fields::default(),
             exceptions: Exceptions::new(cover),
             policies: Policies::default(),
-            running: Running::new(cover)?,
+            running: Running::new(scope, cover)?,
             administration: administration::table(),
             notable: notable::table(),
             limits: Limits::default(),
         })
     }
 
-    /// The ledger may have grown since it was verified, or have been swapped for another.
-    pub fn read(mut self, scope: &Scope, dir: &Path, verified: &Verified) -> Result<Self, Failure> {
-        let mut reader = scope.reader(dir, &scope.keys()?, Start::First)?;
-        let (mut position, mut meter) = (Position::new(dir), Meter::new("reading"));
-        let (size, mut same, mut opened) = (verified.checkpoint.size(), false, None);
-        // To the end, since only there is it known whether a removal was allowed.
-        while let Some(batch) = reader.next_batch()? {
-            position.pass(batch);
-            for record in batch.records().filter(|record| record.seq < size) {
-                let mut row = Row::parse(record)?;
-                row.date(&mut opened);
-                self.see(&row);
-            }
-            if position.next_seq == size {
-                same = reader.checkpoint()?.root() == verified.checkpoint.root();
-            }
-            meter.show(position.done_bytes, position.total_bytes);
+    /// `chains` has one for each of the scope's ledgers.
+    pub fn read(mut self, scope: &Scope, chains: &[&Verified]) -> Result<Self, Failure> {
+        let (keys, mut ledgers) = (scope.keys()?, Vec::new());
+        for (dir, Verified { checkpoint, .. }) in scope.ledgers.iter().zip(chains) {
+            let (reader, position) = (scope.reader(dir, &keys, Start::First)?, Position::new(dir));
+            ledgers.push(Checked { reader, position, checkpoint, is_same: false, opened: None });
         }
-        if !same {
+        // To the end, since only there is it known whether a removal was allowed.
+        read_together(scope, &mut ledgers, |row| {
+            self.see(row);
+            Ok(())
+        })?;
+        if !ledgers.iter().all(|ledger| ledger.is_same) {
             let why = "the ledger was changed while the report was made, so none was written";
             return Err(Failure::Unanswerable(why.into()));
         }
@@ -93,7 +104,7 @@ impl<'a> Findings<'a> {
         if covered && row.is("call") {
             self.activity.add_call(row);
             self.fields.add_call(row);
-            notable::add_call(&mut self.notable, row, cover);
+            notable::add_call(&mut self.notable, row, cover, self.fleet);
         } else if covered {
             self.activity.add_turned_away(row);
         }
@@ -102,5 +113,23 @@ impl<'a> Findings<'a> {
         self.running.see(row);
         administration::see(&mut self.administration, row, cover);
         self.limits.see(row, cover);
+    }
+}
+
+impl Rows for Checked<'_> {
+    fn next(&mut self) -> Result<Option<Vec<Row>>, Failure> {
+        let Some(batch) = self.reader.next_batch()? else { return Ok(None) };
+        self.position.pass(batch);
+        let records = batch.records().filter(|record| record.seq < self.checkpoint.size());
+        let mut rows = records.map(Row::parse).collect::<Result<Vec<_>, _>>()?;
+        rows.iter_mut().for_each(|row| row.date(&mut self.opened));
+        if self.position.next_seq == self.checkpoint.size() {
+            self.is_same = self.reader.checkpoint()?.root() == self.checkpoint.root();
+        }
+        Ok(Some(rows))
+    }
+
+    fn position(&self) -> &Position {
+        &self.position
     }
 }

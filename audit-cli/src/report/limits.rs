@@ -1,5 +1,8 @@
 //! What a report's figures cannot tell.
 
+use std::collections::BTreeMap;
+
+use exeat_ledger::Verified;
 use jiff::Timestamp;
 
 use super::{
@@ -14,11 +17,12 @@ use crate::{
 #[derive(Default)]
 pub struct Limits {
     covered_any: bool,
-    /// When this ledger took over from another, unless that was before the period.
-    took_over: Option<Timestamp>,
+    /// When a ledger took over from another, by that one's origin, unless it was before the period.
+    took_over: BTreeMap<String, Timestamp>,
     erased: u64,
     pruned: u64,
-    last_release: Option<u64>,
+    /// By ledger.
+    last_release: BTreeMap<usize, u64>,
     undelivered: bool,
 }
 
@@ -30,13 +34,14 @@ impl Limits {
             self.pruned += 1;
         }
         if row.is("succession") && row.time > cover.period.first() {
-            self.took_over = row.time;
+            self.took_over.extend(row.text_in("data", "origin").map(String::from).zip(row.time));
         }
         if covered && row.is("call") {
             self.erased += u64::from(row.state == State::Erased);
-            self.last_release = row.released_data().then_some(row.seq).or(self.last_release);
+            self.last_release.extend(row.released_data().then_some((row.ledger, row.seq)));
         }
-        self.undelivered |= row.undelivered().any(|lost| self.last_release >= Some(*lost.start()));
+        self.undelivered |=
+            row.undelivered().any(|lost| self.last_release.get(&row.ledger) >= Some(lost.start()));
     }
 
     /// Neither pruned calls nor a misspelt name may be filed as "nothing happened".
@@ -57,12 +62,14 @@ impl Limits {
         })
     }
 
-    pub fn sentences(&self, cover: &Cover, now: Timestamp) -> Vec<String> {
+    pub fn sentences(&self, cover: &Cover, now: Timestamp, chains: &[&Verified]) -> Vec<String> {
         let mut sentences = Vec::new();
         if cover.period.last().is_some_and(|last| last > now) {
             sentences.push("The period was not over when this report was made.".into());
         }
-        sentences.extend(self.took_over.map(words::utc).map(|time| {
+        let is_read = |origin: &str| chains.iter().any(|chain| chain.checkpoint.origin() == origin);
+        let unread = self.took_over.iter().filter(|(origin, _)| !is_read(origin));
+        sentences.extend(unread.map(|(_, &time)| words::utc(time)).map(|time| {
             format!("This ledger took over from another at {time}. Earlier calls are not counted.")
         }));
         if self.erased > 0 {

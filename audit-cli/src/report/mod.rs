@@ -26,7 +26,7 @@ use crate::{
     failure::{Exit, Failure},
     input::Scope,
     output::{Format, OutFile, tell},
-    verify::{self, AnchorFiles},
+    verify::{self, AnchorFiles, FleetReport, Report},
 };
 
 #[derive(Args)]
@@ -41,28 +41,24 @@ pub struct Arguments {
 }
 
 pub fn run(scope: &Scope, Arguments { out, cover, anchors }: Arguments) -> Result<Exit, Failure> {
-    let dir = scope.only_ledger("report")?;
     if scope.format != Format::Table {
         let why = "a report is always HTML; `export` and the questions give JSON and CSV";
         return Err(Failure::Unanswerable(why.into()));
     }
-    let (period, blank) = (cover.period.describe()?, Findings::new(&cover)?);
+    let (period, blank) = (cover.period.describe()?, Findings::new(scope, &cover)?);
     let mut file = OutFile::create(&out, page::START)?;
-    let report = verify::reports(scope, &anchors).pop().ok_or(Failure::NoLedger(dir.into()))?;
-    let findings = match report.intact() {
-        Some(verified) => Some((verified, blank.read(scope, dir, verified)?)),
+    let reports = verify::reports(scope, &anchors);
+    let fleet = FleetReport::of(&scope.fleet, &reports);
+    let findings = match reports.iter().map(Report::sound).collect::<Option<Vec<_>>>() {
+        Some(chains) => Some((blank.read(scope, &chains)?, chains)),
         None => None,
     };
-    let warning = match &findings {
-        Some((_, found)) => found.limits.warning(&cover),
-        None => Some("the report has no figures, and says why".into()),
-    };
-    let page = Page::new(&cover, period, &report, findings).render();
-    file.write(&page.map_err(|error| Failure::Output(error.into_io_error()))?)?;
+    let page = Page::new(&cover, period, &reports, fleet.as_ref(), findings);
+    file.write(&page.render().map_err(|error| Failure::Output(error.into_io_error()))?)?;
     file.keep()?;
 
-    tell("verdict", &verify::sentences(&report).0);
-    warning.inspect(|warning| tell("warning", warning));
+    page.grounds().iter().for_each(|(headline, _)| tell("verdict", headline));
+    page.warnings().iter().for_each(|warning| tell("warning", warning));
     tell("note", &format!("wrote {}", out.display()));
-    Ok(report.verdict().exit())
+    Ok(verify::verdict(&reports, fleet.as_ref()).exit())
 }

@@ -6,11 +6,13 @@ use super::{
     text::capital,
 };
 use crate::{
+    fleet::Fleet,
     questions::{refusals::meaning, unfiltered},
     row::{Row, State},
 };
 
 const HEADINGS: &[&str] = &[
+    "Gateway",
     "Entry",
     "Time (UTC)",
     "Tenant",
@@ -26,9 +28,11 @@ pub fn table() -> Table {
     Table::new("notable", HEADINGS).with_room(ROWS_A_SORT)
 }
 
-pub fn add_call(table: &mut Table, row: &Row, cover: &Cover) {
+pub fn add_call(table: &mut Table, row: &Row, cover: &Cover, fleet: &Fleet) {
     let approval = row.data("approval").and_then(|seq| seq.as_u64());
-    let ledger = row.text_in("data", "approval_ledger").map(|origin| format!(" of {origin}"));
+    let ledger = row
+        .text_in("data", "approval_ledger")
+        .map(|origin| format!(" of gateway {}", fleet.name(origin)));
     let approved = approval.map_or_else(String::new, |seq| {
         format!(", approved in entry {seq}{}", ledger.unwrap_or_default())
     });

@@ -1,5 +1,7 @@
 //! The policies that were in force, and how each differs from the one before.
 
+use std::collections::{BTreeMap, HashMap};
+
 use super::{
     cover::Cover,
     table::{Cell, Table},
@@ -15,9 +17,12 @@ const MAX_LISTED: usize = 30;
 
 #[derive(Default)]
 pub struct Policies {
-    history: History,
-    /// The one that the period began with.
-    pub inherited: Option<String>,
+    /// By ledger.
+    histories: BTreeMap<usize, History>,
+    /// The one that the period began with, by ledger.
+    pub inherited: BTreeMap<usize, String>,
+    /// The ledger that first made each change, from one hash to another.
+    made: HashMap<(String, String), usize>,
     pub listed: Vec<Policy>,
     pub left_out: u64,
     /// A ledger's first policy is no change.
@@ -32,41 +37,54 @@ pub struct Policy {
 
 impl Policies {
     pub fn see(&mut self, row: &Row, cover: &Cover) {
-        let is_new = self.history.see(row);
-        let History { before, current } = &self.history;
+        let history = self.histories.entry(row.ledger).or_default();
+        let is_new = history.see(row);
+        let History { before, current } = history;
         let Some(current) = current.as_ref().filter(|_| is_new) else { return };
         if !cover.has_time(row) {
             if row.time < cover.period.first() && self.listed.is_empty() {
-                self.inherited = Some(name(current));
+                self.inherited.insert(row.ledger, name(current, row));
             }
             return;
         }
-        self.changes += u64::from(before.is_some());
+        let change = before.as_ref().map(|before| (before.hash.clone(), current.hash.clone()));
+        let is_repeat =
+            change.is_some_and(|it| *self.made.entry(it).or_insert(row.ledger) != row.ledger);
+        self.changes += u64::from(before.is_some() && !is_repeat);
         if self.listed.len() == MAX_LISTED {
             self.left_out += 1;
             return;
         }
         let (change, lines) = match before.as_ref().map(|before| (&before.text, &current.text)) {
             None => ("It is this ledger's first policy".into(), None),
+            _ if is_repeat => ("It is the same change as on another gateway, above".into(), None),
             _ if !cover.is_whole() => {
                 ("Its text is left out, since a policy can name other tenants".into(), None)
             }
-            Some((Some((_, old)), Some((_, new)))) => compare(row.seq, old, new),
+            Some((Some((_, old)), Some((_, new)))) => compare(row, old, new),
             Some(_) => ("What changed cannot be said, since one of the texts is gone".into(), None),
         };
-        self.listed.push(Policy { name: name(current), change, lines });
+        self.listed.push(Policy { name: name(current, row), change, lines });
     }
 }
 
-fn name(policy: &Loaded) -> String {
-    shown(&format!("{:.12}, loaded in {}", policy.hash, policy.since))
+fn name(policy: &Loaded, row: &Row) -> String {
+    let place = row.source().map(|source| format!(" on {source}")).unwrap_or_default();
+    shown(&format!("{:.12}, loaded{place} in {}", policy.hash, policy.since))
 }
 
-fn compare(seq: u64, old: &str, new: &str) -> (String, Option<Table>) {
-    let (changes, mut table) =
-        (differences(old, new), Table::new(&format!("policy-{seq}"), HEADINGS));
+fn compare(row: &Row, old: &str, new: &str) -> (String, Option<Table>) {
+    let (seq, gateway) =
+        (row.seq, row.text("gateway").map(|it| format!(" --gateway {}", shown(it))));
+    let id = if row.ledger == 0 {
+        format!("policy-{seq}")
+    } else {
+        format!("policy-{seq}-{}", row.ledger)
+    };
+    let command = format!("exeat-audit policy {seq}{}", gateway.unwrap_or_default());
+    let (changes, mut table) = (differences(old, new), Table::new(&id, HEADINGS));
     for change in &changes {
-        table.add(format!("exeat-audit policy {seq}"), || {
+        table.add(command.clone(), || {
             [
                 Cell::name(Some(change.word)),
                 Cell::entry(change.line as u64),

@@ -127,9 +127,10 @@ impl Cell {
         Self::new("time", time.map(words::without_zone))
     }
 
-    /// Entry, time, tenant and agent, with which most tables begin.
+    /// Gateway, entry, time, tenant and agent, with which most tables begin.
     pub fn start(row: &Row) -> impl Iterator<Item = Self> + use<> {
         let [tenant, agent] = ["tenant", "agent"].map(|key| Self::name(row.text(key)));
-        [Self::entry(row.seq), Self::time(row.time), tenant, agent].into_iter()
+        [Self::name(row.source()), Self::entry(row.seq), Self::time(row.time), tenant, agent]
+            .into_iter()
     }
 }

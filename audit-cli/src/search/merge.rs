@@ -10,16 +10,16 @@ use super::{cursor::Cursor, filter::Doubt};
 use crate::{
     failure::Failure,
     input::Scope,
-    output::{Listing, tell},
+    output::{Listing, tell, tell_all},
     progress::Meter,
     row::Row,
-    words,
 };
 
 /// How long a match waits for others to be printed with.
 const HOLD: Duration = Duration::from_millis(250);
 
 pub struct Merge<'a> {
+    scope: &'a Scope,
     cursors: Vec<Cursor<'a>>,
     listing: Listing,
     meter: Meter,
@@ -29,8 +29,9 @@ pub struct Merge<'a> {
 }
 
 impl<'a> Merge<'a> {
-    pub fn new(scope: &Scope, cursors: Vec<Cursor<'a>>) -> Self {
+    pub fn new(scope: &'a Scope, cursors: Vec<Cursor<'a>>) -> Self {
         Self {
+            scope,
             cursors,
             listing: Listing::new(scope),
             meter: Meter::new("searching"),
@@ -72,14 +73,10 @@ impl<'a> Merge<'a> {
         all
     }
 
-    /// A ledger that was cut at a seal reads without a fault, so only the memory can tell.
     pub fn warn_if_short(&self) {
-        for cursor in self.cursors.iter().filter(|cursor| cursor.at_end) {
-            let size = cursor.pass.position.next_seq;
-            if let Some(known) = cursor.pass.remembered_size.filter(|&known| known > size) {
-                tell("warning", &words::shorter(cursor.pass.dir, size, known));
-            }
-        }
+        let ended = self.cursors.iter().filter(|cursor| cursor.at_end);
+        ended.flat_map(|cursor| cursor.pass.shortfalls()).for_each(|it| tell("warning", &it));
+        tell_all(&self.scope.fleet.caveats());
     }
 
     fn search(&mut self, limit: u64) -> Result<u64, Failure> {
@@ -110,13 +107,10 @@ impl<'a> Merge<'a> {
     }
 
     fn take_earliest(&mut self) -> Option<Row> {
-        let several = self.cursors.len() > 1;
         let heads = self.cursors.iter_mut().filter_map(|c| Some((c.matches.front()?.time, c)));
         let (_, cursor) = heads.min_by_key(|&(time, _)| time)?;
         let mut row = cursor.matches.pop_front()?;
-        if several {
-            row.label(cursor.pass.dir);
-        }
+        row.label(&self.scope.label(cursor.pass.dir));
         Some(row)
     }
 

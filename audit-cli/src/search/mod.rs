@@ -8,6 +8,7 @@ mod pass;
 mod period;
 mod position;
 mod selection;
+mod together;
 mod when;
 
 use std::{num::NonZero, path::Path, thread, time::Duration};
@@ -22,6 +23,7 @@ pub use self::{
     period::Period,
     position::Position,
     selection::Selection,
+    together::{Rows, read_together},
 };
 use crate::{failure::Failure, input::Scope, output::tell, progress::Meter};
 

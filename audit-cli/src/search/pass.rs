@@ -5,20 +5,21 @@ use std::path::Path;
 use exeat_ledger::{Reader, Start, VerifierKey};
 use jiff::Timestamp;
 
-use super::Position;
+use super::{Position, Rows};
 use crate::{
     failure::Failure,
     index::{Effort, HandedOut, Index, Search, Wanted},
     input::Scope,
     memory::Memory,
     row::Row,
+    words,
 };
 
 pub struct Pass<'a> {
     pub dir: &'a Path,
     pub position: Position,
     /// How many entries `verify` last saw here.
-    pub remembered_size: Option<u64>,
+    remembered_size: Option<u64>,
     /// The earliest and latest time of the entries so far, read or not.
     pub times: Option<(Timestamp, Timestamp)>,
     scope: &'a Scope,
@@ -93,6 +94,15 @@ impl<'a> Pass<'a> {
         self.saw_removal
     }
 
+    /// At its end. A ledger that was cut at a seal reads without a fault, so only what is kept
+    /// elsewhere can tell.
+    pub fn shortfalls(&self) -> impl Iterator<Item = String> {
+        let size = self.position.next_seq;
+        let known = self.remembered_size.filter(|&known| known > size);
+        let shorter = known.map(|known| words::shorter(self.dir, size, known));
+        shorter.into_iter().chain(self.scope.fleet.beyond(self.dir, size, &self.keys))
+    }
+
     fn open(
         scope: &'a Scope,
         dir: &'a Path,
@@ -114,6 +124,16 @@ impl<'a> Pass<'a> {
             scope,
             keys,
         })
+    }
+}
+
+impl Rows for Pass<'_> {
+    fn next(&mut self) -> Result<Option<Vec<Row>>, Failure> {
+        Pass::next(self)
+    }
+
+    fn position(&self) -> &Position {
+        &self.position
     }
 }
 

@@ -7,13 +7,17 @@ use std::{
 
 use clap::Args;
 use exeat_ledger::{Anchor, Checkpoint, witness::stored};
+use jiff::Timestamp;
 
 use super::{
     demand::{Demand, WitnessFlags},
     problem::Problem,
     receipts,
 };
-use crate::input::read_text;
+use crate::{
+    fleet::{Fleet, Note},
+    input::read_text,
+};
 
 #[derive(Args)]
 pub struct AnchorFiles {
@@ -39,6 +43,8 @@ pub struct Evidence {
     pub anchor: Anchor,
     pub file: Rc<Path>,
     pub source: Source,
+    /// The gateway that holds it, and when that cosigned it, if it did.
+    pub peer: Option<(String, Option<Timestamp>)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +55,7 @@ pub enum Source {
     Witness,
     /// The same, but the witness would not cosign it. It can only count against a ledger.
     Refused,
-    /// The ledger's folder, where the operator can put or remove anything.
+    /// The ledger's folder, or another gateway's, where the operator can put or remove anything.
     Ledger,
 }
 
@@ -70,7 +76,8 @@ impl AnchorFiles {
                 problems.push(Problem::unchecked(message).in_file(file));
             }
             let file = Rc::<Path>::from(file.as_path());
-            let given = |anchor| Evidence { anchor, file: file.clone(), source: Source::Flag };
+            let given =
+                |anchor| Evidence { anchor, file: file.clone(), source: Source::Flag, peer: None };
             evidence.extend(anchors.into_iter().map(given));
         }
         let demand = self.witnesses.read(&mut evidence, &mut problems);
@@ -95,6 +102,7 @@ impl Evidence {
             anchor: checkpoint.into(),
             file: file.into(),
             source,
+            peer: None,
         })
     }
 
@@ -103,6 +111,21 @@ impl Evidence {
     pub(super) fn beside_ledger(dir: &Path) -> Vec<Self> {
         let files = stored::cosigned(dir).into_iter().flatten();
         files.filter_map(|(file, note)| Self::stored(note.ok()?, &file, Source::Ledger)).collect()
+    }
+
+    /// What the fleet's other gateways hold of this one.
+    pub(super) fn of_peers(fleet: &Fleet, dir: &Path) -> Vec<Self> {
+        let evidence = |Note { file, checkpoint, holder, cosigned }: &Note| {
+            let peer = Some((fleet.name(holder), *cosigned));
+            Some(Self { peer, ..Self::stored(checkpoint.clone(), file, Source::Ledger)? })
+        };
+        let notes = fleet.member(dir).into_iter().flat_map(|it| fleet.notes_of(it.origin()));
+        notes.filter_map(evidence).collect()
+    }
+
+    /// Whether a gateway whose ledger verifies has put its name to it.
+    pub fn is_cosigned_by_peer(&self) -> bool {
+        matches!(self.peer, Some((_, Some(_))))
     }
 
     /// Each ledger's share of `all`, given the ledgers' origins where those are known.
@@ -138,6 +161,9 @@ impl Evidence {
 
     pub fn describe(&self) -> String {
         let file = self.file.display();
+        if let Some((gateway, _)) = &self.peer {
+            return format!("the checkpoint {file}, which gateway {gateway} holds,");
+        }
         match (self.anchor.entry, self.source) {
             (Some((seq, _)), _) => format!("the receipt for entry {seq} in {file}"),
             (None, Source::Flag | Source::Ledger) => format!("the checkpoint {file}"),
@@ -157,6 +183,11 @@ fn parse_checkpoint(text: &str, anchors: &mut Vec<Anchor>) -> Result<(), String>
     if text.trim_start().starts_with(['{', '[']) {
         return Err("it is JSON, not a checkpoint; give receipts with --receipt".into());
     }
-    anchors.push(text.parse::<Checkpoint>().map_err(|error| error.to_string())?.into());
+    // A fleet's file has one after another.
+    let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let notes = lines.chunk_by(|line, next| !line.starts_with('—') || next.starts_with('—'));
+    for note in notes.map(|lines| lines.join("\n")).chain(lines.is_empty().then(String::new)) {
+        anchors.push(note.parse::<Checkpoint>().map_err(|error| error.to_string())?.into());
+    }
     Ok(())
 }

@@ -43,6 +43,7 @@ impl Case<'_> {
         let anchors: Vec<_> = given.chain(recalled).collect();
 
         let (mut anchoring, mut vouching) = <(Anchoring, Vouching)>::default();
+        let mut missing = 0;
         let chain = match exeat_ledger::verify_beside(
             self.dir,
             &self.successors,
@@ -53,6 +54,9 @@ impl Case<'_> {
             Ok(chain) => {
                 problems.extend(self.swapped_key(&chain));
                 let judged = self.standings(&chain);
+                let behind = judged.iter().filter(|(_, it)| *it == Standing::LedgerBehind);
+                let known = behind.map(|(evidence, _)| evidence.size()).max();
+                missing = known.map_or(0, |known| known - chain.checkpoint.size());
                 problems.extend(self.against_evidence(&chain, &judged, &mut anchoring));
                 vouching = Vouching::of(&judged, self.demand);
                 problems.extend(vouching.shortfall(self.dir, &chain, &judged, self.demand));
@@ -80,7 +84,16 @@ impl Case<'_> {
             }
         };
         problems.sort_by_key(|problem| Reverse(problem.verdict));
-        Report { dir: self.dir.into(), chain, problems, anchoring, vouching, saved: false }
+        Report {
+            dir: self.dir.into(),
+            gateway: None,
+            missing,
+            chain,
+            problems,
+            anchoring,
+            vouching,
+            saved: false,
+        }
     }
 
     /// The chain may have passed on a remembered key alone.
@@ -105,9 +118,12 @@ impl Case<'_> {
         let credible = |evidence: &&&Evidence| {
             let checkpoint = &evidence.anchor.checkpoint;
             let mut keys = trusted.iter().filter(|key| key.origin() == checkpoint.origin());
-            keys.clone().next().is_none() || keys.any(|key| checkpoint.is_signed_by(key))
+            keys.clone().next().is_none()
+                || evidence.is_cosigned_by_peer()
+                || keys.any(|key| checkpoint.is_signed_by(key))
         };
-        match (self.evidence.iter().rev().find(credible), remembered) {
+        let credible = self.evidence.iter().filter(credible).max_by_key(|evidence| evidence.size());
+        match (credible, remembered) {
             (Some(evidence), _) => vanished(&evidence.describe(), evidence.size()),
             (None, Some(memory)) => {
                 vanished(MEMORY, memory.checkpoint.size()).unless_deliberate(&memory.file)

@@ -2,6 +2,7 @@
 
 mod anchors;
 mod demand;
+mod fleet;
 mod judge;
 mod moved;
 mod problem;
@@ -21,12 +22,13 @@ use exeat_ledger::{Reader, Start, VerifierKey};
 use self::{anchors::Evidence, judge::Case, problem::Problem};
 pub use self::{
     anchors::{AnchorFiles, Given},
+    fleet::FleetReport,
     render::sentences,
     report::{Report, Verdict},
 };
 use crate::{
     failure::{Exit, Failure},
-    input::{Scope, read_key},
+    input::Scope,
     memory::Memory,
     output::{self, tell},
     progress::watch,
@@ -34,37 +36,45 @@ use crate::{
 
 pub fn run(scope: &Scope, files: &AnchorFiles) -> Result<Exit, Failure> {
     let reports = reports(scope, files);
-    for (index, report) in reports.iter().enumerate() {
-        match output::print(&render::report(report, scope.format, index == 0)) {
+    let fleet = FleetReport::of(&scope.fleet, &reports);
+    let texts =
+        reports.iter().enumerate().map(|(at, it)| render::report(it, scope.format, at == 0));
+    let of_fleet = fleet.as_ref().map(|fleet| render::fleet(fleet, scope.format));
+    for text in texts.chain(of_fleet) {
+        match output::print(&text) {
             // The exit status must still be the verdict.
             Err(failure) if !failure.is_closed_pipe() => return Err(failure),
             _ => {}
         }
     }
-    Ok(reports.iter().map(Report::verdict).fold(Verdict::Intact, Verdict::max).exit())
+    Ok(verdict(&reports, fleet.as_ref()).exit())
+}
+
+pub fn verdict(reports: &[Report], fleet: Option<&FleetReport>) -> Verdict {
+    let verdicts = reports.iter().map(Report::verdict).chain(fleet.map(FleetReport::verdict));
+    verdicts.fold(Verdict::Intact, Verdict::max)
 }
 
 /// One for each ledger.
 pub fn reports(scope: &Scope, files: &AnchorFiles) -> Vec<Report> {
     // A file that cannot be read does not stop the check, since a broken ledger outranks it.
     let mut given = watch("reading checkpoints and receipts", |_| files.read());
-    let mut keys = Vec::new();
-    for path in &scope.key_files {
-        match read_key(path) {
-            Ok(key) => keys.push(key),
-            Err(failure) => given.problems.push(Problem::unchecked(failure).in_file(path)),
-        }
-    }
-    let all_keys_read = keys.len() == scope.key_files.len();
+    let (keys, bad_keys) = (scope.keys.good.clone(), scope.keys.bad.iter());
+    given.problems.extend(bad_keys.map(|(file, why)| Problem::unchecked(why).in_file(file)));
+    let all_keys_read = scope.keys.bad.is_empty();
     let origins: Vec<_> = scope.ledgers.iter().map(|dir| origin(dir, &keys)).collect();
     moved::follow(&scope.ledgers, &origins);
     // A ledger that is gone can only be known by its key.
     let lost = keys.iter().map(VerifierKey::origin).filter(|_| origins.contains(&None));
     given.keep_to(&origins.iter().flatten().map(String::as_str).chain(lost).collect::<Vec<_>>());
+    let left_out = |it: &Evidence| scope.fleet.is_left_out(it.anchor.checkpoint.origin());
+    given.evidence.retain(|evidence| !left_out(evidence));
 
     let Given { evidence, demand, problems } = &given;
     let check = |(dir, share): (&PathBuf, Vec<_>)| {
-        let beside = Evidence::beside_ledger(dir);
+        let mut beside = Evidence::beside_ledger(dir);
+        beside.extend(Evidence::of_peers(&scope.fleet, dir));
+        watch("waiting for the archive", |_| fleet::let_archive_catch_up(&scope.fleet, dir, &keys));
         let evidence = share.into_iter().chain(&beside).collect();
         let case = Case {
             dir,
@@ -74,7 +84,8 @@ pub fn reports(scope: &Scope, files: &AnchorFiles) -> Vec<Report> {
             evidence,
             demand,
         };
-        check_and_remember(case, problems.clone())
+        let gateway = scope.fleet.member(dir).map(|_| scope.fleet.label(dir));
+        Report { gateway, ..check_and_remember(case, problems.clone()) }
     };
     scope.ledgers.iter().zip(Evidence::share_out(evidence, &origins)).map(check).collect()
 }

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use exeat_ledger::{Checkpoint, Prover, files, proof};
+use exeat_ledger::{Checkpoint, Prover, files};
 
 use crate::memory::Memory;
 
@@ -28,15 +28,16 @@ fn hand_over(from: &Memory, origin: &str, dir: &Path) -> Option<()> {
     both.sort_by_key(|memory| &memory.file);
     let _turns = both.map(Memory::take_turn).into_iter().collect::<Result<Vec<_>, _>>().ok()?;
     let old = from.recall().ok()?.filter(|it| it.checkpoint.origin() == origin)?.checkpoint;
+    // Of two memories, one that objects to the ledger is kept, and otherwise the longer.
     match to.recall().ok()?.map(|it| it.checkpoint) {
-        None => files::rename(&from.file, &to.file).ok(),
-        Some(new) if extends(dir, &new, &old) => files::remove(&from.file).ok(),
-        Some(_) => None,
+        Some(new) if new.origin() != origin => None,
+        Some(new) if holds(dir, &old) && (!holds(dir, &new) || new.size() >= old.size()) => {
+            files::remove(&from.file).ok()
+        }
+        _ => files::rename(&from.file, &to.file).ok(),
     }
 }
 
-fn extends(dir: &Path, new: &Checkpoint, old: &Checkpoint) -> bool {
-    let nodes = Prover::new(dir).consistency(old.size(), new).ok().flatten();
-    new.origin() == old.origin()
-        && nodes.is_some_and(|nodes| proof::extends(new, old.size(), old.root(), &nodes))
+fn holds(dir: &Path, checkpoint: &Checkpoint) -> bool {
+    matches!(Prover::new(dir).consistency(checkpoint.size(), checkpoint), Ok(Some(_)))
 }

@@ -13,15 +13,18 @@ pub struct Problem {
     /// Complete by itself: the other keys repeat parts of it for programs.
     pub message: String,
     pub advice: Option<String>,
-    file: Option<String>,
-    line: Option<u64>,
-    entry: Option<u64>,
+    pub(super) file: Option<String>,
+    pub(super) line: Option<u64>,
+    pub(super) entry: Option<u64>,
+    /// Another gateway has seen entries beyond the ledger's end, and says nothing against the rest.
+    #[serde(skip)]
+    pub is_loss: bool,
 }
 
 impl Problem {
     pub fn new(verdict: Verdict, message: impl Display) -> Self {
         let message = message.to_string();
-        Self { verdict, message, advice: None, file: None, line: None, entry: None }
+        Self { verdict, message, advice: None, file: None, line: None, entry: None, is_loss: false }
     }
 
     pub fn not_intact(message: impl Display) -> Self {
@@ -39,6 +42,12 @@ impl Problem {
             file.display()
         );
         Self { advice: Some(advice), ..Self::unchecked(message).in_file(file) }
+    }
+
+    pub fn lines(problems: &[Self]) -> Vec<(&'static str, String)> {
+        let lines =
+            |it: &Self| [("Problem:", Some(it.message.clone())), ("Advice:", it.advice.clone())];
+        problems.iter().flat_map(lines).filter_map(|(label, text)| Some((label, text?))).collect()
     }
 
     pub fn in_file(self, file: &Path) -> Self {

@@ -4,6 +4,8 @@ use exeat_ledger::{Verified, remote::lacks_details};
 use serde_json::{Map, Value, json};
 
 use super::{
+    fleet::FleetReport,
+    problem::Problem,
     report::{Report, Verdict},
     vouching::Vouch,
 };
@@ -26,8 +28,7 @@ pub fn report(report: &Report, format: Format, first: bool) -> String {
             json_line(&facts(report, json!(report.problems), witnesses.collect()).into())
         }
         Format::Csv => {
-            let problems = report.problems.iter().map(|it| it.message.as_str()).collect();
-            let facts = facts(report, problems, vouches.map(|it| it.witness.name()).collect());
+            let facts = facts_as_text(report);
             let columns: Vec<_> = facts.keys().map(String::as_str).collect();
             let header = if first { csv::header(&columns) } else { String::new() };
             header + &csv::line(&columns, &facts)
@@ -37,6 +38,7 @@ pub fn report(report: &Report, format: Format, first: bool) -> String {
 
 fn facts(report: &Report, problems: Value, witnesses: Value) -> Map<String, Value> {
     let (chain, has_details) = (report.chain.as_ref(), !lacks_details(&report.dir));
+    let peer = |(name, entries, time): &(_, _, _)| json!({ "name": name, "entries": entries, "time": time });
     let facts = [
         ("verdict", json!(report.verdict())),
         ("ledger", json!(report.dir.to_string_lossy())),
@@ -57,31 +59,60 @@ fn facts(report: &Report, problems: Value, witnesses: Value) -> Map<String, Valu
         ("witnesses", witnesses),
         ("unchecked_witnesses", json!(report.vouching.unchecked)),
         ("details_checked", json!(chain.map(|_| has_details))),
+        ("gateway", json!(report.gateway)),
+        ("missing_entries", json!(report.missing)),
+        ("peers", report.vouching.peers.iter().map(peer).collect()),
     ];
     facts.into_iter().map(|(key, value)| (key.into(), value)).collect()
 }
 
+/// After the ledgers' own. In CSV it has only the columns that those have.
+pub fn fleet(report: &FleetReport, format: Format) -> String {
+    let fleet = &report.fleet;
+    let missing: Vec<_> = fleet.missing().map(|it| fleet.name(it.origin())).collect();
+    let open: Vec<_> = report.erasures.iter().filter(|it| it.shortfall().is_some()).collect();
+    let facts = json!({
+        "verdict": report.verdict(), "fleet": fleet.roster.gateways, "missing_gateways": missing,
+        "pending_erasures": open, "problems": report.problems,
+    });
+    match format {
+        Format::Table => format!("\n{}", laid_out(report.sentences())),
+        Format::Json => json_line(&facts),
+        Format::Csv => {
+            let blank = Report::of_nothing(report.problems.clone());
+            let mut facts = facts_as_text(&blank);
+            facts.values_mut().filter(|it| !it.is_array()).for_each(|it| *it = Value::Null);
+            facts.insert("verdict".into(), json!(report.verdict()));
+            facts.insert("ledger".into(), "(the fleet)".into());
+            csv::line(&facts.keys().map(String::as_str).collect::<Vec<_>>(), &facts)
+        }
+    }
+}
+
+fn facts_as_text(report: &Report) -> Map<String, Value> {
+    let problems = report.problems.iter().map(|it| it.message.as_str()).collect();
+    facts(report, problems, report.vouching.vouches.iter().map(|it| it.witness.name()).collect())
+}
+
 fn in_words(report: &Report) -> String {
-    let (verdict, lines) = sentences(report);
+    laid_out(sentences(report))
+}
+
+fn laid_out((verdict, lines): (String, Vec<(&str, String)>)) -> String {
     let lines = lines.iter().map(|(label, text)| format!("  {label:9} {}\n", escape(text)));
     escape(&verdict) + "\n" + &lines.collect::<String>()
 }
 
 /// The verdict, and labelled lines that explain it. Not yet escaped.
 pub fn sentences(report: &Report) -> (String, Vec<(&'static str, String)>) {
-    let dir = report.dir.display();
-    let verdict = match report.verdict() {
-        Verdict::Intact => format!("INTACT: {dir}"),
-        Verdict::Unconfirmed => format!("INTACT, but unconfirmed: {dir}"),
-        Verdict::Behind => format!("BEHIND: {dir}"),
-        Verdict::CouldNotCheck => format!("COULD NOT CHECK: {dir}"),
-        Verdict::NotIntact => format!("NOT INTACT: {dir}"),
-    };
+    let gateway = report.gateway.as_ref().map(|name| format!("gateway {name}, in "));
+    let (headline, dir) = (report.verdict().headline(), report.dir.display());
+    let verdict = format!("{headline}: {}{dir}", gateway.unwrap_or_default());
 
-    let mut lines = Vec::new();
-    for problem in &report.problems {
-        lines.push(("Problem:", problem.message.clone()));
-        lines.extend(problem.advice.clone().map(|advice| ("Advice:", advice)));
+    let mut lines = Problem::lines(&report.problems);
+    if report.missing > 0 && report.gateway.is_some() {
+        let missing = words::count(report.missing, "entry is", "entries are");
+        lines.push(("Missing:", format!("{missing} known to be missing from its end")));
     }
     match &report.chain {
         Some(chain) => lines.extend(about_chain(chain, report)),
@@ -106,6 +137,13 @@ fn about_chain(chain: &Verified, report: &Report) -> Vec<(&'static str, String)>
         ("Anchored:", anchored(report, size)),
     ];
     lines.extend(witnessed(report, size).into_iter().map(|text| ("Witness:", text)));
+    let peers = report.vouching.peers.iter().map(|(name, entries, time)| {
+        format!("{name} cosigned to entry {} at {}", entries - 1, words::utc(*time))
+    });
+    if !report.vouching.peers.is_empty() {
+        let caveat = "Peers are the same operator's machines, and no outside witness";
+        lines.push(("Peers:", format!("{}. {caveat}", peers.collect::<Vec<_>>().join("; "))));
+    }
 
     let held = [
         (anchoring.checkpoints, "checkpoint", "checkpoints"),

@@ -22,6 +22,10 @@ pub enum Verdict {
 
 pub struct Report {
     pub dir: PathBuf,
+    /// Its name in the fleet.
+    pub gateway: Option<String>,
+    /// How many entries checkpoints and receipts show beyond its end.
+    pub missing: u64,
     /// Nothing unless the chain is unbroken, and `problems` then says why.
     pub chain: Option<Verified>,
     /// Worst first.
@@ -43,10 +47,20 @@ pub struct Anchoring {
 }
 
 impl Report {
+    pub fn of_nothing(problems: Vec<Problem>) -> Self {
+        let (dir, gateway, missing, chain, anchoring, vouching, saved) = Default::default();
+        Self { dir, gateway, missing, chain, problems, anchoring, vouching, saved }
+    }
+
     pub fn verdict(&self) -> Verdict {
         let anchored = self.anchoring.furthest.is_some();
         let faultless = if anchored { Verdict::Intact } else { Verdict::Unconfirmed };
         self.problems.iter().map(|problem| problem.verdict).fold(faultless, Verdict::max)
+    }
+
+    /// If nothing is wrong with the entries that it has, though its gateway may have signed more.
+    pub fn sound(&self) -> Option<&Verified> {
+        self.chain.as_ref().filter(|_| self.problems.iter().all(|problem| problem.is_loss))
     }
 
     pub fn intact(&self) -> Option<&Verified> {
@@ -63,6 +77,16 @@ impl Anchoring {
 }
 
 impl Verdict {
+    pub fn headline(self) -> &'static str {
+        match self {
+            Self::Intact => "INTACT",
+            Self::Unconfirmed => "INTACT, but unconfirmed",
+            Self::Behind => "BEHIND",
+            Self::CouldNotCheck => "COULD NOT CHECK",
+            Self::NotIntact => "NOT INTACT",
+        }
+    }
+
     pub fn exit(self) -> Exit {
         match self {
             Self::Intact | Self::Unconfirmed => Exit::Success,

@@ -20,6 +20,8 @@ pub struct Vouching {
     pub unchecked: BTreeSet<String>,
     /// How many entries the quorum vouches for.
     pub entries: u64,
+    /// The fleet's other gateways that have cosigned it: their names, how far, and when.
+    pub peers: Vec<(String, u64, Timestamp)>,
 }
 
 /// A witness's furthest cosignature that fits the ledger.
@@ -62,10 +64,16 @@ impl Vouching {
         };
         let mut vouches: Vec<_> = demand.witnesses.iter().filter_map(furthest).collect();
         vouches.sort_by_key(|vouch| Reverse(vouch.entries));
-        let unchecked = holding().flat_map(|(_, note)| note.other_signers(&demand.witnesses));
+        let peer = |(evidence, _): (&Evidence, _)| {
+            let (name, time) = evidence.peer.clone()?;
+            Some((name, evidence.size(), time?))
+        };
+        let peers = holding().filter_map(peer).collect();
+        let unchecked = holding().filter(|(evidence, _)| evidence.peer.is_none());
+        let unchecked = unchecked.flat_map(|(_, note)| note.other_signers(&demand.witnesses));
         let last = demand.quorum.checked_sub(1).and_then(|last| vouches.get(last));
         let entries = last.map_or(0, |vouch| vouch.entries);
-        Self { entries, unchecked: unchecked.map(String::from).collect(), vouches }
+        Self { entries, unchecked: unchecked.map(String::from).collect(), vouches, peers }
     }
 
     /// Nothing if the quorum is met, and otherwise a problem for each witness that falls short.

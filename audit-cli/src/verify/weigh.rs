@@ -1,6 +1,6 @@
 //! What each checkpoint and receipt says of an unbroken chain.
 
-use std::path::Path;
+use std::{cmp::Reverse, path::Path};
 
 use exeat_ledger::{Standing, Verified};
 
@@ -13,10 +13,15 @@ use super::{
 };
 use crate::words;
 
-impl Case<'_> {
+impl<'a> Case<'a> {
     pub fn standings(&self, chain: &Verified) -> Vec<(&Evidence, Standing)> {
         let judged = self.evidence.iter().copied().zip(chain.standings.iter().copied());
-        let weigh = |(evidence, standing)| match standing {
+        let weigh = |(evidence, standing): (&'a Evidence, Standing)| match standing {
+            // The part that is lost may have held a change of key, which the peer followed.
+            Standing::BadSignature if evidence.is_cosigned_by_peer() => {
+                let standing = standing_by_witness(self.dir, chain, evidence);
+                Some((evidence, standing)).filter(|_| standing != Standing::BadSignature)
+            }
             Standing::BadSignature | Standing::OtherOrigin if self.is_operators(evidence) => None,
             Standing::BadSignature if self.demand.is_cosigned(&evidence.anchor.checkpoint) => {
                 Some((evidence, standing_by_witness(self.dir, chain, evidence)))
@@ -60,7 +65,8 @@ impl Case<'_> {
                 Standing::LedgerBehind => given().max_by_key(|evidence| evidence.size()),
                 _ => given().min_by_key(|evidence| evidence.size()),
             };
-            let beside = || with(standing).min_by_key(|evidence| self.is_operators(evidence));
+            let beside =
+                || with(standing).min_by_key(|it| (self.is_operators(it), Reverse(it.size())));
             let Some(evidence) = telling.or_else(beside) else { return };
             let mut problem = explain(evidence, evidence.describe());
             if let others @ 1.. = given().count().saturating_sub(1) {
@@ -83,7 +89,11 @@ impl Case<'_> {
             let verdict =
                 if self.is_operators(evidence) { Verdict::Behind } else { Verdict::NotIntact };
             let problem = short(verdict, chain, evidence.size(), &name, cause);
-            if evidence.source != Source::Witness {
+            if evidence.peer.is_some() && verdict == Verdict::Behind {
+                return Problem { is_loss: true, ..problem }.advising(
+                    "if its gateway is running, copy its ledger again; otherwise the entries are lost",
+                );
+            } else if evidence.source != Source::Witness {
                 return problem;
             }
             problem.advising(

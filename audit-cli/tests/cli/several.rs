@@ -68,6 +68,13 @@ fn each_anchor_goes_to_the_ledger_that_it_names() {
 }
 
 #[test]
+fn one_file_holds_every_ledgers_checkpoint() {
+    let world = two();
+    world.write("kept", world.run(&format!("{BOTH} checkpoint")).succeeds());
+    verdicts(&world, "--checkpoint kept", 0, ["intact", "intact"]);
+}
+
+#[test]
 fn searches_merge_by_time_and_keep_each_ledgers_order() {
     let world = two();
     let all = ["ledger 3", "ledger 4", "other 2", "ledger 6", "ledger 7", "other 4", "other 6"];
@@ -83,7 +90,7 @@ fn searches_merge_by_time_and_keep_each_ledgers_order() {
 #[test]
 fn commands_for_one_ledger_say_so() {
     let world = two();
-    for (line, command) in [("show 1", "show"), ("checkpoint", "checkpoint")] {
+    for (line, command) in [("show 1", "show"), ("prove 1", "prove"), ("policy 1", "policy")] {
         let error =
             format!("`{command}` works on one ledger, but 2 were given; give --ledger once");
         world.run(&format!("{BOTH} {line}")).fails(2, &error);

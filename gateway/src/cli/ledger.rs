@@ -51,10 +51,12 @@ pub(super) enum Command {
         /// Show the open holds instead
         #[arg(long, conflicts_with_all = ["tenant", "reason", "release"])]
         list: bool,
-        /// End the hold with this number instead
+        /// End the hold with this number, or in a fleet this id, instead
         #[arg(long, value_name = "NUMBER", conflicts_with = "tenant")]
-        release: Option<u64>,
+        release: Option<String>,
     },
+    /// List the fleet's erasures, and the gateways on which each is pending
+    Erasures,
     /// Record the end of a tenant's entries so far, so that its pack is provably complete
     Mark {
         /// Whose pack to close
@@ -86,6 +88,7 @@ pub(super) async fn run(deployment: &Deployment, command: Command) -> Result<()>
         Command::Hold { release: Some(hold), reason, .. } => Task::Release { hold, reason },
         Command::Hold { tenant, reason, .. } => Task::Hold { tenant, reason },
         Command::Mark { tenant } => Task::Mark { tenant },
+        Command::Erasures => Task::ListErasures,
         Command::RotateKey => Task::RotateKey,
     };
     tell(carry_out(deployment, task).await?)

@@ -8,6 +8,8 @@ pub(crate) mod gateways;
 mod joining;
 pub(crate) mod keys;
 mod membership;
+mod orders;
+mod peers;
 mod rates;
 mod schema;
 mod secrets;
@@ -24,6 +26,8 @@ pub(crate) use self::{
     database::{Away, Database, Params, Transaction, only_row},
     joining::{Joined, Terms},
     membership::Membership,
+    orders::{ErasureOrder, HoldOrder},
+    peers::{Cosigned, Exchange},
     rates::Limited,
 };
 use crate::{

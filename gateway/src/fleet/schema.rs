@@ -4,7 +4,11 @@ use super::{Transaction, Trouble, only_row};
 use crate::error::Error;
 
 /// A database has had the first so many of these. One that was released is never changed.
-const STEPS: &[&str] = &[include_str!("schema/gateways.sql"), include_str!("schema/limits.sql")];
+const STEPS: &[&str] = &[
+    include_str!("schema/gateways.sql"),
+    include_str!("schema/limits.sql"),
+    include_str!("schema/peers.sql"),
+];
 
 /// How many steps it has had. Until the transaction ends, no other gateway joins or changes it.
 pub(super) async fn lock(transaction: &mut Transaction<'_>) -> Result<usize, Trouble> {

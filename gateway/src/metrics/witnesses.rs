@@ -10,7 +10,7 @@ use super::Snapshot;
 #[derive(Default)]
 pub(super) struct Witnesses(Mutex<BTreeMap<String, Arc<Mutex<Standing>>>>);
 
-/// One witness's series.
+/// One witness's series, which end when this is dropped.
 pub(crate) struct WitnessMetrics(Arc<Mutex<Standing>>);
 
 #[derive(Clone, Default)]
@@ -67,7 +67,10 @@ impl Witnesses {
     }
 
     fn standings(&self) -> Vec<(String, Standing)> {
-        self.0.lock().iter().map(|(name, it)| (name.clone(), it.lock().clone())).collect()
+        let mut standings = self.0.lock();
+        // A peer that has left the fleet would otherwise fall behind for ever.
+        standings.retain(|_, standing| Arc::strong_count(standing) > 1);
+        standings.iter().map(|(name, it)| (name.clone(), it.lock().clone())).collect()
     }
 }
 

@@ -166,6 +166,7 @@ impl<'a> Record<'a> {
             ("subjects_unknown", subjects_unknown.then(|| json!(true))),
             ("effect", (self.kind == Kind::Intent).then(|| json!(tool.effect))),
             ("approval", admitted.approval().map(|seq| json!(seq))),
+            ("approval_ledger", admitted.approval_ledger().map(|origin| json!(origin))),
             ("unfiltered", tool.unfiltered().map(|why| json!(why))),
             ("budget_day", admitted.budget_day().filter(|_| spends).map(|day| json!(day))),
         ];

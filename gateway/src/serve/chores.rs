@@ -69,7 +69,15 @@ pub(super) async fn run(
     };
     let metrics = live.current().metrics.clone();
     let guard = keep_guard(&guarded, &metrics, &closed);
-    tokio::join!(guard, heartbeat, summaries, sources, last_uses, retention);
+    tokio::join!(
+        guard,
+        heartbeat,
+        summaries,
+        sources,
+        last_uses,
+        steward.clone().follow_fleet(),
+        retention
+    );
 }
 
 /// False if the gateway closed meanwhile.

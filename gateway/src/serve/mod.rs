@@ -107,14 +107,23 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     let live = Arc::new(Live::new(gateway.clone()));
     let archive = Archive::open(deployment, &gateway.policy)?;
     let archiving = Archiving::start(archive.clone(), &ledger, &gateway.metrics).await?;
-    let witnesses = Witnesses::start(deployment, &gateway.policy, &ledger, &gateway.metrics)?;
+    let witnesses =
+        Witnesses::start(deployment, &gateway.policy, fleet.clone(), &ledger, &gateway.metrics)
+            .await?;
     let mut keys = Keys::new(deployment, ledger.clone(), Some(live.clone()), fleet.clone())?;
     // If this fails it is tried again, and logged, once the gateway runs.
     let _ = keys.sync().await;
     let ((closing, listeners), closed) =
         (<(CancellationToken, TaskTracker)>::default(), CancellationToken::new());
     let retention = gateway.policy.retention;
-    let steward = Steward::new(deployment, guarded.clone(), retention, archive, closing.clone());
+    let steward = Steward::new(
+        deployment,
+        guarded.clone(),
+        retention,
+        archive,
+        fleet.clone(),
+        closing.clone(),
+    );
     steward.catch_up().await;
     // Before the sources are tried, since one with `identity` may ask for the public key.
     Port::open(listener, Site::Mcp, &live, &closing, &listeners);

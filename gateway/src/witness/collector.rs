@@ -1,29 +1,20 @@
 //! Keeps one witness up to date with the ledger, and keeps its latest cosignature.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    thread,
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use exeat_ledger::{
-    Checkpoint, Ledger, Prover,
+    Checkpoint, Ledger,
     witness::{HandoverProof, Request, stored},
 };
-use parking_lot::Mutex;
-use tokio::{sync::oneshot, time::sleep};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     client::{Answer, Client},
-    trouble::Trouble,
+    desk::{Desk, Proofs},
+    trouble::{Complaints, Trouble},
 };
-use crate::{
-    error::Result,
-    metrics::{Metrics, WitnessMetrics},
-    policy::Witness,
-};
+use crate::{error::Result, metrics::Metrics, policy::Witness};
 
 /// The least wait after a failure.
 const RETRY: Duration = Duration::from_secs(1);
@@ -31,19 +22,15 @@ const RETRY: Duration = Duration::from_secs(1);
 const TRIES: usize = 3;
 
 pub(super) struct Collector {
-    name: String,
     client: Client,
     ledger: Arc<Ledger>,
-    /// Locked while in use: work that a cancelled round left running ends before the next begins.
-    dir: Arc<Mutex<PathBuf>>,
-    file: PathBuf,
-    metrics: WitnessMetrics,
+    proofs: Proofs,
+    file: Desk<PathBuf>,
+    complaints: Complaints,
     /// What `file` holds.
     kept: Option<Checkpoint>,
     /// The size that the witness is thought to have cosigned last.
     known: u64,
-    /// The last trouble, so that one that lasts is logged once.
-    complaint: Option<String>,
 }
 
 impl Collector {
@@ -57,15 +44,13 @@ impl Collector {
         let file = dir.join(format!("{name}.{}", stored::COSIGNED));
         let earlier = stored::read(&file).ok();
         let mut collector = Self {
-            name: name.into(),
             client: Client::new(witness)?,
             ledger: ledger.clone(),
-            dir: Arc::new(dir.into()),
-            file,
-            metrics: metrics.witness(name, &Trouble::REASONS),
+            proofs: Proofs::new(&dir),
+            file: Desk::new(file),
+            complaints: Complaints::new(name, metrics),
             kept: None,
             known: 0,
-            complaint: None,
         };
         if let Some(earlier) = earlier.filter(|it| it.origin() == ledger.checkpoint().origin()) {
             collector.note(earlier);
@@ -77,7 +62,7 @@ impl Collector {
         let rounds = async {
             loop {
                 self.round().await;
-                let least = if self.complaint.is_some() { RETRY } else { Duration::ZERO };
+                let least = if self.complaints.is_failing() { RETRY } else { Duration::ZERO };
                 sleep(self.client.witness.every.max(least)).await;
             }
         };
@@ -91,20 +76,7 @@ impl Collector {
             return;
         }
         let outcome = self.collect(&checkpoint).await;
-        let complaint = outcome.as_ref().err().map(Trouble::to_string);
-        let (witness, is_news) = (&self.name, complaint != self.complaint);
-        match &outcome {
-            Err(trouble) if is_news && trouble.reason() == Trouble::CONFLICT => {
-                tracing::error!(%witness, "{trouble}");
-            }
-            Err(trouble) if is_news => tracing::warn!(%witness, "{trouble}"),
-            Ok(()) if is_news => tracing::info!(%witness, "the witness cosigns again"),
-            _ => {}
-        }
-        if let Err(trouble) = outcome {
-            self.metrics.failed(trouble.reason());
-        }
-        self.complaint = complaint;
+        self.complaints.note(outcome.as_ref().copied());
     }
 
     async fn collect(&mut self, checkpoint: &Checkpoint) -> Result<(), Trouble> {
@@ -113,8 +85,7 @@ impl Collector {
             outcome => return outcome,
         }
         // A later one may not be durable yet.
-        let size = checkpoint.size();
-        for (signed_over, proof) in self.on_disk(move |dir| HandoverProof::all(dir, size)).await? {
+        for (signed_over, proof) in self.proofs.handovers(checkpoint.size()).await? {
             match self.submit(&signed_over, Some(proof)).await {
                 // It knows a later key already, or follows no handover.
                 Err(Trouble::UnknownKey) => {}
@@ -132,14 +103,8 @@ impl Collector {
         for _ in 0..TRIES {
             // If it seems to be further on, a request from zero has it say where it is.
             let old = if self.known <= checkpoint.size() { self.known } else { 0 };
-            let (checkpoint, handover) = (checkpoint.clone(), handover.clone());
-            let request = self.on_disk(move |dir| {
-                let proof = Prover::new(dir).consistency(old, &checkpoint)?;
-                Ok(proof.map(|proof| Request { old, proof, checkpoint, handover }))
-            });
-            let request = request.await?.ok_or_else(|| {
-                Trouble::Local("the ledger's files do not fit its checkpoint; verify it".into())
-            })?;
+            let request = self.proofs.request(old, checkpoint).await?;
+            let request = Request { handover: handover.clone(), ..request };
             match self.client.send(&request).await? {
                 Answer::Cosigned(cosigned) => return self.keep(cosigned).await,
                 Answer::OtherSize(size) if size > request.checkpoint.size() => {
@@ -153,27 +118,14 @@ impl Collector {
 
     async fn keep(&mut self, cosigned: Checkpoint) -> Result<(), Trouble> {
         self.known = cosigned.size();
-        let file = self.file.clone();
-        let written = self.on_disk(move |_| stored::write(&file, &cosigned).map(|()| cosigned));
+        let written = self.file.work(move |file| stored::write(file, &cosigned).map(|()| cosigned));
         written.await.map(|cosigned| self.note(cosigned))
     }
 
     fn note(&mut self, kept: Checkpoint) {
         if let Some(time) = kept.cosigned_by(&self.client.witness.key) {
-            self.metrics.cosigned(kept.size(), time);
+            self.complaints.metrics.cosigned(kept.size(), time);
             (self.known, self.kept) = (kept.size(), Some(kept));
         }
-    }
-
-    /// On a thread of its own, since the runtime would wait for one of its pool at the stop.
-    async fn on_disk<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Path) -> Result<T, exeat_ledger::Error> + Send + 'static,
-    ) -> Result<T, Trouble> {
-        let ((done, outcome), dir) = (oneshot::channel(), self.dir.clone());
-        let local = |error: &dyn std::error::Error| Trouble::Local(error.to_string());
-        let thread = thread::Builder::new().name("witness".into());
-        thread.spawn(move || drop(done.send(work(&dir.lock())))).map_err(|error| local(&error))?;
-        outcome.await.map_err(|error| local(&error))?.map_err(|error| local(&error))
     }
 }

@@ -2,6 +2,8 @@
 
 mod client;
 mod collector;
+mod desk;
+mod peers;
 mod trouble;
 
 use std::{sync::Arc, time::Duration};
@@ -10,21 +12,24 @@ use exeat_ledger::Ledger;
 use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::collector::Collector;
-use crate::{deployment::Deployment, error::Result, metrics::Metrics, policy::Policy};
+use self::{collector::Collector, peers::Peers};
+use crate::{
+    deployment::Deployment, error::Result, fleet::Fleet, metrics::Metrics, policy::Policy,
+};
 
 const LAST_TRY: Duration = Duration::from_secs(1);
 
-/// One task for each witness. Dropping this stops them.
+/// One task for each witness, and one for a fleet's peers. Dropping this stops them.
 pub(crate) struct Witnesses {
     tasks: JoinSet<()>,
     closed: CancellationToken,
 }
 
 impl Witnesses {
-    pub fn start(
+    pub async fn start(
         deployment: &Deployment,
         policy: &Policy,
+        fleet: Option<Arc<Fleet>>,
         ledger: &Arc<Ledger>,
         metrics: &Arc<Metrics>,
     ) -> Result<Self> {
@@ -32,6 +37,9 @@ impl Witnesses {
         for (name, witness) in &policy.witnesses {
             let collector = Collector::new(name, witness, deployment.ledger(), ledger, metrics)?;
             tasks.spawn(collector.run(closed.clone()));
+        }
+        if let Some(fleet) = fleet {
+            tasks.spawn(Peers::new(deployment, fleet, ledger, metrics).await?.run(closed.clone()));
         }
         Ok(Self { tasks, closed })
     }

@@ -2,6 +2,11 @@
 
 use reqwest::StatusCode;
 
+use crate::{
+    fleet::Away,
+    metrics::{Metrics, WitnessMetrics},
+};
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Trouble {
     #[error("the witness cannot be reached: {0}")]
@@ -30,6 +35,46 @@ pub(super) enum Trouble {
     BadAnswer(&'static str),
     #[error("{0}")]
     Local(String),
+}
+
+/// Counts one witness's troubles, and logs one that lasts only once.
+pub(super) struct Complaints {
+    name: String,
+    pub metrics: WitnessMetrics,
+    last: Option<String>,
+}
+
+impl Complaints {
+    pub fn new(name: &str, metrics: &Metrics) -> Self {
+        Self { name: name.into(), metrics: metrics.witness(name, &Trouble::REASONS), last: None }
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.last.is_some()
+    }
+
+    pub fn note(&mut self, outcome: Result<(), &Trouble>) {
+        let complaint = outcome.err().map(Trouble::to_string);
+        let (witness, is_news) = (&self.name, complaint != self.last);
+        match outcome {
+            Err(trouble) if is_news && trouble.reason() == Trouble::CONFLICT => {
+                tracing::error!(%witness, "{trouble}");
+            }
+            Err(trouble) if is_news => tracing::warn!(%witness, "{trouble}"),
+            Ok(()) if is_news => tracing::info!(%witness, "the witness cosigns again"),
+            _ => {}
+        }
+        if let Err(trouble) = outcome {
+            self.metrics.failed(trouble.reason());
+        }
+        self.last = complaint;
+    }
+}
+
+impl From<Away> for Trouble {
+    fn from(away: Away) -> Self {
+        Self::Unreachable(away.to_string())
+    }
 }
 
 impl Trouble {

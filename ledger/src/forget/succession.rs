@@ -11,8 +11,8 @@ use super::{
     order::{Heading, Removal},
 };
 use crate::{
-    BudgetKey, Checkpoint, Draft, Error, Holds, Kind, Progress, SigningKey, VerifierKey, verify,
-    writer::recover,
+    BudgetKey, Checkpoint, Draft, Error, Holds, Kind, Progress, SigningKey, VerifierKey,
+    fleet::Roster, verify, writer::recover,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -45,6 +45,8 @@ pub struct Remains {
     key: VerifierKey,
     known: Option<Checkpoint>,
     budgets: BTreeMap<BudgetKey, u64>,
+    hold_orders: BTreeMap<u64, String>,
+    roster: Option<Box<Roster>>,
     repeated: Plan,
 }
 
@@ -91,7 +93,8 @@ impl Shelf<'_> {
             _ => Cause::Chosen,
         };
         let repeated = if cause == Cause::Forked { Plan::default() } else { repeated };
-        let (holds, budgets) = chain.map(|chain| (chain.holds, chain.budgets)).unwrap_or_default();
+        let carried = chain.map(|it| (it.holds, it.hold_orders, it.budgets, it.roster));
+        let (holds, hold_orders, budgets, roster) = carried.unwrap_or_default();
         let key = book.volume.key.clone();
         Ok(Remains {
             cause,
@@ -103,6 +106,8 @@ impl Shelf<'_> {
             key,
             known,
             budgets,
+            hold_orders,
+            roster,
             repeated,
         })
     }
@@ -117,7 +122,7 @@ impl Remains {
         }
     }
 
-    /// Starts the successor in `dir`, with the open holds and the orders that were lost.
+    /// Starts the successor in `dir`, with the open holds, the roster and the orders that were lost.
     pub fn succeed(self, dir: &Path, key: &SigningKey) -> Result<(), Error> {
         let note =
             |checkpoint: Option<Checkpoint>| Value::from(checkpoint.map(|it| it.to_string()));
@@ -126,10 +131,16 @@ impl Remains {
             "known": note(self.known), "missing": self.missing.as_slice(),
         });
         let mut first = vec![Draft::own(Kind::Succession, data)];
-        for (seq, tenant) in &self.holds {
-            let hold = Draft::hold(tenant.as_deref(), self.notes.get(seq).map(String::as_str));
-            first
-                .push(hold.map_err(|error| Error::io("write", dir)(std::io::Error::other(error)))?);
+        let holds = self.holds.iter().map(|(seq, tenant)| {
+            let [order, note] =
+                [&self.hold_orders, &self.notes].map(|it| it.get(seq).map(String::as_str));
+            Draft::hold_by(order, tenant.as_deref(), note)
+        });
+        let roster = self.roster.map(|roster| Roster { cosigner: None, ..*roster }.draft());
+        for draft in holds.chain(roster) {
+            first.push(
+                draft.map_err(|error| Error::io("write", dir)(std::io::Error::other(error)))?,
+            );
         }
         let batches: Vec<_> = [first].into_iter().chain(self.repeated.into_batches()).collect();
         recover::create(dir, key, self.budgets, &batches)

@@ -30,7 +30,14 @@ pub struct Contents {
     /// The last one. Without it, entries could be missing from the end.
     pub mark: Option<Mark>,
     pub predecessor: Option<Predecessor>,
+    /// In a fleet, the names of all its gateways, by the last mark.
+    pub gateways: Vec<String>,
     pub shown: Shown,
+}
+
+#[derive(Deserialize)]
+struct Marked {
+    gateways: Vec<String>,
 }
 
 /// The ledger that this one took over from. None of its entries is in the pack.
@@ -182,12 +189,13 @@ impl Walk<'_> {
         let detail = detail.filter(|detail| detail != b"null");
         let record = Record { seq, hash, entry: Some(entry), detail };
         let time = record.time().ok_or(Flaw::BadKind(seq))?;
-        let Contents { entries, times, mark, shown, .. } = &mut self.contents;
+        let Contents { entries, times, mark, gateways, shown, .. } = &mut self.contents;
         shown.last_entry = seq;
         *entries += 1;
         *times = Some((times.map_or(time, |(first, _)| first), time));
         if head.kind == Kind::Mark.as_str() {
             *mark = Some(Mark { seq, time, entries: *entries });
+            *gateways = data_of(&head).map(|Marked { gateways }| gateways).unwrap_or_default();
         }
         Ok(Some(record))
     }

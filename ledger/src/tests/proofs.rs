@@ -32,6 +32,15 @@ fn proofs_are_rfc_6962s_and_fail_when_altered() {
     };
 
     let mut prover = Prover::new(forge.dir.path());
+    for (index, checkpoint) in checkpoints.iter().enumerate() {
+        for old in checkpoints[..index].iter().rev().take(3).map(Checkpoint::size) {
+            let ours = prover.extension(old, checkpoint).unwrap().unwrap();
+            assert_eq!(
+                ours,
+                plain(tlog_tiles::prove_tree(checkpoint.size(), old, &theirs).unwrap())
+            );
+        }
+    }
     for checkpoint in &checkpoints {
         let size = checkpoint.size();
         for (seq, leaf) in (0..size).zip(&leaves) {

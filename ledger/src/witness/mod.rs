@@ -4,6 +4,7 @@ mod cosignature;
 mod handover;
 mod key;
 mod log;
+pub mod peers;
 mod request;
 pub mod stored;
 

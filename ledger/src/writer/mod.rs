@@ -21,7 +21,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use self::health::Health;
 use crate::{
     BudgetKey, Checkpoint, Draft, Error, Hash, Holds, SigningKey, VerifierKey, chain::Chain,
-    entry::MAX_DRAFT_BYTES, files,
+    entry::MAX_DRAFT_BYTES, files, fleet::Roster,
 };
 
 const QUEUE_BYTES: usize = 2 * MAX_DRAFT_BYTES;
@@ -57,6 +57,9 @@ pub struct Summary {
     pub key: VerifierKey,
     pub tenants: BTreeSet<String>,
     pub holds: Holds,
+    /// The fleet's orders that placed some of them.
+    pub hold_orders: BTreeMap<u64, String>,
+    pub roster: Option<Roster>,
     /// The `seq` of the last `erasure` or `pruning` entry.
     pub last_removal: Option<u64>,
 }
@@ -219,6 +222,8 @@ impl Summary {
             key: chain.key.clone(),
             tenants: chain.tenants.keys().cloned().collect(),
             holds: chain.holds.clone(),
+            hold_orders: chain.hold_orders.clone(),
+            roster: chain.roster.as_deref().cloned(),
             last_removal: chain.last_removal,
         }
     }

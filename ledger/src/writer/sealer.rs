@@ -106,8 +106,10 @@ impl Sealer {
         if let Some(budget) = &draft.spends {
             *self.chain.budgets.entry(budget.clone()).or_default() += 1;
         }
-        if let Some(change) = draft.hold {
+        if let Some(change) = &draft.hold {
             self.chain.change_hold(seq, draft.tenant.as_deref(), change);
+        } else if draft.roster.is_some() {
+            self.chain.roster.clone_from(&draft.roster);
         } else if matches!(draft.kind, Kind::Erasure | Kind::Pruning) {
             self.chain.last_removal = Some(seq);
         }

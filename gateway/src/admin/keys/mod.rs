@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 pub(crate) use self::list::{list_keys, list_offline, save_last_uses};
 use self::sharing::Sharing;
+pub(super) use self::sharing::offline_settings;
 use super::{Order, record};
 use crate::{
     deployment::Deployment,

@@ -67,7 +67,7 @@ impl Sharing {
 }
 
 /// A policy that cannot be read matters only to a member.
-pub(super) fn offline_settings(deployment: &Deployment) -> Result<Option<FleetSettings>> {
+pub(in crate::admin) fn offline_settings(deployment: &Deployment) -> Result<Option<FleetSettings>> {
     match FleetSettings::load(&deployment.policy, &deployment.home) {
         Ok(Some(settings)) => settings.map(Some),
         Ok(None) => Membership::refuse_alone(deployment).map(|()| None),

@@ -24,16 +24,51 @@ pub(crate) struct Erasure {
     pub containing: Vec<String>,
 }
 
+#[derive(PartialEq, Eq)]
+pub(super) enum Asker {
+    /// Who may have misspelt the tenant, or forgotten it.
+    Person,
+    Fleet,
+}
+
+/// What came of an erasure on this gateway.
+pub(super) struct Erased {
+    pub answer: Answer,
+    /// The last that ordered a removal.
+    pub entry: Option<u64>,
+    /// Why some files may still hold what was to go.
+    pub unsearched: Option<Error>,
+}
+
 impl Steward {
     pub(super) fn erase(&self, erasure: &Erasure, confirmed: bool) -> Result<Answer> {
+        if let Some(fleet) = &self.fleet {
+            return self.erase_everywhere(fleet, erasure, confirmed);
+        }
         let _removing = self.removing.lock();
-        let (tenant, summary) = (erasure.tenant.as_deref(), self.summary()?);
-        self.check_tenant(tenant, &summary.tenants)?;
-        refuse_under(&summary.holds, tenant)?;
+        Ok(self.erase_here(erasure, confirmed, Asker::Person)?.answer)
+    }
+
+    /// Needs `removing`.
+    pub(super) fn erase_here(
+        &self,
+        erasure: &Erasure,
+        confirmed: bool,
+        asker: Asker,
+    ) -> Result<Erased> {
+        let (tenant, summary) = (erasure.tenant.as_deref(), self.heed_holds(&self.signing.lock())?);
+        if asker == Asker::Person {
+            self.check_tenant(tenant, &summary.tenants)?;
+        }
+        refuse_under(&summary, tenant)?;
         self.settle()?;
         let needle = Needle::new(&erasure.subject, &erasure.containing);
         let mut found = self.with_shelf(|shelf| shelf.search(tenant, &needle).map_err(explain))?;
-        if tenant.is_none() && found.has_tenants && found.plan.is_empty() {
+        if asker == Asker::Person
+            && tenant.is_none()
+            && found.plan.is_empty()
+            && (found.has_tenants || !self.fleet_tenants()?.is_empty())
+        {
             return Err(Error::new("each tenant has its own subjects, so name one with --tenant"));
         }
 
@@ -54,7 +89,8 @@ impl Steward {
             (_, false) => what_goes("This would erase", &whom, &found),
             (_, true) => what_goes("Erased", &whom, &found),
         };
-        if confirmed && let Some(order) = self.sign(plan, &summary.holds)? {
+        let entry = if confirmed { self.sign(plan, &summary.holds)? } else { None };
+        if let Some(order) = entry {
             unread.extend(self.obey(order)?);
             lines.push(format!("Entry {order} records the erasure, and not whom it was for."));
         }
@@ -63,10 +99,17 @@ impl Steward {
         if let Some((count, cause)) = &found.unreached {
             let segments = counted(*count, "segment that is", "segments that are");
             let error = format!("{segments} only in the archive could not be searched: {cause}");
-            answer.fall_short(Error::new(error).help("repeat this command once the archive can be read, since nothing keeps whom it is for"));
+            let help = match self.fleet {
+                Some(_) => "a running gateway searches them once the archive can be read",
+                None => {
+                    "repeat this command once the archive can be read, since nothing keeps whom it is for"
+                }
+            };
+            answer.fall_short(Error::new(error).help(help));
         }
         self.mind_absent(&found.absent, &mut answer);
-        Ok(self.with_archive(answer))
+        let unsearched = answer.shortfall.as_ref().map(|error| Error::new(error.to_string()));
+        Ok(Erased { answer: self.with_archive(answer), entry, unsearched })
     }
 
     fn what_stays(&self, found: &Found, needle: &Needle, tenant: Option<&str>) -> Vec<String> {

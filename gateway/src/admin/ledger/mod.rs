@@ -2,6 +2,8 @@
 
 mod archived;
 mod erase;
+mod fleet_erasures;
+mod fleet_holds;
 mod holds;
 mod orders;
 mod prune;
@@ -19,12 +21,13 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::{erase::Erasure, restore::restore, succeed::succeed};
-use super::post_or;
+use super::{keys::offline_settings, post_or};
 use crate::{
     anchor::Guarded,
     archive::Archive,
     deployment::Deployment,
     error::{Error, Result},
+    fleet::Fleet,
     policy::{Policy, Retention},
 };
 
@@ -36,8 +39,9 @@ pub(crate) enum Task {
     Erase { erasure: Erasure, confirmed: bool },
     Prune { confirmed: bool },
     Hold { tenant: Option<String>, reason: Option<String> },
-    Release { hold: u64, reason: Option<String> },
+    Release { hold: String, reason: Option<String> },
     ListHolds,
+    ListErasures,
     Copy,
     Drop { all: bool },
 }
@@ -60,6 +64,7 @@ pub(crate) struct Steward {
     guarded: Arc<Guarded>,
     retention: Mutex<Retention>,
     archive: Option<Arc<Archive>>,
+    fleet: Option<Arc<Fleet>>,
     runtime: Handle,
     stopping: CancellationToken,
     /// Held while segments are searched or rewritten.
@@ -85,8 +90,16 @@ pub(crate) async fn carry_out(deployment: &Deployment, task: Task) -> Result<Ans
             Task::ListHolds => Archive::of(deployment).unwrap_or_default(),
             _ => None,
         };
+        let settings = match task {
+            Task::RotateKey | Task::Mark { .. } | Task::Copy | Task::Drop { .. } => None,
+            _ => offline_settings(deployment)?,
+        };
+        let fleet = match settings {
+            Some(settings) => Some(Fleet::enter(deployment, settings).await?),
+            None => None,
+        };
         let steward =
-            Steward::new(deployment, guarded, retention, archive, CancellationToken::new());
+            Steward::new(deployment, guarded, retention, archive, fleet, CancellationToken::new());
         steward.carry_out(task).await
     };
     let answer = post_or(deployment, ("/v1/ledger", &body), Duration::MAX, alone).await?;
@@ -99,6 +112,7 @@ impl Steward {
         guarded: Arc<Guarded>,
         retention: Retention,
         archive: Option<Arc<Archive>>,
+        fleet: Option<Arc<Fleet>>,
         stopping: CancellationToken,
     ) -> Arc<Self> {
         let (deployment, runtime) = (deployment.clone(), Handle::current());
@@ -108,6 +122,7 @@ impl Steward {
             guarded,
             retention,
             archive,
+            fleet,
             runtime,
             stopping,
             removing,
@@ -152,8 +167,9 @@ impl Steward {
             Task::Erase { erasure, confirmed } => steward.erase(&erasure, confirmed),
             Task::Prune { confirmed } => steward.prune(confirmed),
             Task::Hold { tenant, reason } => steward.hold(tenant.as_deref(), reason.as_deref()),
-            Task::Release { hold, reason } => steward.release(hold, reason.as_deref()),
+            Task::Release { hold, reason } => steward.release(hold.trim(), reason.as_deref()),
             Task::ListHolds => steward.list_holds(),
+            Task::ListErasures => steward.list_erasures(),
             Task::Copy => steward.copy_to_archive(),
             Task::Drop { all } => steward.drop_now(all),
         });

@@ -47,13 +47,18 @@ impl Steward {
             return Ok(());
         };
         let earlier = self.with_shelf(|shelf| shelf.earlier_tenants().map_err(explain))?;
-        known_tenant(tenant, present.iter().chain(&earlier))
+        known_tenant(tenant, present.iter().chain(&earlier).chain(&self.fleet_tenants()?))
+    }
+
+    pub(super) fn fleet_tenants(&self) -> Result<Vec<String>> {
+        let tenants = self.fleet.as_ref().map(|fleet| self.runtime.block_on(fleet.tenants()));
+        Ok(tenants.transpose()?.unwrap_or_default())
     }
 
     /// Gives the last order's `seq`. `holds` are those that the plan heeds.
     pub(super) fn sign(&self, plan: Plan, holds: &Holds) -> Result<Option<u64>> {
-        let _signing = self.signing.lock();
-        if self.summary()?.holds.keys().any(|hold| !holds.contains_key(hold)) {
+        let signing = self.signing.lock();
+        if self.heed_holds(&signing)?.holds.keys().any(|hold| !holds.contains_key(hold)) {
             return Err(Error::new("a hold was placed meanwhile, so nothing was removed")
                 .help("`exeat ledger hold --list` shows it"));
         }

@@ -24,11 +24,12 @@ impl Steward {
             ));
         }
         let _removing = self.removing.lock();
-        let holds = self.summary()?.holds;
-        refuse_under(&holds, None)?;
+        let summary = self.heed_holds(&self.signing.lock())?;
+        refuse_under(&summary, None)?;
+        let holds = &summary.holds;
         let retention = self.retention();
-        let limits = limits(retention, Clock::Trusted, &holds);
-        let (due, order, left) = self.sweep(&limits, &holds, confirmed)?;
+        let limits = limits(retention, Clock::Trusted, holds);
+        let (due, order, left) = self.sweep(&limits, holds, confirmed)?;
 
         let Due { details, entries, torn_lines, .. } = due;
         let any = details + entries + torn_lines > 0;
@@ -48,9 +49,9 @@ impl Steward {
                 "Check today's date: this counts {days} days in which the ledger recorded nothing. Either the gateway was stopped, or the clock is wrong."
             ));
         }
-        lines.extend(holds.iter().map(|(&seq, tenant)| {
-            format!("Nothing goes under {}.", describe(seq, tenant.as_deref()))
-        }));
+        lines.extend(
+            holds.keys().map(|&seq| format!("Nothing goes under {}.", describe(&summary, seq))),
+        );
         lines.extend(order.map(|order| format!("Entry {order} records it.")));
         let (asks, shortfall) = (any && !confirmed, left_alone(left));
         Ok(self.with_archive(Answer { asks, shortfall, ..lines.join("\n").into() }))
@@ -61,12 +62,12 @@ impl Steward {
             return Ok(());
         }
         let _removing = self.removing.lock();
-        let holds = self.summary()?.holds;
-        if refuse_under(&holds, None).is_err() {
+        let holds = &self.heed_holds(&self.signing.lock())?.holds;
+        if holds.values().any(Option::is_none) {
             return Ok(());
         }
-        let limits = limits(self.retention(), Clock::Doubted, &holds);
-        let (due, order, left) = self.sweep(&limits, &holds, true)?;
+        let limits = limits(self.retention(), Clock::Doubted, holds);
+        let (due, order, left) = self.sweep(&limits, holds, true)?;
         if let Some(seq) = order {
             tracing::info!(
                 seq,

@@ -1,6 +1,7 @@
 //! Rotating the signing key, and marking the end of a tenant's pack.
 
-use exeat_ledger::{Detail, Entry, Kind};
+use exeat_ledger::{Detail, Entry, Kind, Summary};
+use serde_json::json;
 
 use super::{Answer, Steward};
 use crate::{
@@ -30,15 +31,18 @@ impl Steward {
     }
 
     pub(super) fn mark(&self, tenant: Option<&str>) -> Result<Answer> {
-        let tenants = self.summary()?.tenants;
+        let Summary { tenants, roster, .. } = self.summary()?;
         if tenants.is_empty() {
             return Err(Error::new("no entry of this ledger has a tenant, so there is no pack to close")
                 .help("without tenants, give the auditor the whole ledger and the output of `exeat-audit checkpoint`"));
         }
         let tenant = tenant.ok_or_else(|| Error::new("name the tenant, with --tenant"))?;
         known_tenant(tenant, tenants.iter())?;
+        // A pack has no roster, and must not pass for all that the fleet has of the tenant.
+        let data = roster
+            .map(|it| json!({ "gateways": Vec::from_iter(it.gateways.iter().map(|it| &it.name)) }));
         let (entry, detail) =
-            (Entry { tenant: Some(tenant), ..Entry::default() }, Detail::default());
+            (Entry { tenant: Some(tenant), data, ..Entry::default() }, Detail::default());
         let seq =
             self.runtime.block_on(record(&self.guarded.ledger, Kind::Mark, &entry, &detail))?;
         Ok(format!("Entry {seq} marks the end of tenant {tenant}'s entries so far.").into())

@@ -1,0 +1,179 @@
+//! Which gateway each ledger is from, and which of the fleet's are not there, by the ledgers' own
+//! rosters.
+
+pub mod erasures;
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
+
+use exeat_ledger::{
+    Checkpoint, VerifierKey,
+    fleet::{Member, Roster},
+    handovers,
+    witness::{WitnessKey, peers},
+};
+use jiff::Timestamp;
+
+use crate::{failure::Failure, words};
+
+/// Empty unless a ledger that was given is in a fleet.
+#[derive(Clone, Default)]
+pub struct Fleet {
+    pub roster: Roster,
+    /// The origins of the ledgers that could be opened.
+    origins: HashMap<PathBuf, String>,
+    /// The gateways that the auditor has chosen to leave out, by origin.
+    left_out: Vec<String>,
+    /// They are read before the ledgers, or a live one would seem to be behind them.
+    pub notes: Vec<Note>,
+}
+
+/// A checkpoint that one gateway holds of another.
+#[derive(Clone)]
+pub struct Note {
+    pub file: PathBuf,
+    pub checkpoint: Checkpoint,
+    /// The origin of the ledger that it lies beside.
+    pub holder: String,
+    /// When the holder cosigned it, with the key that its own ledger names.
+    pub cosigned: Option<Timestamp>,
+}
+
+impl Fleet {
+    /// A ledger that cannot be read is passed over: the command meets that fault itself.
+    pub fn of<'a>(ledgers: impl Iterator<Item = &'a PathBuf>, keys: &[VerifierKey]) -> Self {
+        let mut fleet = Self::default();
+        for dir in ledgers {
+            let Ok((origin, roster)) = Roster::latest(dir, keys) else { continue };
+            fleet.origins.insert(dir.clone(), origin.clone());
+            let Some(roster) = roster else { continue };
+            let cosigner = roster.cosigner.as_ref().and_then(|key| key.parse::<WitnessKey>().ok());
+            fleet.notes.extend(peers::notes(dir).into_iter().map(|(file, checkpoint)| {
+                let cosigned = cosigner.as_ref().and_then(|key| checkpoint.cosigned_by(key));
+                Note { file, checkpoint, holder: origin.clone(), cosigned }
+            }));
+            fleet.roster.absorb(&roster);
+        }
+        fleet
+    }
+
+    pub fn exists(&self) -> bool {
+        !self.roster.gateways.is_empty()
+    }
+
+    /// Leaves out the gateways `without`, and if there are any `only`, all others.
+    pub fn choose(&mut self, only: &[String], without: &[String]) -> Result<(), Failure> {
+        let origins = |words: &[String]| -> Result<Vec<String>, Failure> {
+            words.iter().map(|word| Ok(self.named(word.trim())?.origin().into())).collect()
+        };
+        let (only, mut left_out) = (origins(only)?, origins(without)?);
+        let all = self.roster.gateways.iter().map(|member| member.origin().to_owned());
+        left_out.extend(all.filter(|origin| !only.is_empty() && !only.contains(origin)));
+        self.left_out = left_out;
+        Ok(())
+    }
+
+    pub fn is_left_out(&self, origin: &str) -> bool {
+        self.left_out.iter().any(|it| it == origin)
+    }
+
+    pub fn origin(&self, dir: &Path) -> Option<&str> {
+        self.origins.get(dir).map(String::as_str)
+    }
+
+    /// An archive names a ledger by its origin, even one that is not there or has no key.
+    pub fn member(&self, dir: &Path) -> Option<&Member> {
+        let is_it =
+            |it: &&Member| self.origin(dir) == Some(it.origin()) || dir.ends_with(it.origin());
+        self.roster.gateways.iter().find(is_it)
+    }
+
+    /// No two are the same: all but the latest ledger of one name add the start of their origin.
+    pub fn name(&self, origin: &str) -> String {
+        let Some(member) = self.roster.member(origin) else { return origin.into() };
+        if self.roster.gateways.iter().rfind(|it| it.name == member.name) == Some(member) {
+            return member.name.clone();
+        }
+        format!("{}@{:.8}", member.name, origin.rsplit('/').next().unwrap_or(origin))
+    }
+
+    pub fn names<'a>(&self, origins: impl IntoIterator<Item = &'a str>) -> String {
+        origins.into_iter().map(|origin| self.name(origin)).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Its gateway's name, or else its place.
+    pub fn label(&self, dir: &Path) -> String {
+        self.member(dir).map_or_else(|| dir.to_string_lossy().into(), |it| self.name(it.origin()))
+    }
+
+    /// Those whose ledgers were not given, or cannot be opened, though they were not left out.
+    pub fn missing(&self) -> impl Iterator<Item = &Member> {
+        let is_given = |origin| self.origins.values().any(|it| it == origin);
+        let all = self.roster.gateways.iter();
+        all.filter(move |it| !is_given(it.origin()) && !self.is_left_out(it.origin()))
+    }
+
+    /// With what is known of its ledger.
+    pub fn describe(&self, member: &Member) -> String {
+        let left = member.left.map(|time| format!(" and left at {}", words::utc(time)));
+        let (origin, joined) = (member.origin(), words::utc(member.joined));
+        let name = self.name(origin);
+        format!("gateway {name} ({origin}), which joined at {joined}{}", left.unwrap_or_default())
+    }
+
+    /// What any answer lacks, each with its label.
+    pub fn caveats(&self) -> Vec<(&'static str, String)> {
+        let lacks = |member| {
+            format!(
+                "this answer lacks the ledger of {}; give it with --ledger",
+                self.describe(member)
+            )
+        };
+        let mut caveats: Vec<_> = self.missing().map(|it| ("Warning", lacks(it))).collect();
+        caveats.extend(self.chosen().map(|chosen| ("Note", chosen)));
+        caveats
+    }
+
+    pub fn chosen(&self) -> Option<String> {
+        let all = self.roster.gateways.iter().map(Member::origin);
+        let names = self.names(all.filter(|origin| self.is_left_out(origin)));
+        (!names.is_empty())
+            .then(|| format!("as you asked, this leaves out part of the fleet: {names}"))
+    }
+
+    /// A warning, if another gateway holds a checkpoint of more than the `size` entries in `dir`.
+    pub fn beyond(&self, dir: &Path, size: u64, keys: &[VerifierKey]) -> Option<String> {
+        let is_signed = |note: &&Note| {
+            let later = handovers(dir, keys).unwrap_or_default().into_iter().map(|it| it.key);
+            later.chain(keys.iter().cloned()).any(|key| note.checkpoint.is_signed_by(&key))
+        };
+        let longer = self.notes_of(self.origin(dir)?).filter(|it| it.checkpoint.size() > size);
+        let longer = longer.filter(|note| note.cosigned.is_some() || is_signed(note));
+        let note = longer.max_by_key(|note| note.checkpoint.size())?;
+        Some(format!(
+            "this answer lacks {} of gateway {}, which gateway {} has seen signed: lost, or not yet copied",
+            words::entries(note.checkpoint.size() - size),
+            self.label(dir),
+            self.name(&note.holder),
+        ))
+    }
+
+    pub fn notes_of(&self, origin: &str) -> impl Iterator<Item = &Note> {
+        self.notes.iter().filter(move |note| note.checkpoint.origin() == origin)
+    }
+
+    fn named(&self, word: &str) -> Result<&Member, Failure> {
+        let all = || self.roster.gateways.iter();
+        all().find(|it| it.origin() == word || self.name(it.origin()) == word).ok_or_else(|| {
+            Failure::Unanswerable(match self.exists() {
+                true => {
+                    let names = self.names(all().map(Member::origin));
+                    format!("the fleet has no gateway {word:?}; it has {names}")
+                }
+                false => format!("there is no gateway {word:?}, since no ledger that opens with the keys given is in a fleet"),
+            })
+        })
+    }
+}

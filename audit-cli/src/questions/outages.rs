@@ -1,0 +1,154 @@
+//! Tells one gateway's gap from the whole fleet's.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::gaps::{Gap, Gaps, WHOLE_FLEET};
+use crate::{failure::Failure, input::Scope, row::Row, search::Period, words};
+
+type Span = (Timestamp, Timestamp);
+
+/// Finds the gaps of one ledger or several. It must be shown every row.
+pub struct Outages<'a> {
+    period: &'a Period,
+    now: Timestamp,
+    ledgers: Vec<Ledger<'a>>,
+    /// When no ledger shows its gateway running, once they are all read.
+    together: Vec<Span>,
+    /// Whether the fleet has no gateway but these.
+    is_whole: bool,
+}
+
+struct Ledger<'a> {
+    /// Nothing if it is the only one.
+    name: Option<String>,
+    gaps: Gaps<'a>,
+    found: Vec<Gap>,
+    /// Why it has no answer of its own.
+    silence: Option<String>,
+}
+
+/// A gap, with its gateway and what the others did meanwhile, if there are several.
+pub struct Outage {
+    pub gap: Gap,
+    pub gateway: Option<String>,
+    pub others: Option<&'static str>,
+}
+
+impl<'a> Outages<'a> {
+    pub fn new(scope: &Scope, period: &'a Period) -> Result<Self, Failure> {
+        let (now, mut ledgers) = (Timestamp::now(), Vec::new());
+        for dir in &scope.ledgers {
+            let left = scope.fleet.member(dir).and_then(|member| member.left);
+            let name = scope.has_several().then(|| scope.fleet.label(dir));
+            let gaps = Gaps::new(period, now, left)?;
+            ledgers.push(Ledger { name, gaps, found: Vec::new(), silence: None });
+        }
+        let is_whole = scope.fleet.caveats().is_empty();
+        Ok(Self { period, now, ledgers, together: Vec::new(), is_whole })
+    }
+
+    pub fn see(&mut self, row: &Row) {
+        if let Some(ledger) = self.ledgers.get_mut(row.ledger) {
+            ledger.found.extend(ledger.gaps.see(row));
+        }
+    }
+
+    /// All the gaps, or why the question has no answer.
+    pub fn finish(&mut self) -> Result<Vec<Outage>, String> {
+        for ledger in &mut self.ledgers {
+            match ledger.gaps.finish() {
+                Ok(gap) => ledger.found.extend(gap),
+                Err(why) => ledger.silence = Some(why),
+            }
+        }
+        let answering = || self.ledgers.iter().filter(|ledger| ledger.silence.is_none());
+        let Some(start) = answering().filter_map(|ledger| ledger.gaps.started).min() else {
+            return Err(self.ledgers.iter().find_map(|it| it.silence.clone()).unwrap_or_default());
+        };
+        let end = self.period.last().map_or(self.now, |last| last.min(self.now));
+        let period = vec![(self.period.first().unwrap_or(start), end)];
+        if self.ledgers.len() > 1 {
+            self.together = answering().fold(period, |all, it| overlap(&all, &it.absences()));
+        }
+
+        let whole = self.together.iter().map(|&(from, to)| Outage {
+            gap: Gap { from, to, after: None, cause: WHOLE_FLEET },
+            gateway: Some("(all)".into()),
+            others: None,
+        });
+        let mut all: Vec<_> = whole.collect();
+        for Ledger { name, found, .. } in &self.ledgers {
+            all.extend(found.iter().map(|&gap| {
+                let others = name.as_ref().map(|_| self.others((gap.from, gap.to)));
+                Outage { gap, gateway: name.clone(), others }
+            }));
+        }
+        if self.ledgers.len() > 1 {
+            all.sort_by_key(|outage| outage.gap.from);
+        }
+        Ok(all)
+    }
+
+    pub fn verdict(&self) -> String {
+        if let [only] = self.ledgers.as_slice() {
+            return only.gaps.verdict();
+        }
+        let whom = if self.is_whole { "the whole fleet" } else { "all of these gateways at once" };
+        let lengths = self.together.iter().map(|&(from, to)| to.duration_since(from));
+        let length =
+            words::length(lengths.fold(SignedDuration::ZERO, SignedDuration::saturating_add));
+        let together = match self.together.len() as u64 {
+            0 => format!("no gap of {whom} is recorded"),
+            count => format!("{} of {whom}, {length} in all", words::count(count, "gap", "gaps")),
+        };
+        let single = self.ledgers.iter().map(|ledger| ledger.found.len() as u64).sum();
+        format!("{together}; single gateways had {}", words::count(single, "gap", "gaps"))
+    }
+
+    /// Each with its label.
+    pub fn caveats(&self) -> Vec<(&'static str, String)> {
+        let mut all = Vec::new();
+        for Ledger { name, gaps, silence, .. } in &self.ledgers {
+            let Some(name) = name else { return gaps.caveats() };
+            let own = silence.clone().map_or_else(|| gaps.caveats(), |why| vec![("Note", why)]);
+            all.extend(own.into_iter().map(|(label, text)| (label, format!("{name}: {text}"))));
+        }
+        all
+    }
+
+    fn others(&self, gap: Span) -> &'static str {
+        let next = self.together.partition_point(|&(_, to)| to <= gap.0);
+        match self.together.get(next).filter(|&&(from, _)| from < gap.1) {
+            None => "another ran throughout",
+            Some(&(from, to)) if from <= gap.0 && gap.1 <= to => "none ran",
+            Some(_) => "none ran for part of it",
+        }
+    }
+}
+
+impl Ledger<'_> {
+    /// In order and apart: its gaps, and the times before its start and after it left.
+    fn absences(&self) -> Vec<Span> {
+        let before = self.gaps.started.map(|start| (Timestamp::MIN, start));
+        let after = self.gaps.ended().map(|end| (end, Timestamp::MAX));
+        let mut spans: Vec<_> = self.found.iter().map(|gap| (gap.from, gap.to)).collect();
+        spans.extend(before.into_iter().chain(after));
+        spans.sort();
+        spans.dedup_by(|later, earlier| {
+            let touches = later.0 <= earlier.1;
+            earlier.1 = if touches { earlier.1.max(later.1) } else { earlier.1 };
+            touches
+        });
+        spans
+    }
+}
+
+/// Each list is in order and apart, and so is what they have in common.
+fn overlap(mut ours: &[Span], mut theirs: &[Span]) -> Vec<Span> {
+    let mut common = Vec::new();
+    while let ([one, our_rest @ ..], [other, their_rest @ ..]) = (ours, theirs) {
+        common.extend(Some((one.0.max(other.0), one.1.min(other.1))).filter(|it| it.0 < it.1));
+        (ours, theirs) = if one.1 < other.1 { (our_rest, theirs) } else { (ours, their_rest) };
+    }
+    common
+}
