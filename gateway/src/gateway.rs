@@ -43,9 +43,11 @@ pub(crate) struct Shared {
     pub approvals: Approvals,
     pub fleet: Option<Arc<Fleet>>,
     pub limits: Limits,
-    pub load: Load,
+    pub load: Arc<Load>,
     pub turned_away: Arc<Tally>,
     pub ledger: Arc<Ledger>,
+    /// The ledger's.
+    pub origin: String,
     pub metrics: Arc<Metrics>,
     /// What checks the tokens that the gateway signs.
     pub key_set: serde_json::Value,
@@ -130,6 +132,7 @@ impl Shared {
             fleet,
             load: Load::new(metrics.serving.calls_in_flight.clone()),
             turned_away: Arc::default(),
+            origin: ledger.checkpoint().origin().into(),
             ledger,
             metrics,
             key_set: Signer::load(&deployment.home)?.key_set(),

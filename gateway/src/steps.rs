@@ -78,7 +78,7 @@ impl Gateway {
     fn observe(&self, laps: &mut Laps, call: &Call, ending: &Ending<'_>) {
         laps.end(Step::Ledger);
         self.metrics.timings.observe(laps);
-        traces::record(call, laps, ending);
+        traces::record(call, laps, ending, &self.origin);
     }
 }
 

@@ -88,7 +88,7 @@ impl Drop for Traces {
 }
 
 /// Queues a span for the call, and one for each step that it took. A full queue drops them.
-pub(crate) fn record(call: &Call, laps: &Laps, ending: &Ending<'_>) {
+pub(crate) fn record(call: &Call, laps: &Laps, ending: &Ending<'_>, origin: &str) {
     let Some(tracer) = TRACER.get() else { return };
     let began = SystemTime::now() - laps.began.elapsed();
     let time = |instant: Instant| began + (instant - laps.began);
@@ -102,7 +102,7 @@ pub(crate) fn record(call: &Call, laps: &Laps, ending: &Ending<'_>) {
     if !whole.is_recording() {
         return;
     }
-    whole.set_attributes(attributes(call, ending));
+    whole.set_attributes(attributes(call, ending, origin));
     if ending.reason.is_some_and(|reason| reason.outcome() == Outcome::Failed) {
         whole.set_status(Status::error(""));
     }
@@ -122,7 +122,7 @@ fn parent(call: &Call) -> Context {
     TraceContextPropagator::new().extract_with_context(&Context::new(), &headers)
 }
 
-fn attributes(call: &Call, ending: &Ending<'_>) -> Vec<KeyValue> {
+fn attributes(call: &Call, ending: &Ending<'_>, origin: &str) -> Vec<KeyValue> {
     let (entry, _) = call.caller().key().as_record();
     let names = [
         ("mcp.method.name", call.tool_name().map(|_| "tools/call")),
@@ -133,6 +133,7 @@ fn attributes(call: &Call, ending: &Ending<'_>) -> Vec<KeyValue> {
         ("exeat.key_id", entry.key_id),
         ("exeat.outcome", Some(ending.reason.map_or(Outcome::Released, Reason::outcome).as_str())),
         ("exeat.reason", ending.reason.map(Reason::as_str)),
+        ("exeat.origin", Some(origin)),
     ];
     let seq = ending.seq.and_then(|seq| i64::try_from(seq).ok());
     let names =

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 from harness import eventually
-from operating import connect, edit, is_closed, reply_on, request_bytes, set_server
-from scripted import structured
+from operating import connect, is_closed, reply_on, request_bytes, set_server
 
 QUICK = 'client_timeout = "500ms"'
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -88,19 +87,42 @@ def test_a_connection_outlasts_the_time_for_headers_between_requests(rental, dep
     assert ask(kept, rental.key).reason is None
 
 
-def test_a_client_that_does_not_read_its_reply_is_dropped(rental, deployment, source):
-    source.add("look", lambda _: structured({"plate": ["x" * 1000] * 5000}), note="string")
-    edit(deployment, "[tools.look]", '[tools.look]\nmax_bytes = "8MiB"\nmax_items = 5000')
-    edit(deployment, '["plate"]', '["plate[]"]')
+@pytest.fixture
+def slow_reader(rental, deployment):
+    """Makes a call, and leaves the reading to the test."""
+    rental.answer_at_length()
+
+    def call():
+        connection = stack.enter_context(socket.socket())
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.settimeout(60)
+        connection.connect(("127.0.0.1", deployment.port))
+        connection.sendall(request_bytes(rental.key, "look"))
+        connection.recv(1, socket.MSG_PEEK)
+        return connection
+
+    with contextlib.ExitStack() as stack:
+        yield call
+
+
+def test_a_client_that_does_not_read_its_reply_is_dropped(rental, deployment, slow_reader):
     set_server(deployment, 'client_timeout = "2s"')
     deployment.serve()
-    with socket.socket() as deaf:
-        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        deaf.connect(("127.0.0.1", deployment.port))
-        deaf.sendall(request_bytes(rental.key, "look"))
-        eventually(lambda: deployment.metric("exeat_calls_total"))
-        eventually(lambda: deployment.metric("exeat_connections") == 0)
+    slow_reader()
+    eventually(lambda: deployment.metric("exeat_connections") == 0)
+    assert deployment.metric("exeat_calls_in_flight") == 0
     assert len(rental.call("look").data["plate"]) == 5000
+
+
+def test_a_tenant_that_reads_slowly_leaves_connections_for_another(deployment, slow_reader):
+    set_server(deployment, 'max_connections = 4\nclient_timeout = "1h"')
+    south = deployment.mint(tenant="south")
+    deployment.serve()
+    *slow, one_more = [slow_reader() for _ in range(4)]
+    assert reply_on(one_more).reason == "rate_limited"
+    assert deployment.call(south, "look").reason is None
+    assert [len(reply_on(connection).data["plate"]) for connection in slow] == [5000] * 3
+    eventually(lambda: deployment.metric("exeat_calls_in_flight") == 0)
 
 
 def test_strangers_make_room_for_callers(rental, deployment, crowd):

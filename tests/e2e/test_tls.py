@@ -1,5 +1,6 @@
 """`[server] tls`: real handshakes, renewal, and files that are wrong."""
 
+import http.client
 import json
 import socket
 import ssl
@@ -91,6 +92,20 @@ def test_calls_and_well_known_addresses_are_served(secure, rental, version):
             connection.sendall(f"GET /.well-known/{path} HTTP/1.1\r\nHost: x\r\n\r\n".encode())
             assert member in reply_on(connection).json
     assert secure.metric(EXPIRY) == OWN.expires.timestamp()
+
+
+def test_a_call_is_under_way_until_its_reply_is_taken(secure, rental):
+    rental.answer_at_length()
+    set_server(secure, 'client_timeout = "1h"')
+    secure.serve()
+    with shake_hands(secure) as connection:
+        connection.sendall(request_bytes(rental.key, "look"))
+        response = http.client.HTTPResponse(connection)
+        response.begin()
+        assert secure.metric("exeat_calls_in_flight") == 1
+        response.read()
+        eventually(lambda: secure.metric("exeat_calls_in_flight") == 0)
+        assert secure.metric("exeat_connections") == 1
 
 
 def test_a_renewed_certificate_is_taken_on_sighup_and_a_wrong_one_is_not(secure, rental):

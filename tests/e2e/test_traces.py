@@ -58,6 +58,7 @@ def test_a_call_continues_the_callers_trace_with_a_span_for_each_step(
             "exeat.agent": "helper",
             "exeat.key_id": key_id(key),
             "exeat.outcome": "released",
+            "exeat.origin": reply.receipt["checkpoint"].splitlines()[0],
             "exeat.seq": reply.receipt["seq"],
         }
         assert [step.name for step in steps] == STEPS

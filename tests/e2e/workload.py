@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 from harness import eventually
+from operating import edit
 from scripted import structured
 
 PLATE = "KX-4471"
@@ -48,6 +49,12 @@ class Rental:
         if arguments.get("note", "").startswith("wait"):
             self.proceed.wait(120)
         return structured({"plate": PLATE})
+
+    def answer_at_length(self):
+        """`look` then gives 5,000 plates, which is more than the sockets hold."""
+        self.source.add("look", lambda _: structured({"plate": ["x" * 1000] * 5000}), note="string")
+        edit(self.deployment, "[tools.look]", '[tools.look]\nmax_bytes = "8MiB"\nmax_items = 5000')
+        edit(self.deployment, '["plate"]', '["plate[]"]')
 
     def call(self, tool, note=""):
         return self.deployment.call(self.key, tool, {"note": note})

@@ -35,8 +35,8 @@ struct Held {
 }
 
 /// One request's part of the load, until it is dropped.
-pub(crate) struct Slot<'a> {
-    load: &'a Load,
+pub(crate) struct Slot {
+    load: Arc<Load>,
     /// Nothing where there are no tenants to be fair to.
     own: Option<Arc<Held>>,
     has_call: bool,
@@ -67,18 +67,18 @@ impl Gateway {
 }
 
 impl Load {
-    pub fn new(in_flight: IntGauge) -> Self {
-        Self { all: Held::default(), tenants: RwLock::default(), in_flight }
+    pub fn new(in_flight: IntGauge) -> Arc<Self> {
+        Arc::new(Self { all: Held::default(), tenants: RwLock::default(), in_flight })
     }
 
     /// A request that finds no room among `max_calls` gets a slot too, for the bytes that must be
     /// read to record its refusal.
-    pub fn enter(&self, tenant: Option<&str>, max_calls: usize) -> Slot<'_> {
+    pub fn enter(self: &Arc<Self>, tenant: Option<&str>, max_calls: usize) -> Slot {
         let own = tenant.map(|tenant| {
             let known = self.tenants.read().get(tenant).cloned();
             known.unwrap_or_else(|| self.tenants.write().entry(tenant.into()).or_default().clone())
         });
-        let mut slot = Slot { load: self, own, has_call: false, bytes: 0 };
+        let mut slot = Slot { load: self.clone(), own, has_call: false, bytes: 0 };
         slot.has_call = slot.take(|held| &held.calls, 1, max_calls);
         self.in_flight.add(slot.has_call.into());
         slot
@@ -90,7 +90,7 @@ impl Load {
     }
 }
 
-impl Slot<'_> {
+impl Slot {
     pub fn has_room(&self) -> bool {
         self.has_call
     }
@@ -122,7 +122,7 @@ impl Slot<'_> {
     }
 }
 
-impl Drop for Slot<'_> {
+impl Drop for Slot {
     fn drop(&mut self) {
         if self.has_call {
             self.give_back(|held| &held.calls, 1);
@@ -138,7 +138,7 @@ impl Drop for Slot<'_> {
 mod tests {
     use super::*;
 
-    fn load() -> Load {
+    fn load() -> Arc<Load> {
         Load::new(IntGauge::new("in_flight", "help").unwrap())
     }
 

@@ -27,7 +27,7 @@ pub(super) async fn read(
     headers: &HeaderMap,
     body: Body,
     gateway: &Gateway,
-    slot: &mut Slot<'_>,
+    slot: &mut Slot,
 ) -> (Bytes, Option<Unread>) {
     let server = &gateway.policy.server;
     let max_bytes = server.max_request_bytes;

@@ -11,10 +11,12 @@ use std::{
 
 use axum::http::{HeaderMap, HeaderName, header, request::Parts, uri::Authority};
 use exeat_ledger::{Claimed, Context, Reason};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::well_known::challenge;
 use crate::{
+    admit::Slot,
     fleet::RETRY,
     gateway::Gateway,
     identity::{Key, Rejected, StoredKey, TENANT_HEADER, USER_HEADER},
@@ -32,6 +34,8 @@ pub(crate) struct Visitor {
     pub address: SocketAddr,
     /// It has shown a key that works.
     is_known: AtomicBool,
+    /// Of the request whose reply it has not taken yet.
+    unsent: Mutex<Option<Slot>>,
 }
 
 /// Who sent a request. It exists only past the door, and is for one tenant.
@@ -131,11 +135,20 @@ async fn authenticate(gateway: &Gateway, headers: &HeaderMap) -> Result<Arc<Key>
 
 impl Visitor {
     pub fn new(address: SocketAddr) -> Self {
-        Self { address, is_known: AtomicBool::new(false) }
+        Self { address, is_known: AtomicBool::new(false), unsent: Mutex::default() }
     }
 
     pub fn is_known(&self) -> bool {
         self.is_known.load(Relaxed)
+    }
+
+    /// Or a tenant that reads slowly could have every connection.
+    pub(super) fn hold_until_sent(&self, slot: Slot) {
+        *self.unsent.lock() = Some(slot);
+    }
+
+    pub fn note_all_sent(&self) {
+        *self.unsent.lock() = None;
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) use self::{
     door::Visitor,
 };
 use crate::{
-    admit::give_back_unused,
+    admit::{Slot, give_back_unused},
     gateway::Gateway,
     metrics::serving::Shed,
     release::{Refusal, Released, Reply, Unreceipted},
@@ -73,20 +73,27 @@ async fn handle(gateway: Arc<Gateway>, visitor: &Visitor, request: Request) -> A
     // This future is dropped when the client hangs up. The task is not, and is told.
     let hang_up = CancellationToken::new();
     let _on_drop = hang_up.clone().drop_guard();
-    let task = gateway.clone().tasks.spawn(answer(gateway, caller, over_rate, head, body, hang_up));
-    task.await.unwrap_or(Answer::Bare(StatusCode::INTERNAL_SERVER_ERROR))
+    let task = gateway.clone().tasks.spawn(async move {
+        let mut slot = gateway.load.enter(caller.tenant(), gateway.max_connections());
+        (answer(&gateway, &mut slot, caller, over_rate, head, body, hang_up).await, slot)
+    });
+    let Ok((answer, slot)) = task.await else {
+        return Answer::Bare(StatusCode::INTERNAL_SERVER_ERROR);
+    };
+    visitor.hold_until_sent(slot);
+    answer
 }
 
 async fn answer(
-    gateway: Arc<Gateway>,
+    gateway: &Arc<Gateway>,
+    slot: &mut Slot,
     caller: Caller,
     over_rate: Option<Duration>,
     head: Parts,
     body: Body,
     hang_up: CancellationToken,
 ) -> Answer {
-    let mut slot = gateway.load.enter(caller.tenant(), gateway.max_connections());
-    let (body, unread) = body::read(&head.headers, body, &gateway, &mut slot).await;
+    let (body, unread) = body::read(&head.headers, body, gateway, slot).await;
     let mut call = Call::new(caller, body);
     // The start of a body is not parsed: it could read as a whole request, and be recorded as one.
     let message = match unread {
@@ -129,10 +136,10 @@ async fn answer(
         (Ok(Message::ToolCall), None) => {
             let (cancellation, _registered) = gateway.in_flight.register(&call, hang_up);
             let reply = gateway.call(&call, &cancellation).await;
-            give_back_unused(&gateway, &call).await;
+            give_back_unused(gateway, &call).await;
             return reply.into();
         }
-        (Ok(Message::Other), None) => match server::answer(&gateway, &call, head).await {
+        (Ok(Message::Other), None) => match server::answer(gateway, &call, head).await {
             Ok(handshake) => return Answer::Handshake(handshake),
             Err(refusal) => refusal,
         },

@@ -147,7 +147,9 @@ impl AsyncWrite for Watched<'_> {
         self.0.is_write_vectored()
     }
 
+    /// HTTP and TLS flush the socket only once they have nothing more to write.
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.1.visitor.note_all_sent();
         Pin::new(&mut self.0).poll_flush(context)
     }
 
