@@ -194,7 +194,8 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "Over a tenth of the calls to {{ $labels.tool }} fail"
+          summary: >-
+            {{ with $labels.tool }}Over a tenth of the calls to {{ . }} fail{{ else }}Keys or tokens cannot be checked{{ end }}
           runbook: docs/runbook.md#exeatcallsfailing
 
       - alert: ExeatWriteOutcomeUnknown

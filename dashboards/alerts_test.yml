@@ -317,6 +317,20 @@ tests:
               summary: Over a tenth of the calls to look fail
               runbook: docs/runbook.md#exeatcallsfailing
 
+  # Requests that are turned away at the door have no tool, and are no calls.
+  - interval: 1m
+    input_series:
+      - { series: 'exeat_refusals_total{reason="source_unavailable"}', values: 0+10x10 }
+      - { series: 'exeat_calls_total{outcome="failed"}', values: 0x10 }
+    alert_rule_test:
+      - alertname: ExeatCallsFailing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: Keys or tokens cannot be checked
+              runbook: docs/runbook.md#exeatcallsfailing
+
   - interval: 1m
     input_series:
       - { series: 'exeat_refusals_total{tenant="north", tool="book", reason="outcome_unknown"}', values: _ 0 1 }

@@ -157,7 +157,7 @@ REFUSALS: list[str | list[Json]] = [
     [
         bars(
             "Unfiltered use against budget",
-            "Each tenant has its own budget on each gateway, which renews at 00:00 UTC.",
+            "Each tenant's own, which renews at 00:00 UTC. A fleet's gateways show the same one.",
             "percentunit",
             BUDGET_LEGEND,
             f"topk(15, {BUDGET_USED % 'true'})",
@@ -202,7 +202,11 @@ HEALTH: list[str | list[Json]] = [
             "percentunit",
             **colours("red", orange=0.05, green=0.15),
         ),
-        stat("Keys expiring", "Within 30 days.", "sum(exeat_keys_expiring{@})"),
+        stat(
+            "Keys expiring",
+            "Within 30 days, on the gateway with most. A fleet's gateways have the same keys.",
+            "max(exeat_keys_expiring{@})",
+        ),
     ],
     "Calls",
     [
@@ -285,7 +289,7 @@ HEALTH: list[str | list[Json]] = [
         ),
         graph(
             "Witness lag",
-            "Entries that a witness has not cosigned. Empty if the policy names no witness.",
+            "Entries that a witness, or a peer in a fleet, has not cosigned. Empty if there is none.",
             "short",
             {"{{witness}} on {{instance}}": "exeat_witness_lag_entries{@}"},
         ),
@@ -305,7 +309,19 @@ HEALTH: list[str | list[Json]] = [
             each_gateway("exeat_fleet_up{@}"),
         ),
         graph(
-            "Statements sent to it",
+            "Cut off",
+            "1 while the database has been away so long that the gateway refuses every call.",
+            "short",
+            each_gateway("exeat_fleet_cut_off{@}"),
+        ),
+        graph(
+            "Members",
+            "Gateways that have joined and not left, whether they run or not.",
+            "short",
+            each_gateway("exeat_fleet_gateways{@}"),
+        ),
+        graph(
+            "Statements sent to the database",
             "About 13 a second at rest. Budgets, approvals and small rates add more.",
             "ops",
             each_gateway("rate(exeat_fleet_statements_total{@}[$__rate_interval])"),
@@ -318,7 +334,8 @@ HEALTH: list[str | list[Json]] = [
             "Time left, for the first of those that expire within 30 days.",
             "dtdurations",
             "{{key_id}} {{tenant}} {{agent}}",
-            "bottomk(15, exeat_key_expiry_timestamp_seconds{@} - time())",
+            "bottomk(15, min by (key_id, tenant, agent) (exeat_key_expiry_timestamp_seconds{@})"
+            " - time())",
             max=30 * 86400,
             **colours("red", orange=86400, green=7 * 86400),
         ),

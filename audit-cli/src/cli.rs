@@ -235,10 +235,10 @@ impl Shared {
         let successors = archived::mount([self.successor, later.successor].concat(), &[], by_role)?;
 
         let mut fleet = Fleet::of(ledgers.iter(), &keys.good);
-        fleet.choose(
-            &[self.gateway, later.gateway].concat(),
-            &[self.without, later.without].concat(),
-        )?;
+        let mut only = [self.gateway, later.gateway].concat();
+        // A lone gateway can be named by its origin too, so that one script serves either kind.
+        only.retain(|it| fleet.exists() || keys.good.iter().any(|key| key.origin() != it.trim()));
+        fleet.choose(&only, &[self.without, later.without].concat())?;
         let is_left_out =
             |dir: &PathBuf| fleet.member(dir).is_some_and(|it| fleet.is_left_out(it.origin()));
         let (left_out, ledgers): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(is_left_out);

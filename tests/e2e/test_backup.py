@@ -8,6 +8,9 @@ import pytest
 from forgetful import ERASE
 from harness import BIN, eventually
 from manual import commands
+from witnesses import Standard
+
+from peers import find, policy, settle
 
 pytest_plugins = ["forgetful"]
 
@@ -18,7 +21,7 @@ BOTH = f"--ledger {RETIRED} --key {RETIRED}.pub --ledger ledger --key ledger.pub
 def follow(deployment, heading, cwd):
     backups = deployment.root / "backups"
     backups.mkdir(exist_ok=True)
-    path = f"{BIN}:{os.environ['PATH']}"
+    path = f"{deployment.root / 'bin'}:{BIN}:{os.environ['PATH']}"
     env = deployment.env | {"PATH": path, "BACKUPS": backups, "DEPLOYMENT": deployment.home}
     script = ["sh", "-c", commands("backup.md", heading)]
     return subprocess.run(script, cwd=cwd, env=env, capture_output=True, text=True)
@@ -58,6 +61,44 @@ def test_a_backup_under_load_has_every_call_that_was_answered_before_it(rental, 
     assert rental.call("book").reason is None
     back_up(deployment)
     deployment.audit("verify", *BOTH)
+
+
+def test_a_slow_backup_takes_no_cosignature_of_entries_that_it_lacks(rental, deployment):
+    witness = Standard((deployment.home / "ledger.pub").read_text())
+    with (deployment.home / "exeat.toml").open("a") as file:
+        file.write(witness.policy)
+    slow = deployment.root / "bin/rsync"
+    slow.parent.mkdir()
+    slow.write_text(f'#!/bin/sh\nexec {shutil.which("rsync")} --bwlimit=1000 "$@"\n')
+    slow.chmod(0o700)
+    deployment.serve()
+    for _ in range(10):
+        rental.call("look", "x" * 100_000)
+    with rental.load(1, pause=0.02):
+        eventually(lambda: deployment.metric("exeat_witness_entries"))
+        copy = back_up(deployment)
+    witness.close()
+    assert list(copy.rglob("*.cosigned"))
+
+
+def test_a_gateway_of_a_fleet_is_backed_up_and_restored_on_its_own(fleet, source):
+    key = fleet.start(policy(source), size=2)
+    a, b = fleet
+    find(a, key)
+    settle(a, b)
+    # Such a file is renamed a moment later, and rsync fails if one that it has listed is gone.
+    (a.home / "ledger/peers/c.note.new").touch()
+    assert not list(back_up(a).rglob("*.new"))
+
+    find(a, key)
+    settle(a, b)
+    b.exeat("key", "revoke", "--user=u-17")
+    assert a.stop() == 0
+    lose_and_restore(a)
+    a.exeat("ledger", "succeed")
+    a.serve()
+    assert a.call(key, "find").status == 401
+    back_up(a)
 
 
 @pytest.mark.parametrize("state_is_lost", [False, True])
@@ -121,3 +162,21 @@ def test_one_damaged_file_is_put_back_and_erased_again(office, deployment):
     with office.serving():
         assert office.erased() == [erased]
     office.verify()
+
+
+def test_an_older_gateway_serves_on_under_a_later_schema_until_it_loses_touch(fleet, source):
+    key = fleet.start(policy(source), size=1, settings='grace = "3s"')
+    (older,) = fleet
+    dump = fleet.dump()
+    fleet.sql("INSERT INTO exeat.steps DEFAULT VALUES")
+    fleet.wait_until_in_touch()
+    find(older, key)
+    with fleet.database_stopped():
+        eventually(lambda: older.health("/readyz").status == 503)
+    eventually(lambda: "a later release" in older.log)
+    assert older.call(key, "find").reason == "source_unavailable"
+
+    fleet.sql("DROP SCHEMA exeat CASCADE")
+    fleet.restore(dump)
+    fleet.wait_until_in_touch()
+    find(older, key)

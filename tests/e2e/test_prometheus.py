@@ -39,7 +39,7 @@ RUNBOOK = dict(
 
 class Site(Deployment):
     def __init__(self, root, stack, database, store):
-        """Each is a fleet of its own."""
+        """Each is in a fleet of its own, with one more gateway whose ledger lies elsewhere."""
         super().__init__(root)
         source, witness = Source(), Standard((self.home / "ledger.pub").read_text())
         stack.callback(source.close)
@@ -54,9 +54,13 @@ class Site(Deployment):
             tool("raw", 'unfiltered = "for disputes"', 'budget = "5/day"'),
         ]
         fleet = f'\n[fleet]\npostgres = "{database.server.url(database.name)}"\n'
+        other = Deployment(root / "other")
+        other.write_policy(fleet + 'name = "other"')
+        other.exeat("fleet", "join")
         others = witness.policy + fleet + Archive(store, self).policy()
         self.north = self.start('rate = "10000/s"\n' + source.policy + "".join(tools) + others)
         stack.callback(self.stop)
+        self.origin = (self.home / "ledger.pub").read_text().split("+")[0]
         self.at_start = self.health("/metrics").body.decode()
         self.south = self.mint("--expires", "3d", tenant="south", agent="planner")
 
@@ -221,8 +225,11 @@ def test_every_metric_is_well_formed_and_in_the_manual(world):
 @pytest.mark.parametrize("alert", RULES)
 def test_a_runbook_entry_ends_in_a_command_that_answers(world, alert):
     site = world.sites["one"]
-    (command,) = re.findall(r"```sh\nexeat-audit (.+)\n```\s*\Z", RUNBOOK[alert])
+    (command,) = re.findall(
+        r"```sh\nexeat-audit (.+)\n```\s*\Z", RUNBOOK[alert].replace("\\\n", "")
+    )
     labels = {"TENANT": "north", "AGENT": "newcomer", "KEY_ID": key_id(site.south)}
+    labels |= {"ORIGIN": site.origin}
     labels |= {"TOOL": "raw" if "Unfiltered" in alert else "broken", "WITNESS": "witness.pub"}
     answer = site.audit(*[labels.get(word, word) for word in shlex.split(command)])
     behind = {

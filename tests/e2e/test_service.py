@@ -9,8 +9,11 @@ from contextlib import closing
 from pathlib import Path
 
 from harness import BIN, REPOSITORY, eventually
+from object_store import Archive
 from setups import ALL, echo
 from test_files import BUDGET, READ, SOURCE, pdf
+
+pytest_plugins = ["object_store"]
 
 UNIT = REPOSITORY / "packaging/exeat.service"
 EXAMPLE = REPOSITORY / "examples/sql"
@@ -42,7 +45,7 @@ def test_systemd_finds_no_fault_and_little_exposure(tmp_path):
     analyze("security", "--offline=true", "--threshold=19", unit)
 
 
-def test_the_gateway_does_nothing_that_the_unit_forbids(deployment, source):
+def test_the_gateway_does_nothing_that_the_unit_forbids(deployment, source, fleet, store):
     with closing(sqlite3.connect(deployment.home / "fleet.db")) as database:
         database.executescript((EXAMPLE / "fleet.sql").read_text())
     (deployment.home / "uploads/north").mkdir(parents=True)
@@ -50,7 +53,9 @@ def test_the_gateway_does_nothing_that_the_unit_forbids(deployment, source):
     # By name, so that the resolver runs.
     remote = source.policy.replace("127.0.0.1", "localhost") + echo(source)
     files = SOURCE + READ + BUDGET
-    deployment.write_policy(remote + files + (EXAMPLE / "exeat.toml").read_text() + ALL)
+    archive = Archive(store, deployment)
+    shared = f'\n[fleet]\npostgres = "{fleet.url}"\n' + archive.policy()
+    deployment.write_policy(remote + files + (EXAMPLE / "exeat.toml").read_text() + ALL + shared)
     key, trace = deployment.mint(), deployment.root / "trace"
     deployment.serve(["strace", "--follow-forks", "--output", trace])
     tracer = deployment.process.pid
@@ -69,6 +74,7 @@ def test_the_gateway_does_nothing_that_the_unit_forbids(deployment, source):
     deployment.exeat("ledger", "rotate-key")
     os.kill(gateway, signal.SIGTERM)
     assert deployment.process.wait(60) == 0
+    assert archive.pieces()
 
     traced = trace.read_text()
     allowed, denied = settings("SystemCallFilter")

@@ -2,11 +2,14 @@
 
 import json
 import re
+import shlex
 import shutil
 import signal
 
 import faults
+from fleet import UNKNOWN_KEY
 from harness import eventually
+from manual import commands
 from scripted import prose, structured
 from setups import ALL, echo, key_id, tool
 from witnesses import Standard
@@ -99,6 +102,20 @@ def test_it_answers_while_the_ledger_fails(rental, deployment):
         assert "CANNOT BE WRITTEN" in deployment.exeat("status", code=1).stdout
     faults.wait_until_ready(deployment)
     assert "could not be written for 1 call" in deployment.exeat("status", code=1).stdout
+
+
+def test_it_tells_of_keys_that_could_not_be_checked_and_the_runbook_finds_them(fleet, source):
+    fleet.start(source.policy + echo(source), size=1)
+    (gateway,) = fleet
+    with fleet.database_stopped():
+        assert [gateway.call(UNKNOWN_KEY, "echo").status for _ in range(6)] == [503] * 6
+    said = "the keys or tokens of 6 requests could not be checked [ExeatCallsFailing]"
+    assert said in gateway.exeat("status", code=1).stdout
+    assert gateway.stop() == 0
+    command = commands("runbook.md", "## ExeatCallsFailing").replace("--tool TOOL", "")
+    command = command.replace("\\\n", "")
+    found = [json.loads(line) for line in gateway.run(*shlex.split(command)).stdout.splitlines()]
+    assert sum(count["count"] for entry in found for count in entry["data"]["counts"]) == 6
 
 
 def test_it_tells_of_a_rejected_policy_until_one_loads(deployment, source):

@@ -137,8 +137,13 @@ impl<'a> Concerns<'a> {
         let calls = self.snapshot.sum_by("exeat_calls_total", ["tool"], |_| true);
         let faults = [SourceError, SourceUnavailable, Timeout, Unfilterable, Internal];
         for (labels @ [tool], n) in self.refused(["tool"], &faults) {
-            if n > FAILURES && calls.get(&labels).is_some_and(|calls| *calls < 10 * n) {
-                self.warning("ExeatCallsFailing", format!("{n} calls to {tool} failed"));
+            // Those that are turned away at the door are not among the calls.
+            if n > FAILURES && calls.get(&labels).is_none_or(|calls| *calls < 10 * n) {
+                let summary = match tool {
+                    "" => format!("the keys or tokens of {n} requests could not be checked"),
+                    _ => format!("{n} calls to {tool} failed"),
+                };
+                self.warning("ExeatCallsFailing", summary);
             }
         }
     }
