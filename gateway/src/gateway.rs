@@ -40,7 +40,7 @@ pub(crate) struct Gateway {
 /// What outlives a reload.
 pub(crate) struct Shared {
     pub allowances: Allowances,
-    pub approvals: Approvals,
+    pub approvals: Arc<Approvals>,
     pub fleet: Option<Arc<Fleet>>,
     pub limits: Limits,
     pub load: Arc<Load>,
@@ -127,7 +127,7 @@ impl Shared {
         let metrics = Arc::new(Metrics::new()?);
         Ok(Arc::new(Self {
             allowances: Allowances::default(),
-            approvals: Approvals::new(fleet.clone()),
+            approvals: Approvals::new(fleet.clone()).into(),
             limits: Limits::new(resumed.budgets, fleet.clone()),
             fleet,
             load: Load::new(metrics.serving.calls_in_flight.clone()),

@@ -38,7 +38,11 @@ pub struct Obeyed {
     pub gateways: Vec<String>,
     /// The origins of those that this gateway searched: its own, and those that it succeeds.
     pub searched: Vec<String>,
-    /// The `seq` of its last `erasure` entry, if anything was found.
+    /// How many hashes of approved calls the gateways had told each other to look for. Only the
+    /// searches with the highest count were for all of them.
+    #[serde(default)]
+    pub granted: usize,
+    /// The `seq` of its last `erasure` entry, if this search found anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub erasure: Option<u64>,
 }

@@ -12,11 +12,14 @@ from pathlib import Path
 import pytest
 from databases import Postgres, PostgresServer
 from harness import Deployment, eventually
+from object_store import Archive
 from setups import ALL, at_once
 
 TABLE = '\n[fleet]\npostgres = "${FLEET_URL}"\nname = "${GATEWAY_NAME}"\n'
 # It has the form of a key, so a gateway asks the database before it says no.
 UNKNOWN_KEY = f"exeat_{'0' * 12}_{'0' * 64}"
+# Statements a second, by a gateway whose policy has no budget.
+IDLE = 12
 
 
 class Fleet:
@@ -47,7 +50,20 @@ class Fleet:
         """As `Deployment.start`, for each of `size` gateways. `settings` go under [fleet]."""
         self.policy = policy + ALL + TABLE + settings
         for _ in range(size):
-            self.add().write_policy(self.policy)
+            self.add()
+        return self.serve_all()
+
+    def start_archiving(self, policy, store, size=3, settings=""):
+        """As `start`, with an archive that all share, which is then `self.archive`."""
+        for _ in range(size):
+            store.admit(self.add())
+        self.archive = Archive(store, self[0])
+        self.policy = policy + ALL + self.archive.policy() + TABLE + settings
+        return self.serve_all()
+
+    def serve_all(self):
+        for gateway in self:
+            gateway.write_policy(self.policy)
         key = self[0].mint()
         for gateway in self:
             gateway.serve()

@@ -94,6 +94,27 @@ def test_what_asked_for_approval_goes_with_its_call(office, deployment, source, 
     assert office.files_with("Ann Lee") == []
 
 
+def test_open_requests_for_approval_go_too(office, deployment):
+    policy = deployment.home / "exeat.toml"
+    policy.write_text(policy.read_text().replace('"write"', '"write"\napproval = true'))
+    deployment.serve()
+    # The ledger keeps only the start of a refused call, so it does not have this.
+    long = "x" * 5000 + " customer:42"
+    office.call("book", 1, note=long)
+    deployment.exeat("approve", deployment.exeat("approve").stdout.split()[0])
+    office.call("book", 2, note=long)
+    office.call("book", 3, note=long, tenant="south")
+    office.call("book", 4, note="Bo Lee")
+
+    assert "would withdraw 2 open requests" in deployment.exeat(*ERASE, code=1).stdout
+    assert deployment.exeat("approve").stdout.count("customer:42") == 2
+    assert "Withdrew 2 open requests" in deployment.exeat(*ERASE, "--yes").stdout
+    listed = deployment.exeat("approve").stdout
+    assert listed.count("customer:42") == 1 and "south" in listed and "Bo Lee" in listed
+    again = deployment.call(office.keys["north"], "book", {"ids": [1], "note": long})
+    assert again.reason == "approval_required"
+
+
 def test_misshapen_arguments_cannot_say_whom_they_concern(office, deployment):
     policy = deployment.home / "exeat.toml"
     policy.write_text(

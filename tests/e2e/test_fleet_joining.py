@@ -173,18 +173,22 @@ def test_a_gateway_leaves_or_is_taken_out_and_can_come_back(fleet, policy):
 
     b.stop()
     b.exeat("fleet", "leave")
+    assert "To go on alone, remove [fleet]" in b.exeat("serve", code=1).stderr
     eventually(lambda: statuses(a) == {"a": "serving", "b": "left", "c": "serving"})
     b.write_policy(policy + ALL)
     b.serve()
     assert secrets(b, key) == secrets(a, key)
 
 
-def test_a_successor_takes_its_ledgers_place_and_spends_nothing_twice(fleet, policy):
+@pytest.mark.parametrize("remembers", [True, False], ids=["with_backup", "without"])
+def test_a_successor_takes_its_ledgers_place_and_spends_nothing_twice(fleet, policy, remembers):
     key = fleet.start(policy, size=1)
     gateway = fleet[0]
     assert reasons(fleet.call_each(key, "echo", 2)) == {None: 2}
     gateway.stop(signal.SIGKILL)
     gateway.exeat("ledger", "succeed", "--force")
+    for file in [] if remembers else gateway.home.glob("secrets/fleet*.json"):
+        file.unlink()
     gateway.serve()
     assert reasons(fleet.call_each(key, "echo", 9)) == {None: 3, "budget_spent": 6}
     rows = map(str.split, gateway.exeat("fleet", "list").stdout.splitlines()[1:])

@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from fleet import UNKNOWN_KEY
+from fleet import IDLE, UNKNOWN_KEY
 from harness import eventually
 from scripted import structured
 from setups import Held, at_once, echo, key_id, tool
@@ -113,4 +113,4 @@ def test_a_flood_of_wrong_keys_shares_its_look_ups(fleet, policy):
         401
     }
     statements = gateway.metric("exeat_fleet_statements_total") - before
-    assert 0 < statements <= 5 + 21 * (time.monotonic() - began)
+    assert 0 < statements <= 10 + (IDLE + 16) * (time.monotonic() - began)

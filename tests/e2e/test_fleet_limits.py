@@ -5,7 +5,7 @@ import signal
 import time
 
 import web_service
-from fleet import reasons, waiting
+from fleet import IDLE, reasons, waiting
 from harness import eventually
 from scripted import prose, structured
 from setups import at_once, echo, tool
@@ -24,6 +24,11 @@ def test_a_budget_of_20_under_a_race_of_200_calls_releases_exactly_20(fleet, sou
         assert len(fleet.query("--tool", name, "--outcome", "released")) == 20
     refusal = next(reply for reply in replies if reply.reason)
     assert "budget of 20 calls a day is spent, and renews at 00:00 UTC. Retry in" in refusal.text
+    # A refusal takes no lock, which would show in the row's `xmax`.
+    rows = "SELECT xmin::text, xmax::text FROM exeat.budgets ORDER BY tool"
+    before = fleet.sql(rows)
+    assert reasons(fleet.call_each(key, "echo", 3)) == {"budget_spent": 3}
+    assert fleet.sql(rows) == before
     assert fleet[2].call(fleet[1].mint(tenant="south"), "echo").reason is None
     spent = {"tenant": "north", "tool": "echo"}
     eventually(lambda: fleet[0].metric("exeat_budget_spent_calls", **spent) == 20)
@@ -133,7 +138,7 @@ def test_a_rate_refills_and_its_leases_do_not_grow_with_the_calls(fleet, source)
     listing = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
     assert {it.status for it in at_once(lambda _: fleet[0].post(key, listing), range(500))} == {200}
     statements = fleet[0].metric("exeat_fleet_statements_total") - before
-    assert statements <= 10 + 5 * (time.monotonic() - began)
+    assert statements <= 10 + IDLE * (time.monotonic() - began)
 
     began, released = time.monotonic(), 0
     while released < 60:

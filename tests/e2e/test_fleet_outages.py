@@ -9,6 +9,10 @@ from fleet import UNKNOWN_KEY, reasons, waiting
 from harness import eventually
 from setups import at_once, echo, rpc
 
+from peers import Auditor, settle
+
+pytest_plugins = ["object_store"]
+
 FAST = 'rate = "100000/s"\n'
 
 
@@ -81,10 +85,10 @@ def test_without_the_database_each_gateway_has_its_part_of_what_was_left_of_a_ra
         assert reasons(fleet.call_each(key, "used", 30)) == {"rate_limited": 30}
 
 
-def test_stopped_and_started_under_load_nothing_is_unrecorded_or_overspent(fleet, source):
+def test_stopped_and_started_under_load_nothing_is_unrecorded_or_overspent(fleet, source, store):
     budget, callers = 300, 9
     tools = echo(source, name="free") + echo(source, f'budget = "{budget}/day"', name="rationed")
-    key = fleet.start(FAST + source.policy + tools, settings='grace = "5m"')
+    key = fleet.start_archiving(FAST + source.policy + tools, store, settings='grace = "5m"')
     done, replies = threading.Event(), []
 
     def load(gateway):
@@ -100,9 +104,11 @@ def test_stopped_and_started_under_load_nothing_is_unrecorded_or_overspent(fleet
     with ThreadPoolExecutor(callers) as pool:
         loads = [pool.submit(load, fleet[n % 3]) for n in range(callers)]
         try:
-            for _ in range(2):
+            # The store is away from the first outage of the database until the second.
+            for step in store.stop, store.start:
                 wait_for(10, "rationed", None)
                 with fleet.database_stopped():
+                    step()
                     wait_for(20, "rationed", "source_unavailable")
                     wait_for(20, "free", None)
             wait_for(30, "rationed", "budget_spent")
@@ -118,6 +124,16 @@ def test_stopped_and_started_under_load_nothing_is_unrecorded_or_overspent(fleet
     assert len(released) == len(source.calls) == len(fleet.query("--outcome", "released"))
     for gateway in fleet:
         gateway.verify([reply.receipt for at, _, reply in replies if at is gateway])
+
+    settle(*fleet)
+    eventually(lambda: all(it.metric("exeat_archive_lag_entries") == 0 for it in fleet), 60)
+    auditor = Auditor(fleet)
+    auditor.env |= store.environment()
+    assert auditor.verify(ledgers=[fleet.archive.url])[1]["problems"] == []
+    archived = auditor.rows("query", "--outcome=released", ledgers=[fleet.archive.url])
+    assert {(row["gateway"], row["seq"]) for row in archived} == {
+        (at.name, reply.receipt["seq"]) for at, _, reply in replies if reply.reason is None
+    }
 
 
 @pytest.mark.parametrize("running", [True, False], ids=["running", "stopped"])
@@ -152,6 +168,28 @@ def test_a_restore_brings_back_no_revoked_key_spent_budget_or_used_approval(
     for gateway in fleet:
         assert gateway.call(revoked, "free").status == 401
         assert gateway.call(minted, "free").reason is None
+
+
+def test_a_gateway_that_the_backup_lacks_is_waited_for(fleet, policy):
+    key = fleet.start(policy, size=1)
+    a, backup, b = fleet[0], fleet.dump(), fleet.add()
+    b.write_policy(fleet.policy)
+    b.serve()
+    assert b.call(key, "rationed", {"value": "customer:42"}).reason is None
+    eventually(lambda: b.origin in str(a.query("--kind=roster")))
+    for gateway in fleet:
+        gateway.stop()
+    fleet.restore(backup)
+
+    erase = ["ledger", "erase", "--tenant=north", "--subject=customer:42", "--yes"]
+    assert "pending on b" in a.exeat(*erase, code=1).stderr
+    a.serve()
+    # However slow this machine is, the time that budgets wait has only just begun.
+    fleet.sql("UPDATE exeat.gateways SET reported = now() + interval '1 hour'")
+    assert a.call(key, "rationed").reason == "source_unavailable"
+    b.serve()
+    assert reasons(fleet.call_each(key, "rationed", 24)) == {None: 19, "budget_spent": 5}
+    eventually(lambda: "done: recorded by a, b" in a.exeat("ledger", "erasures").stdout)
 
 
 def test_a_restart_of_the_database_forgets_an_approval_since_it_may_be_an_older_copy(fleet, policy):

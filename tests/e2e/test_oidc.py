@@ -323,6 +323,15 @@ def test_the_rate_is_a_persons_whatever_their_token(deployment, source, issuer):
         assert deployment.call(issuer.token(**other), "whoami").reason is None
 
 
+def test_a_persons_rate_is_the_same_on_every_gateway_of_a_fleet(fleet, source, issuer):
+    fleet.start('rate = "4/day"\n' + policy(source, issuer.name, FIXED))
+    for person in {}, {"sub": "u-18"}, {"org": "south"}:
+        tokens = [issuer.token(jti=str(n), **person) for n in range(6)]
+        reasons = [fleet[n % 3].call(token, "whoami").reason for n, token in enumerate(tokens)]
+        assert reasons == [None] * 4 + ["rate_limited"] * 2
+    assert "u-18" not in fleet.dump()
+
+
 def test_keys_rotate_without_a_restart_and_an_outage_signs_nobody_out(deployment, source, request):
     def start(*keys, port=0):
         issuer = Issuer(*keys, port=port)

@@ -113,6 +113,7 @@ def test_a_missing_ledger_is_noticed_whatever_the_database_says(fleet, source):
     fleet.sql("DELETE FROM exeat.gateways WHERE name = 'c'")
     for gateway in a, b:
         gateway.stop()
+        (gateway.home / "secrets/fleet-gateways.json").unlink()
         gateway.serve()
         gateway.exeat("ledger", "rotate-key")
 

@@ -74,16 +74,17 @@ impl Erasure {
             (erasure.order, erasure.time) = (obeyed.order.clone(), obeyed.given);
             erasure.tenant.clone_from(tenant);
             due.extend(obeyed.gateways.iter().chain(&obeyed.searched));
-            searched.extend(&obeyed.searched);
+            searched.extend(obeyed.searched.iter().map(|origin| (obeyed.granted, origin)));
         }
         let mut all = Vec::new();
         for (mut erasure, due, searched) in orders.into_values() {
             let mut due: Vec<_> = due.into_iter().map(|it| (fleet.name(it), it)).collect();
             due.sort();
+            let granted = searched.last().map_or(0, |(granted, _)| *granted);
             for (name, origin) in due {
                 let has_left = fleet.roster.member(origin).is_some_and(|it| it.left.is_some());
                 match chains.iter().any(|chain| chain.checkpoint.origin() == origin) {
-                    _ if searched.contains(origin) => erasure.recorded_by.push(name),
+                    _ if searched.contains(&(granted, origin)) => erasure.recorded_by.push(name),
                     false => erasure.not_checked.push(name),
                     true if has_left => erasure.not_reached.push(name),
                     true => erasure.pending_on.push(name),

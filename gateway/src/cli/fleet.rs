@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::{columns, note, say};
 use crate::{
-    admin::Keys,
+    admin::{Keys, ledger::settle_orders},
     anchor::{Guarded, OpenError},
     deployment::Deployment,
     error::{Error, Result},
@@ -121,6 +121,7 @@ async fn join(deployment: &Deployment, terms: Terms) -> Result<()> {
 
 async fn leave(deployment: &Deployment, force: bool) -> Result<()> {
     let (guarded, resumed) = Guarded::open(deployment).map_err(stop_first)?;
+    let guarded = Arc::new(guarded);
     let membership = Membership::load(deployment)?
         .ok_or_else(|| Error::new("this deployment is in no fleet"))?;
     if !force {
@@ -131,12 +132,16 @@ async fn leave(deployment: &Deployment, force: bool) -> Result<()> {
                 let (fleet, _) =
                     Fleet::join(deployment, settings(deployment)?, Terms::default()).await?;
                 tell(deployment, &guarded, resumed, &fleet).await?;
+                settle_orders(deployment, guarded.clone(), fleet).await?;
             }
             Ok(depart(&database, &membership.origin).await?)
         };
-        told.await.map_err(|error: Error| {
+        let told = told.await.map_err(|error: Error| {
             error.help("to leave all the same, add --force, and then run `exeat fleet leave NAME` on another gateway")
-        })?;
+        });
+        if told.is_err() {
+            return guarded.close().and(told);
+        }
     }
     Membership::remove(deployment)?;
     guarded.close()?;

@@ -83,22 +83,22 @@ impl Fleet {
         self.ask(forget, &[&policy.to_string()]).await.map(drop)
     }
 
-    /// Deletes a tenant's requests and decisions that an erasure would find in the ledger, and
-    /// says how many. The database is not told whom they are about.
-    pub async fn erase_approvals(
+    pub async fn approvals_concerning(
         &self,
         tenant: Option<&str>,
         needle: &Needle,
-    ) -> Result<usize, Away> {
+    ) -> Result<Vec<String>, Away> {
         let read = "
             SELECT id, request, asked, expires FROM exeat.approvals
             WHERE tenant IS NOT DISTINCT FROM $1";
         let requests: Result<Vec<_>, _> =
             self.ask(read, &[&tenant]).await?.iter().map(request).collect();
         let found = requests?.into_iter().filter(|it| it.question.concerns(needle));
-        let ids: Vec<_> = found.map(|request| request.id).collect();
-        self.ask("DELETE FROM exeat.approvals WHERE id = ANY ($1)", &[&ids]).await?;
-        Ok(ids.len())
+        Ok(found.map(|request| request.id).collect())
+    }
+
+    pub async fn delete_approvals(&self, ids: &[String]) -> Result<(), Away> {
+        self.ask("DELETE FROM exeat.approvals WHERE id = ANY ($1)", &[&ids]).await.map(drop)
     }
 
     async fn add_request(

@@ -23,7 +23,8 @@ impl Fleet {
     /// Whether a share was left, and the time by the database's clock, which says of which day.
     ///
     /// In a new life of the database, none is taken until the gateways of the last have reported
-    /// what they spent, or have had 5 s for it.
+    /// what they spent, or have had 5 s for it. A budget that is spent is only read, so refusals
+    /// do not queue for its row's lock.
     pub async fn take_share(
         &self,
         tenant: Option<&str>,
@@ -40,7 +41,11 @@ impl Fleet {
             ), taken AS (
                 INSERT INTO exeat.budgets AS kept
                 SELECT (now() AT TIME ZONE 'UTC')::date, $3, $4, jsonb_build_object($2::text, 1)
-                FROM fleet WHERE has_reported
+                FROM fleet WHERE has_reported AND NOT EXISTS (
+                    SELECT FROM exeat.budgets
+                    WHERE (day, tenant, tool) = ((now() AT TIME ZONE 'UTC')::date, $3::text, $4::text)
+                      AND (SELECT sum(value::bigint) FROM jsonb_each_text(spent)) >= $5::bigint
+                )
                 ON CONFLICT (day, tenant, tool) DO UPDATE
                 SET spent = kept.spent || jsonb_build_object($2, coalesce((kept.spent ->> $2)::bigint, 0) + 1)
                 WHERE (SELECT sum(value::bigint) FROM jsonb_each_text(kept.spent)) < $5::bigint

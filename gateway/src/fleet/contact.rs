@@ -160,11 +160,17 @@ impl Fleet {
 
     /// Nothing if the database is not as this gateway left it.
     async fn beat(&self, database: &Database) -> Result<Option<News>, Away> {
+        // Most rounds only read, and so cost the server no sync.
         let beat = "
-            UPDATE exeat.gateways SET last_seen = now()
-            WHERE origin = $1 AND departed IS NULL AND life = exeat.life()
-            RETURNING life, (SELECT count FROM exeat.key_changes),
-                      (SELECT count(*) FROM exeat.gateways WHERE departed IS NULL)";
+            WITH own AS (
+                SELECT life, last_seen BETWEEN now() - interval '1 second' AND now() AS is_fresh
+                FROM exeat.gateways WHERE origin = $1 AND departed IS NULL AND life = exeat.life()
+            ), seen AS (
+                UPDATE exeat.gateways SET last_seen = now() FROM own WHERE origin = $1 AND is_fresh IS NOT TRUE
+            )
+            SELECT life, (SELECT count FROM exeat.key_changes),
+                   (SELECT count(*) FROM exeat.gateways WHERE departed IS NULL)
+            FROM own";
         let Some(row) = database.query(beat, &[&self.origin()]).await?.pop() else {
             return Ok(None);
         };

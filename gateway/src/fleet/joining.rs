@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use exeat_ledger::random_hex;
 
 use super::{
-    Database, Membership, Transaction, Trouble, only_row, schema,
+    Database, Membership, Transaction, Trouble,
+    known::Known,
+    only_row, schema,
     secrets::{Secrets, has_served},
 };
 use crate::{deployment::Deployment, error::Error};
@@ -32,7 +34,7 @@ pub(crate) struct Joined {
     pub set_aside: Vec<PathBuf>,
 }
 
-/// A gateway that is a member already changes nothing but its name and key.
+/// A member changes only its name and key, and puts back the gateways that the database has lost.
 pub(super) async fn join(
     database: &Database,
     deployment: &Deployment,
@@ -67,6 +69,7 @@ pub(super) async fn join(
         return Err(differ.into());
     }
 
+    Known::load(deployment, &fleet)?.put_back(&mut transaction).await?;
     let enrol = "
         INSERT INTO exeat.gateways AS own (origin, name, first_key, key) VALUES ($1, $2, $3, $4)
         ON CONFLICT (origin) DO UPDATE
@@ -75,20 +78,24 @@ pub(super) async fn join(
     let keys = (first_key.to_string(), key.verifier().to_string());
     let row = transaction.query(enrol, &[&origin, &name, &keys.0, &keys.1, &terms.rejoin]).await?;
     if only_row(row)?.try_get(0)? {
-        let help = "to come back, stop it and run `exeat fleet join`. \
-                    To go on alone, run `exeat fleet leave` and remove [fleet] from the policy";
+        let leave = if before.is_some() { "run `exeat fleet leave` and " } else { "" };
+        let help = format!(
+            "to come back, stop it and run `exeat fleet join`. To go on alone, {leave}remove [fleet] from the policy"
+        );
         return Err(Error::new("this gateway has left the fleet").help(help).into());
     }
-    // A file that names a ledger which was never ours came with a copy of another's secrets.
     let retired = deployment.retired_ledgers()?;
-    let succeeds = |it: &&Membership| retired.iter().any(|old| old.key.origin() == it.origin);
-    if let Some(before) = before.as_ref().filter(succeeds) {
-        let retire =
-            "UPDATE exeat.gateways SET departed = now() WHERE origin = $1 AND departed IS NULL";
-        transaction.query(retire, &[&before.origin]).await?;
-    }
-    let continued = before.as_ref().filter(|it| it.origin == origin || succeeds(it));
-    let spender = continued.map_or(origin, |it| &it.spender).into();
+    let retired: Vec<_> = retired.iter().map(|old| old.key.origin()).collect();
+    let retire = "
+        WITH retired AS (
+            UPDATE exeat.gateways SET departed = now() WHERE origin = ANY ($1) AND departed IS NULL
+        )
+        SELECT origin FROM exeat.gateways WHERE origin = ANY ($1) OR origin = $2 ORDER BY joined LIMIT 1";
+    let first = only_row(transaction.query(retire, &[&retired, &origin]).await?)?.try_get(0)?;
+    // A file that names a ledger which was never ours came with a copy of another's secrets.
+    let continued =
+        before.as_ref().filter(|it| it.origin == origin || retired.contains(&it.origin.as_str()));
+    let spender = continued.map_or(first, |it| it.spender.clone());
     transaction.commit().await?;
 
     let set_aside = own.replace_with(&secrets, deployment)?;

@@ -7,6 +7,7 @@ mod database;
 pub(crate) mod gateways;
 mod joining;
 pub(crate) mod keys;
+mod known;
 mod membership;
 mod orders;
 mod peers;

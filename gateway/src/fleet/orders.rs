@@ -1,5 +1,8 @@
 //! Holds and erasures, where every gateway finds them.
 
+use std::collections::HashSet;
+
+use exeat_ledger::Hash;
 use jiff::Timestamp;
 use tokio_postgres::Row;
 
@@ -23,6 +26,8 @@ pub(crate) struct ErasureOrder {
     /// The origins of all the ledgers that the fleet had had, and of those that were searched.
     pub gateways: Vec<String>,
     pub recorded: Vec<String>,
+    /// For a needle: what any gateway has found so far. It only grows, until the words go.
+    pub granted: HashSet<Hash>,
 }
 
 impl Fleet {
@@ -74,18 +79,32 @@ impl Fleet {
         id: &str,
         tenant: Option<&str>,
         words: &str,
+        granted: &HashSet<Hash>,
     ) -> Result<ErasureOrder, Away> {
         let order = "
-            INSERT INTO exeat.erasures (id, tenant, words, gateways)
-            VALUES ($1::text, $2::text, $3, ARRAY(SELECT origin FROM exeat.gateways ORDER BY joined))
-            RETURNING id::text, tenant::text, given, words, gateways, recorded";
-        erasure(&only_row(self.ask(order, &[&id, &tenant, &words]).await?)?)
+            INSERT INTO exeat.erasures (id, tenant, words, granted, gateways)
+            VALUES ($1::text, $2::text, $3, $4, ARRAY(SELECT origin FROM exeat.gateways ORDER BY joined))
+            RETURNING id::text, tenant::text, given, words, gateways, recorded, granted";
+        erasure(&only_row(self.ask(order, &[&id, &tenant, &words, &in_hex(granted)]).await?)?)
+    }
+
+    /// If any is new, every gateway owes the order again. Gives it as it then stands.
+    pub async fn share_granted(
+        &self,
+        id: &str,
+        granted: &HashSet<Hash>,
+    ) -> Result<Option<ErasureOrder>, Away> {
+        let share = "
+            UPDATE exeat.erasures SET granted = ARRAY(SELECT DISTINCT unnest(granted || $2::text[])), recorded = '{}'
+            WHERE id = $1::text AND words IS NOT NULL AND NOT granted @> $2";
+        self.ask(share, &[&id, &in_hex(granted)]).await?;
+        Ok(self.erasures(Some(id)).await?.pop())
     }
 
     /// Oldest first.
     pub async fn pending_erasures(&self) -> Result<Vec<ErasureOrder>, Away> {
         let read = "
-            SELECT id::text, tenant::text, given, words, gateways, recorded FROM exeat.erasures
+            SELECT id::text, tenant::text, given, words, gateways, recorded, granted FROM exeat.erasures
             WHERE words IS NOT NULL ORDER BY given";
         self.ask(read, &[]).await?.iter().map(erasure).collect()
     }
@@ -93,15 +112,21 @@ impl Fleet {
     /// The one with this id, or else all, oldest first.
     pub async fn erasures(&self, id: Option<&str>) -> Result<Vec<ErasureOrder>, Away> {
         let read = "
-            SELECT id::text, tenant::text, given, words, gateways, recorded FROM exeat.erasures
+            SELECT id::text, tenant::text, given, words, gateways, recorded, granted FROM exeat.erasures
             WHERE $1::text IS NULL OR id = $1::text ORDER BY given";
         self.ask(read, &[&id]).await?.iter().map(erasure).collect()
     }
 
-    pub async fn confirm_erasure(&self, id: &str, searched: &[String]) -> Result<(), Away> {
-        let confirm =
-            "UPDATE exeat.erasures SET recorded = recorded || $2::text[] WHERE id = $1::text";
-        self.ask(confirm, &[&id, &searched]).await.map(drop)
+    /// It does not count if the order has grown since it was read.
+    pub async fn confirm_erasure(
+        &self,
+        order: &ErasureOrder,
+        searched: &[String],
+    ) -> Result<(), Away> {
+        let confirm = "
+            UPDATE exeat.erasures SET recorded = recorded || $2::text[]
+            WHERE id = $1::text AND granted <@ $3::text[]";
+        self.ask(confirm, &[&order.id, &searched, &in_hex(&order.granted)]).await.map(drop)
     }
 
     /// Deletes the words of the orders that no gateway is left to read.
@@ -112,7 +137,8 @@ impl Fleet {
                 UPDATE exeat.holds SET reason = NULL FROM present
                 WHERE released AND reason IS NOT NULL AND recorded @> origins
             )
-            UPDATE exeat.erasures SET words = NULL FROM present WHERE words IS NOT NULL AND recorded @> origins";
+            UPDATE exeat.erasures SET words = NULL, granted = '{}' FROM present
+            WHERE words IS NOT NULL AND recorded @> origins";
         self.ask(forget, &[]).await.map(drop)
     }
 
@@ -128,6 +154,7 @@ impl Fleet {
 }
 
 fn erasure(row: &Row) -> Result<ErasureOrder, Away> {
+    let granted: Option<_> = row.try_get::<_, Vec<&str>>(6)?.iter().map(Hash::from_hex).collect();
     Ok(ErasureOrder {
         id: row.try_get(0)?,
         tenant: row.try_get(1)?,
@@ -135,7 +162,13 @@ fn erasure(row: &Row) -> Result<ErasureOrder, Away> {
         words: row.try_get(3)?,
         gateways: row.try_get(4)?,
         recorded: row.try_get(5)?,
+        granted: granted
+            .ok_or_else(|| Away("an erasure in it was not written by this release".into()))?,
     })
+}
+
+fn in_hex(hashes: &HashSet<Hash>) -> Vec<String> {
+    hashes.iter().map(Hash::to_string).collect()
 }
 
 /// PostgreSQL's text cannot hold a NUL.

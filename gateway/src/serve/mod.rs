@@ -122,6 +122,7 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
         retention,
         archive,
         fleet.clone(),
+        gateway.approvals.clone(),
         closing.clone(),
     );
     steward.catch_up().await;

@@ -1,9 +1,11 @@
 //! Finds a subject, or a text, in a detail.
 
-use std::{borrow::Cow, iter};
+use std::{borrow::Cow, collections::HashSet, iter};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use unicode_normalization::UnicodeNormalization;
+
+use crate::Hash;
 
 /// JSON in a string in JSON doubles its backslashes, so real nesting is far less deep.
 const MAX_ESCAPE_DEPTH: usize = 8;
@@ -16,6 +18,8 @@ pub struct Needle {
     subject: String,
     /// As [`folded`] gives them.
     texts: Vec<String>,
+    /// The [`requests`] of approved calls that go. What asked for or gave their approval goes too.
+    pub granted: HashSet<Hash>,
 }
 
 impl Needle {
@@ -25,7 +29,11 @@ impl Needle {
         let mut texts: Vec<_> =
             texts.iter().map(|it| folded(it)).flat_map(with_sql_quotes).collect();
         texts.dedup();
-        Self { subject: subject.trim_end().into(), texts }
+        Self { subject: subject.trim_end().into(), texts, granted: HashSet::new() }
+    }
+
+    pub fn is_granted(&self, tool: &str, detail: &Value) -> bool {
+        requests(Some(tool), detail).any(|request| self.granted.contains(&request))
     }
 
     pub(super) fn is_subject(&self, listed: &str) -> bool {
@@ -70,6 +78,18 @@ impl Needle {
 /// A subject's type and id, as the auditor's questions compare them: a source may pad its ids.
 pub(super) fn parts(subject: &str) -> (&str, &str) {
     subject.split_once(':').map_or((subject, ""), |(kind, id)| (kind.trim(), id.trim()))
+}
+
+/// What a user asked of a tool: by its bytes, since a refusal keeps only their start and their hash,
+/// and by its meaning, since an agent need not repeat its spaces or the order of its keys.
+pub(super) fn requests(tool: Option<&str>, detail: &Value) -> impl Iterator<Item = Hash> {
+    let text = detail.get("arguments").and_then(Value::as_str).unwrap_or_default();
+    let bytes = detail.get("arguments_hash").cloned().unwrap_or_else(|| json!(Hash::of(text)));
+    let mut meaning = serde_json::from_str::<Value>(text).ok();
+    meaning.iter_mut().for_each(Value::sort_all_objects);
+    let request =
+        move |arguments: Value| Hash::of(json!([tool, detail.get("user"), arguments]).to_string());
+    [bytes].into_iter().chain(meaning).map(request)
 }
 
 /// One form for the texts that a person reads as the same.

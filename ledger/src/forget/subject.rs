@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     Needle, Plan, Shelf,
     book::Book,
-    needle::parts,
+    needle::{parts, requests},
     order::{Heading, Removal},
     torn,
 };
@@ -37,6 +37,8 @@ pub struct Found {
     pub unreached: Option<(u64, Error)>,
     /// The origins of earlier ledgers that are not on the shelf.
     pub absent: BTreeSet<String>,
+    /// The needle's, and those of the approved calls that it found.
+    pub granted: HashSet<Hash>,
 }
 
 #[derive(Deserialize)]
@@ -64,22 +66,27 @@ struct Search<'a> {
     needle: &'a Needle,
     found: Found,
     /// In the ledger that is being read.
+    seen: Seen,
+}
+
+#[derive(Default)]
+struct Seen {
     matches: Ranges,
     silent: Ranges,
-    /// The calls that were told to wait for approval and the decisions on them, and what the
-    /// approved calls among the matches had asked.
+    /// The calls that were told to wait for approval, and the decisions on them.
     asked: Vec<(Hash, u64)>,
-    granted: HashSet<Hash>,
 }
 
 impl Shelf<'_> {
     /// Without a tenant, it searches the entries that have none.
     pub fn search(&self, tenant: Option<&str>, needle: &Needle) -> Result<Found, Error> {
-        let (found, matches, silent, asked, granted) = Default::default();
-        let mut search = Search { tenant, needle, found, matches, silent, asked, granted };
-        let removals = self.books.iter().map(|book| search.in_book(book));
-        let removals = removals.collect::<Result<Vec<_>, _>>()?;
+        let found = Found { granted: needle.granted.clone(), ..Found::default() };
+        let mut search = Search { tenant, needle, found, seen: Seen::default() };
+        let seen = self.books.iter().map(|book| search.in_book(book));
+        let seen = seen.collect::<Result<Vec<_>, _>>()?;
         let mut found = search.found;
+        // Only now, since a call can use an approval from an earlier ledger.
+        let removals: Vec<_> = seen.into_iter().map(|seen| seen.count_in(&mut found)).collect();
         for (book, mut removal) in self.books.iter().zip(removals) {
             // A line that was cut short may have lost just the part that names the subject.
             let cut_lines_too = found.details > 0;
@@ -104,8 +111,19 @@ impl Shelf<'_> {
     }
 }
 
+impl Seen {
+    fn count_in(mut self, found: &mut Found) -> Removal {
+        let asked = self.asked.into_iter().filter(|(request, _)| found.granted.contains(request));
+        asked.for_each(|(_, seq)| self.matches.push(seq));
+        let erased = self.matches.sorted();
+        found.details += erased.count();
+        found.cannot_say += self.silent.iter().filter(|&seq| !erased.contains(seq)).count() as u64;
+        Removal { erased, ..Removal::default() }
+    }
+}
+
 impl Search<'_> {
-    fn in_book(&mut self, book: &Book<'_>) -> Result<Removal, Error> {
+    fn in_book(&mut self, book: &Book<'_>) -> Result<Seen, Error> {
         let mut unread = Vec::new();
         for (index, part) in book.parts.iter().enumerate() {
             let is_dropped = part.segment.is_dropped();
@@ -127,14 +145,7 @@ impl Search<'_> {
             }
         }
         self.found.unread.append(&mut unread);
-        let (asked, granted) = (std::mem::take(&mut self.asked), std::mem::take(&mut self.granted));
-        let asked = asked.into_iter().filter(|(request, _)| granted.contains(request));
-        asked.for_each(|(_, seq)| self.matches.push(seq));
-        let erased = std::mem::take(&mut self.matches).sorted();
-        let silent = std::mem::take(&mut self.silent);
-        self.found.details += erased.count();
-        self.found.cannot_say += silent.iter().filter(|&seq| !erased.contains(seq)).count() as u64;
-        Ok(Removal { erased, ..Removal::default() })
+        Ok(std::mem::take(&mut self.seen))
     }
 
     fn look_at(&mut self, record: Record<'_>, book: &Book<'_>) -> Option<()> {
@@ -159,27 +170,29 @@ impl Search<'_> {
         self.found.types.extend(listed.iter().map(|(kind, _)| kind.to_string()));
         if !concerns {
             if kind == Some(Kind::Approval) || reason == Some(Reason::ApprovalRequired.as_str()) {
-                self.asked.extend(requests(tool, &detail).map(|request| (request, record.seq)));
+                self.seen
+                    .asked
+                    .extend(requests(tool, &detail).map(|request| (request, record.seq)));
             }
             // Arguments of the wrong shape may hold an id where the policy does not look for one.
             let misshapen = reason == Some(Reason::BadArguments.as_str());
             if kind.is_some_and(Kind::holds_arguments)
                 && (subjects.is_none() || data.subjects_unknown || misshapen)
             {
-                self.silent.push(record.seq);
+                self.seen.silent.push(record.seq);
             }
             return None;
         }
-        self.matches.push(record.seq);
+        self.seen.matches.push(record.seq);
         // They hold the same arguments, but only the call knows whom its result was about.
         let Removal { erased, pruned, .. } = &book.allowed;
         let is_here = data.approval_ledger.is_none_or(|origin| origin == book.origin());
         let paired = [intent, data.approval.filter(|_| is_here)].into_iter().flatten();
         paired
             .filter(|&seq| !erased.contains(seq) && !pruned.contains(seq))
-            .for_each(|seq| self.matches.push(seq));
+            .for_each(|seq| self.seen.matches.push(seq));
         if data.approval.is_some() {
-            self.granted.extend(requests(tool, &detail));
+            self.found.granted.extend(requests(tool, &detail));
         }
         for subject in listed.into_iter().map(|(kind, id)| format!("{kind}:{id}")) {
             if self.needle.is_subject(&subject) {
@@ -190,16 +203,4 @@ impl Search<'_> {
         }
         Some(())
     }
-}
-
-/// What a user asked of a tool: by its bytes, since a refusal keeps only their start and their hash,
-/// and by its meaning, since an agent need not repeat its spaces or the order of its keys.
-fn requests(tool: Option<&str>, detail: &Value) -> impl Iterator<Item = Hash> {
-    let text = detail.get("arguments").and_then(Value::as_str).unwrap_or_default();
-    let bytes = detail.get("arguments_hash").cloned().unwrap_or_else(|| json!(Hash::of(text)));
-    let mut meaning = serde_json::from_str::<Value>(text).ok();
-    meaning.iter_mut().for_each(Value::sort_all_objects);
-    let request =
-        move |arguments: Value| Hash::of(json!([tool, detail.get("user"), arguments]).to_string());
-    [bytes].into_iter().chain(meaning).map(request)
 }

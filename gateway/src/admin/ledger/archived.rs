@@ -50,10 +50,15 @@ impl Steward {
     /// An earlier ledger that has no folder may still have its details in the archive.
     pub(super) fn mind_absent(&self, origins: &BTreeSet<String>, answer: &mut Answer) {
         let Some(archive) = &self.archive else { return };
+        let then = if self.fleet.is_some() { "start it again" } else { "repeat this command" };
         for stored in origins.iter().map(|origin| archive.stored.sibling(origin)) {
-            if stored.segments().is_ok_and(|segments| !segments.is_empty()) {
-                let error = Error::new(format!("{} was not searched", stored.address()));
-                answer.fall_short(error.help("stop the gateway, fetch that ledger with `exeat archive restore`, and repeat this command"));
+            let unsearched = format!("{} was not searched", stored.address());
+            match stored.segments() {
+                Ok(segments) if segments.is_empty() => {}
+                Ok(_) => answer.fall_short(Error::new(unsearched).help(format!(
+                    "stop the gateway, fetch that ledger with `exeat archive restore`, and {then}"
+                ))),
+                Err(error) => answer.fall_short(Error::new(format!("{unsearched}: {error}"))),
             }
         }
     }

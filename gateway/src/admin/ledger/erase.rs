@@ -1,6 +1,11 @@
 //! Erasing one tenant's details about one subject. Nothing here may log or store whom it is for.
 
-use exeat_ledger::forget::{Found, Needle};
+use std::collections::HashSet;
+
+use exeat_ledger::{
+    Hash, Holds,
+    forget::{Found, Needle},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -24,20 +29,20 @@ pub(crate) struct Erasure {
     pub containing: Vec<String>,
 }
 
-#[derive(PartialEq, Eq)]
-pub(super) enum Asker {
-    /// Who may have misspelt the tenant, or forgotten it.
-    Person,
-    Fleet,
+/// What an erasure would take from this gateway.
+pub(super) struct Searched<'a> {
+    erasure: &'a Erasure,
+    /// With the approved calls that the search found.
+    pub needle: Needle,
+    found: Found,
+    holds: Holds,
 }
 
-/// What came of an erasure on this gateway.
+/// What came of an erasure on this gateway. If the answer falls short, a copy may be left.
 pub(super) struct Erased {
     pub answer: Answer,
     /// The last that ordered a removal.
     pub entry: Option<u64>,
-    /// Why some files may still hold what was to go.
-    pub unsearched: Option<Error>,
 }
 
 impl Steward {
@@ -46,34 +51,46 @@ impl Steward {
             return self.erase_everywhere(fleet, erasure, confirmed);
         }
         let _removing = self.removing.lock();
-        Ok(self.erase_here(erasure, confirmed, Asker::Person)?.answer)
+        Ok(self.erase_here(self.search_as_asked(erasure)?, confirmed)?.answer)
     }
 
-    /// Needs `removing`.
-    pub(super) fn erase_here(
-        &self,
-        erasure: &Erasure,
-        confirmed: bool,
-        asker: Asker,
-    ) -> Result<Erased> {
+    /// As [`Self::search`], for a person, who may have misspelt the tenant or forgotten it.
+    pub(super) fn search_as_asked<'a>(&self, erasure: &'a Erasure) -> Result<Searched<'a>> {
         let (tenant, summary) = (erasure.tenant.as_deref(), self.heed_holds(&self.signing.lock())?);
-        if asker == Asker::Person {
-            self.check_tenant(tenant, &summary.tenants)?;
-        }
+        self.check_tenant(tenant, &summary.tenants)?;
         refuse_under(&summary, tenant)?;
-        self.settle()?;
-        let needle = Needle::new(&erasure.subject, &erasure.containing);
-        let mut found = self.with_shelf(|shelf| shelf.search(tenant, &needle).map_err(explain))?;
-        if asker == Asker::Person
-            && tenant.is_none()
-            && found.plan.is_empty()
-            && (found.has_tenants || !self.fleet_tenants()?.is_empty())
+        let searched = self.search(erasure, HashSet::new(), summary.holds)?;
+        if tenant.is_none()
+            && searched.found.plan.is_empty()
+            && (searched.found.has_tenants || !self.fleet_tenants()?.is_empty())
         {
             return Err(Error::new("each tenant has its own subjects, so name one with --tenant"));
         }
+        Ok(searched)
+    }
 
+    /// Needs `removing`, until [`Self::erase_here`] is done. None of `holds` covers the erasure.
+    pub(super) fn search<'a>(
+        &self,
+        erasure: &'a Erasure,
+        granted: HashSet<Hash>,
+        holds: Holds,
+    ) -> Result<Searched<'a>> {
+        self.settle()?;
+        let (tenant, mut needle) =
+            (erasure.tenant.as_deref(), Needle::new(&erasure.subject, &erasure.containing));
+        needle.granted = granted;
+        let mut found = self.with_shelf(|shelf| shelf.search(tenant, &needle).map_err(explain))?;
+        needle.granted = std::mem::take(&mut found.granted);
+        Ok(Searched { erasure, needle, found, holds })
+    }
+
+    pub(super) fn erase_here(&self, searched: Searched<'_>, confirmed: bool) -> Result<Erased> {
+        let Searched { erasure, needle, mut found, holds } = searched;
+        let tenant = erasure.tenant.as_deref();
+        let requests = self.runtime.block_on(self.approvals.concerning(tenant, &needle))?;
         let (plan, mut unread) = (std::mem::take(&mut found.plan), found.unread.clone());
-        let asks = !confirmed && !plan.is_empty();
+        let asks = !confirmed && (!plan.is_empty() || !requests.is_empty());
         let whom = format!(
             "{}{}",
             spelled_out(&erasure.subject),
@@ -89,7 +106,16 @@ impl Steward {
             (_, false) => what_goes("This would erase", &whom, &found),
             (_, true) => what_goes("Erased", &whom, &found),
         };
-        let entry = if confirmed { self.sign(plan, &summary.holds)? } else { None };
+        let entry = if confirmed { self.sign(plan, &holds)? } else { None };
+        if !requests.is_empty() {
+            let count = counted(requests.len() as u64, "open request", "open requests");
+            lines.push(if confirmed {
+                self.runtime.block_on(self.approvals.delete(&requests))?;
+                format!("Withdrew {count} for approval.")
+            } else {
+                format!("This would withdraw {count} for approval.")
+            });
+        }
         if let Some(order) = entry {
             unread.extend(self.obey(order)?);
             lines.push(format!("Entry {order} records the erasure, and not whom it was for."));
@@ -108,8 +134,7 @@ impl Steward {
             answer.fall_short(Error::new(error).help(help));
         }
         self.mind_absent(&found.absent, &mut answer);
-        let unsearched = answer.shortfall.as_ref().map(|error| Error::new(error.to_string()));
-        Ok(Erased { answer: self.with_archive(answer), entry, unsearched })
+        Ok(Erased { answer: self.with_archive(answer), entry })
     }
 
     fn what_stays(&self, found: &Found, needle: &Needle, tenant: Option<&str>) -> Vec<String> {

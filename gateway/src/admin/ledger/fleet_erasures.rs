@@ -3,15 +3,16 @@
 
 use std::{
     collections::HashMap,
+    fmt::Display,
     sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
-use exeat_ledger::{fleet::Obeyed, forget::Needle, random_hex};
+use exeat_ledger::{fleet::Obeyed, random_hex};
 use serde_json::json;
 
-use super::{Answer, Erasure, Steward, erase::Asker, holds::refuse_under, orders::counted};
+use super::{Answer, Erasure, Steward, erase::Erased, holds::refuse_under};
 use crate::{
     error::{Error, Result},
     fleet::{
@@ -43,7 +44,7 @@ impl Steward {
         }
     }
 
-    /// This gateway goes first, so that a request which it refuses reaches no other.
+    /// This gateway searches first, so that a request which it refuses reaches no other.
     pub(super) fn erase_everywhere(
         &self,
         fleet: &Fleet,
@@ -51,33 +52,50 @@ impl Steward {
         confirmed: bool,
     ) -> Result<Answer> {
         let removing = self.removing.lock();
-        let mut erased = self.erase_here(erasure, confirmed, Asker::Person)?;
-        erased.answer.text = format!("On this gateway, {}:\n{}", fleet.name, erased.answer.text);
+        let searched = self.search_as_asked(erasure)?;
+        let heading = format!("On this gateway, {}:\n", fleet.name);
         if !confirmed {
+            let answer = self.erase_here(searched, false)?.answer;
             let more = "\nEvery other gateway of the fleet would then erase what it has, which is not counted here.";
-            return Ok(Answer { asks: true, text: erased.answer.text + more, ..erased.answer });
+            return Ok(Answer { asks: true, text: heading + &answer.text + more, ..answer });
         }
+        let tenant = erasure.tenant.as_deref();
+        refuse_under(&self.heed_holds(&self.signing.lock())?, tenant)?;
+        // Before anything goes, since the approved calls cannot be found again afterwards.
         let (id, words) = (random_hex::<6>(), json!(erasure).to_string());
-        let order =
-            self.runtime.block_on(fleet.order_erasure(&id, erasure.tenant.as_deref(), &words));
-        let order = order.map_err(|away| {
-            Error::from(away).help("only this gateway has erased what it had; repeat the command")
-        })?;
-        let needle = Needle::new(&erasure.subject, &erasure.containing);
-        let approvals =
-            self.runtime.block_on(fleet.erase_approvals(erasure.tenant.as_deref(), &needle))?;
-        if erased.unsearched.is_none() {
-            self.record_obeyed(fleet, &order, erased.entry)?;
-        }
-        drop(removing);
+        let order = fleet.order_erasure(&id, tenant, &words, &searched.needle.granted);
+        let order = self
+            .runtime
+            .block_on(order)
+            .map_err(|away| Error::from(away).help("repeat the command"))?;
+        let own_part = || {
+            let Erased { answer, entry } = self.erase_here(searched, true)?;
+            if answer.shortfall.is_none() {
+                self.record_obeyed(fleet, &order, entry)?;
+            }
+            drop(removing);
+            self.await_others(fleet, &id, Answer { text: heading + &answer.text, ..answer })
+        };
+        own_part().map_err(|error| {
+            Error::new(error.to_string()).help(format!(
+                "erasure {id} is ordered all the same, and `exeat ledger erasures` shows how far it is"
+            ))
+        })
+    }
 
-        let mut answer = erased.answer;
-        if approvals > 0 {
-            let requests =
-                counted(approvals as u64, "request for approval", "requests for approval");
-            answer.text += &format!("\nDeleted {requests} from the fleet's database.");
+    /// Passes this gateway's holds on, and does its part of every erasure.
+    pub(super) fn obey_all(&self, fleet: &Fleet) -> Result<()> {
+        self.heed_holds(&self.signing.lock())?;
+        let pending = || self.runtime.block_on(fleet.pending_erasures());
+        while let Some(ErasureOrder { id, .. }) = pending()?.iter().find(|it| is_owed(it, fleet)) {
+            let unfinished = |why: &dyn Display| {
+                Error::new(format!("this gateway has yet to carry out erasure {id}: {why}"))
+            };
+            if !self.obey_order(fleet, id).map_err(|error| unfinished(&error))? {
+                return Err(unfinished(&"it waits for a hold to be released"));
+            }
         }
-        self.await_others(fleet, &id, answer)
+        Ok(())
     }
 
     pub(super) fn list_erasures(&self) -> Result<Answer> {
@@ -119,6 +137,14 @@ impl Steward {
             let order = orders.first().ok_or_else(|| {
                 Error::new("the fleet's database has lost the order").help("repeat the command")
             })?;
+            // Another gateway has found an approved call, whose approval may be on record here.
+            if answer.shortfall.is_none()
+                && order.words.is_some()
+                && is_owed(order, fleet)
+                && self.obey_order(fleet, id)?
+            {
+                continue;
+            }
             let standing = Standing::of(order, &members);
             let is_under_way =
                 standing.pending.iter().any(|it| it.is_serving && it.origin != fleet.origin());
@@ -132,6 +158,12 @@ impl Steward {
                 answer.fall_short(Error::new(format!("the erasure is pending on {}", names(&standing.pending))).help(
                     "each carries it out when it runs, and `exeat ledger erasures` shows how far they are. \
                      For one that is gone for good, restore its ledger from the archive, or run `exeat fleet leave NAME`",
+                ));
+            }
+            if !standing.unreached.is_empty() {
+                let error = format!("the erasure did not reach {}", ledgers(&standing.unreached));
+                answer.fall_short(Error::new(error).help(
+                    "a ledger that has left the fleet keeps the subject until you erase there, or delete it",
                 ));
             }
             return Ok(answer);
@@ -176,7 +208,7 @@ impl Steward {
         }
     }
 
-    /// False if a hold stops it.
+    /// False if a hold stops it. It may be owed again afterwards.
     fn obey_order(&self, fleet: &Fleet, id: &str) -> Result<bool> {
         let _removing = self.removing.lock();
         // The command may have done this gateway's part meanwhile.
@@ -193,11 +225,15 @@ impl Steward {
         if refuse_under(&summary, tenant).is_err() {
             return Ok(false);
         }
-        let needle = Needle::new(&erasure.subject, &erasure.containing);
-        self.runtime.block_on(fleet.erase_approvals(tenant, &needle))?;
-        let erased = self.erase_here(&erasure, true, Asker::Fleet)?;
-        erased.unsearched.map_or(Ok(()), Err)?;
-        self.record_obeyed(fleet, order, erased.entry)?;
+        let searched = self.search(&erasure, order.granted.clone(), summary.holds)?;
+        // Before anything goes, since the approved calls cannot be found again afterwards.
+        let granted = &searched.needle.granted;
+        let order = self.runtime.block_on(fleet.share_granted(id, granted))?;
+        // If another gateway has found more of them meanwhile, the search must be made again.
+        let Some(order) = order.filter(|order| order.granted == *granted) else { return Ok(true) };
+        let erased = self.erase_here(searched, true)?;
+        erased.answer.shortfall.map_or(Ok(()), Err)?;
+        self.record_obeyed(fleet, &order, erased.entry)?;
         tracing::info!(order = id, entry = erased.entry, "the fleet's erasure was carried out");
         Ok(true)
     }
@@ -216,12 +252,13 @@ impl Steward {
             given: order.given,
             gateways: order.gateways.clone(),
             searched: searched.map(String::from).collect(),
+            granted: order.granted.len(),
             erasure,
         };
         let draft =
             obeyed.draft(order.tenant.as_deref()).map_err(Error::cannot("record the erasure"))?;
         self.wait_for(self.guarded.ledger.append(draft))?;
-        Ok(self.runtime.block_on(fleet.confirm_erasure(&order.id, &obeyed.searched))?)
+        Ok(self.runtime.block_on(fleet.confirm_erasure(order, &obeyed.searched))?)
     }
 }
 
@@ -248,7 +285,7 @@ impl<'a> Standing<'a> {
             (false, _) => format!("pending on {}; recorded by {recorded}", names(&self.pending)),
         };
         if !self.unreached.is_empty() {
-            let unreached = names(&self.unreached);
+            let unreached = ledgers(&self.unreached);
             text += &format!(
                 "; it did not reach {unreached}, which left the fleet, so erase there by hand"
             );
@@ -259,6 +296,12 @@ impl<'a> Standing<'a> {
 
 fn is_owed(order: &ErasureOrder, fleet: &Fleet) -> bool {
     !order.recorded.iter().any(|origin| origin == fleet.origin())
+}
+
+/// With their origins, since a successor may have the same name.
+fn ledgers(members: &[&Member]) -> String {
+    let ledgers: Vec<_> = members.iter().map(|it| format!("{} ({})", it.name, it.origin)).collect();
+    ledgers.join(", ")
 }
 
 /// A gateway and its successor have one name.

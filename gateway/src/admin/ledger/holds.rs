@@ -18,13 +18,13 @@ impl Steward {
         let seq = self.record_hold(Draft::hold_by(order.as_deref(), tenant, reason))?;
         let summary = self.summary()?;
         let (hold, name) = (describe(&summary, seq), name(&summary, seq));
-        let place = if order.is_some() { " on any gateway" } else { "" };
-        let text = format!(
-            "Placed {hold}. Nothing under it is erased or pruned{place} until `exeat ledger hold --release {name}`."
-        );
         let unsent = self.fleet.as_ref().and_then(|_| self.heed_holds(&signing).err()).map(|error| {
             error.help("so far the hold is in force on this gateway alone. While it runs, it tells the others as soon as it can")
         });
+        let place = if order.is_some() && unsent.is_none() { " on any gateway" } else { "" };
+        let text = format!(
+            "Placed {hold}. Nothing under it is erased or pruned{place} until `exeat ledger hold --release {name}`."
+        );
         Ok(Answer { shortfall: unsent, ..text.into() })
     }
 

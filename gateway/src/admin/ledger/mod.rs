@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::{erase::Erasure, restore::restore, succeed::succeed};
 use super::{keys::offline_settings, post_or};
 use crate::{
+    admit::Approvals,
     anchor::Guarded,
     archive::Archive,
     deployment::Deployment,
@@ -65,6 +66,7 @@ pub(crate) struct Steward {
     retention: Mutex<Retention>,
     archive: Option<Arc<Archive>>,
     fleet: Option<Arc<Fleet>>,
+    approvals: Arc<Approvals>,
     runtime: Handle,
     stopping: CancellationToken,
     /// Held while segments are searched or rewritten.
@@ -98,12 +100,21 @@ pub(crate) async fn carry_out(deployment: &Deployment, task: Task) -> Result<Ans
             Some(settings) => Some(Fleet::enter(deployment, settings).await?),
             None => None,
         };
-        let steward =
-            Steward::new(deployment, guarded, retention, archive, fleet, CancellationToken::new());
-        steward.carry_out(task).await
+        Steward::offline(deployment, guarded, retention, archive, fleet).carry_out(task).await
     };
     let answer = post_or(deployment, ("/v1/ledger", &body), Duration::MAX, alone).await?;
     serde_json::from_value(answer).map_err(Error::cannot("understand the running gateway"))
+}
+
+/// For a gateway that leaves: passes its holds on, and carries out the erasures that it owes.
+pub(crate) async fn settle_orders(
+    deployment: &Deployment,
+    guarded: Arc<Guarded>,
+    fleet: Arc<Fleet>,
+) -> Result<()> {
+    let (retention, archive) = (Retention::default(), Archive::of(deployment)?);
+    let steward = Steward::offline(deployment, guarded, retention, archive, Some(fleet.clone()));
+    steward.work(move |steward| steward.obey_all(&fleet)).await
 }
 
 impl Steward {
@@ -113,6 +124,7 @@ impl Steward {
         retention: Retention,
         archive: Option<Arc<Archive>>,
         fleet: Option<Arc<Fleet>>,
+        approvals: Arc<Approvals>,
         stopping: CancellationToken,
     ) -> Arc<Self> {
         let (deployment, runtime) = (deployment.clone(), Handle::current());
@@ -123,11 +135,24 @@ impl Steward {
             retention,
             archive,
             fleet,
+            approvals,
             runtime,
             stopping,
             removing,
             signing,
         })
+    }
+
+    /// For a command, when no gateway runs.
+    fn offline(
+        deployment: &Deployment,
+        guarded: Arc<Guarded>,
+        retention: Retention,
+        archive: Option<Arc<Archive>>,
+        fleet: Option<Arc<Fleet>>,
+    ) -> Arc<Self> {
+        let (approvals, never) = (Approvals::new(fleet.clone()).into(), CancellationToken::new());
+        Self::new(deployment, guarded, retention, archive, fleet, approvals, never)
     }
 
     /// For a reload. A search that is under way ends by the old one.

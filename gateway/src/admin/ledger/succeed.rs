@@ -66,14 +66,7 @@ pub(crate) async fn succeed(deployment: &Deployment, force: bool) -> Result<Answ
 
     let (guarded, resumed) = Guarded::open(deployment).map_err(stop_first)?;
     guarded.state.save_holds(&resumed.summary.holds)?;
-    let steward = Steward::new(
-        deployment,
-        guarded.into(),
-        Retention::default(),
-        None,
-        None,
-        Default::default(),
-    );
+    let steward = Steward::offline(deployment, guarded.into(), Retention::default(), None, None);
     let left = steward.work(Steward::settle).await;
     let left = steward.guarded.close().and(left)?;
     Ok(Answer { shortfall: left_alone(left), ..lines.join("\n").into() })

@@ -1,7 +1,9 @@
 //! A lone gateway's requests. They are in memory alone: a restart forgets an approval that was not
 //! used, so it can never be used twice.
 
-use exeat_ledger::Hash;
+use std::collections::HashSet;
+
+use exeat_ledger::{Hash, forget::Needle};
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
@@ -86,11 +88,26 @@ impl Memory {
         Some(request.clone())
     }
 
-    /// `seq` is that of its entry, if it was recorded.
-    pub(super) fn end_approval(&self, id: &str, seq: Option<u64>) {
-        if let Some((_, stage)) = self.current().values_mut().find(|(it, _)| it.id == id) {
-            *stage = seq.map_or(Stage::Pending, Stage::Approved);
-        }
+    /// `seq` is that of its entry, if it was recorded. False if the request is gone.
+    pub(super) fn end_approval(&self, id: &str, seq: Option<u64>) -> bool {
+        let mut requests = self.current();
+        let Some((_, stage)) = requests.values_mut().find(|(it, _)| it.id == id) else {
+            return false;
+        };
+        *stage = seq.map_or(Stage::Pending, Stage::Approved);
+        true
+    }
+
+    pub(super) fn concerning(&self, tenant: Option<&str>, needle: &Needle) -> Vec<String> {
+        let own = |it: &&Request| it.question.grant.tenant.as_deref() == tenant;
+        // Searched without the lock, which calls wait for.
+        let own: Vec<_> = self.current().values().map(|(it, _)| it).filter(own).cloned().collect();
+        own.into_iter().filter(|it| it.question.concerns(needle)).map(|it| it.id).collect()
+    }
+
+    pub(super) fn delete(&self, ids: &[String]) {
+        let ids: HashSet<_> = ids.iter().collect();
+        self.current().retain(|_, (request, _)| !ids.contains(&request.id));
     }
 
     pub(super) fn forget(&self, policy: Hash) {

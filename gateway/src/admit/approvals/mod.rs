@@ -173,10 +173,7 @@ impl Approvals {
         let seq = recorded.as_ref().ok().copied();
         let counts = match (decision, self) {
             (Decision::Denied, _) => Ok(true),
-            (_, Self::Own(memory)) => {
-                memory.end_approval(id, seq);
-                Ok(true)
-            }
+            (_, Self::Own(memory)) => Ok(memory.end_approval(id, seq)),
             (_, Self::Shared(fleet)) => fleet.end_approval(id, seq).await,
         };
         recorded?;
@@ -187,6 +184,22 @@ impl Approvals {
         Err(Error::new(
             "the call was denied or withdrawn meanwhile, so this approval does not count",
         ))
+    }
+
+    /// The ids of a tenant's requests, decided or not, that an erasure takes.
+    pub async fn concerning(&self, tenant: Option<&str>, needle: &Needle) -> Result<Vec<String>> {
+        Ok(match self {
+            Self::Own(memory) => memory.concerning(tenant, needle),
+            Self::Shared(fleet) => fleet.approvals_concerning(tenant, needle).await?,
+        })
+    }
+
+    pub async fn delete(&self, ids: &[String]) -> Result<()> {
+        match self {
+            Self::Own(memory) => memory.delete(ids),
+            Self::Shared(fleet) => fleet.delete_approvals(ids).await?,
+        }
+        Ok(())
     }
 
     /// Once no call runs under a policy that was replaced, so that loading it again revives nothing.
@@ -205,9 +218,10 @@ impl Approvals {
 impl Question {
     /// Whether an erasure would take an entry that held it.
     pub fn concerns(&self, needle: &Needle) -> bool {
-        needle.is_in_detail(&json!({
+        let detail = json!({
             "user": self.grant.user, "arguments": self.arguments, "subjects": self.subjects, "purpose": self.purpose,
-        }))
+        });
+        needle.is_in_detail(&detail) || needle.is_granted(&self.tool, &detail)
     }
 
     fn new(

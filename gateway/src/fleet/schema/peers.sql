@@ -35,6 +35,9 @@ CREATE TABLE exeat.erasures (
     given timestamptz NOT NULL DEFAULT now(),
     -- The subject and the texts as JSON, until every gateway has recorded it.
     words text,
+    -- For as long: hashes of what the approved calls that go had asked. Their approvals, and the
+    -- calls that asked for those, may be on record on any gateway.
+    granted text[] NOT NULL,
     -- The origins of all the ledgers that the fleet had had, and of those that were searched.
     gateways text[] NOT NULL,
     recorded text[] NOT NULL DEFAULT '{}'

@@ -30,6 +30,8 @@ pub(super) struct Peers {
     ledger: Arc<Ledger>,
     /// The last that the ledger records.
     roster: Roster,
+    /// What the database listed when the fleet was last told to remember it.
+    remembered: Roster,
     asking: Asking,
     cosigning: Cosigning,
 }
@@ -45,6 +47,7 @@ impl Peers {
         let summary = ledger.summary().await.map_err(Error::cannot("read the roster"))?;
         let mut peers = Self {
             roster: summary.roster.unwrap_or_default(),
+            remembered: Roster::default(),
             asking: Asking::new(deployment.volume()?, metrics.clone()),
             cosigning: Cosigning::new(deployment, fleet.origin())?,
             ledger: ledger.clone(),
@@ -92,8 +95,15 @@ impl Peers {
             let key = it.first_key.parse().ok()?;
             Some(Member { name: it.name, key, joined: it.joined, left: it.left })
         });
+        let listed = Roster { gateways: gateways.collect(), ..Roster::default() };
+        if listed != self.remembered {
+            if let Err(error) = self.fleet.remember(&listed) {
+                tracing::warn!(%error, "the list of the fleet's gateways cannot be saved");
+            }
+            self.remembered = listed.clone();
+        }
         let mut roster = Roster { cosigner: Some(self.cosigning.key()), ..self.roster.clone() };
-        roster.absorb(&Roster { gateways: gateways.collect(), ..roster.clone() });
+        roster.absorb(&Roster { gateways: listed.gateways, ..roster.clone() });
         if roster != self.roster {
             roster.as_of = roster.as_of.max(Timestamp::now());
             let local = |error: &dyn std::error::Error| Trouble::Local(error.to_string());
