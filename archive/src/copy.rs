@@ -59,6 +59,7 @@ struct Tracked {
 
 struct Known {
     cursor: Cursor,
+    last_piece: Option<Span>,
     /// Of a retired ledger, how far to copy.
     size: u64,
     obeyed: u64,
@@ -97,12 +98,20 @@ impl Copier {
         Ok(())
     }
 
+    /// Makes the next [`Self::catch_up`] ask the store what it holds, even if nothing is new.
+    pub fn ask_again(&mut self) {
+        self.present.known = None;
+    }
+
     /// Copies the present ledger as far as `reach` then says, then retired ones, and carries out
     /// their orders. It stops after the first step that ends past `deadline`. True if all is done.
     pub fn catch_up(&mut self, reach: impl FnOnce() -> Reach, deadline: Instant) -> Result<bool> {
         // Read first, so that no checkpoint in the archive is ahead of the entries there.
         let files = extras::read_all(&self.present.volume.dir);
         let reach = reach();
+        if self.present.copied() < reach.size {
+            self.present.check_end()?;
+        }
         if self.present.known.is_none() {
             self.connect(reach.size)?;
         }
@@ -153,15 +162,16 @@ impl Tracked {
         let (stored, dir) = (&self.stored, &self.volume.dir);
         let obeyed = stored.store.wait(stored.prepare())?;
         let (address, place) = (stored.address(), dir.clone());
-        let (cursor, amiss) = match stored.standing(dir, size)? {
-            Standing::Extends { segment, archived } => (Cursor::new(dir, segment, archived), None),
+        let (last_piece, amiss) = match stored.standing(dir, size)? {
+            Standing::Extends(last) => (last, None),
             Standing::Behind { archived } => {
-                let ahead = Error::Ahead { address, archived, dir: place, local: size };
-                (Cursor::new(dir, 0, size), Some(ahead))
+                (None, Some(Error::Ahead { address, archived, dir: place, local: size }))
             }
-            Standing::Forked => {
-                (Cursor::new(dir, 0, size), Some(Error::Forked { address, dir: place }))
-            }
+            Standing::Forked => (None, Some(Error::Forked { address, dir: place })),
+        };
+        let cursor = match last_piece {
+            Some(last) => Cursor::new(dir, last.segment, last.end),
+            None => Cursor::new(dir, 0, if amiss.is_some() { size } else { 0 }),
         };
         let has_strays = amiss.is_none();
         // It cannot be past the archive's end, unless entries were lost there.
@@ -171,7 +181,18 @@ impl Tracked {
             amiss => self.amiss = amiss,
         }
         dropped::note_address(dir, &stored.address().to_string())?;
-        Ok(Known { cursor, size, obeyed, extras: Extras::default(), has_strays })
+        Ok(Known { cursor, last_piece, size, obeyed, extras: Extras::default(), has_strays })
+    }
+
+    /// A store can come back with less than it had, between two copies. A piece that went on
+    /// from where it once ended would leave a gap that nothing fills.
+    fn check_end(&mut self) -> Result<()> {
+        let Some(known) = self.known.take() else { return Ok(()) };
+        let (store, last) = (&self.stored.store, known.last_piece);
+        let last = last.map(|last| self.stored.entries_at(last.segment, last.first));
+        let is_there = last.map_or(Ok(true), |last| store.wait(store.has(&last)))?;
+        self.known = is_there.then_some(known);
+        Ok(())
     }
 
     /// False if the archive has `size` entries already.
@@ -190,6 +211,7 @@ impl Tracked {
             piece => {
                 let (span, halves) = piece?;
                 self.stored.store.wait(self.put(span, halves))?;
+                known.last_piece = Some(span);
                 if std::mem::take(&mut known.has_strays) {
                     let own = Some(span.details_name());
                     self.stored.store.wait(self.delete_strays(span.segment, span.first, own))?;

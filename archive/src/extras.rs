@@ -81,7 +81,8 @@ impl Stored {
 
     pub(crate) async fn newest_extra(&self, path: &str) -> Result<Option<Copy>> {
         let folder = self.extra(path);
-        let names = self.store.objects(&folder, None, 1).await?;
+        // A folder's marker or a hidden file, as copying tools leave them, would come first.
+        let names = self.store.objects(&folder, Some("0"), 1).await?;
         let Some(number) = names.first().and_then(|name| number(name)) else { return Ok(None) };
         let bytes = self.store.get(&folder.join(&digits(number))).await?;
         Ok(bytes.map(|bytes| Copy { number, bytes }))

@@ -1,20 +1,23 @@
 //! Reads segments back: to see that they may be dropped, and to restore them.
 
 use std::{
+    collections::HashMap,
     fs::File,
     io::{self, Read},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
-use exeat_ledger::files;
+use exeat_ledger::{Kind, files};
+use serde_json::Value;
 
 use crate::{
     Error, Stored,
     error::Result,
     local::{self, Lines, cannot_read, segment_path},
-    piece::{is_seal, is_stub},
+    piece::{self, is_seal, is_stub},
     reading::Reading,
+    stored::origins,
 };
 
 impl Stored {
@@ -49,6 +52,29 @@ impl Stored {
         }
         Ok(())
     }
+
+    /// The last of the ledgers that took over from this one in turn, by their own unchecked word.
+    pub fn last_successor(&self) -> Result<Option<Self>> {
+        let mut successors = HashMap::new();
+        for origin in self.store.wait(origins(&self.store, &self.url))? {
+            let other = self.sibling(&origin);
+            let start = self.store.wait(self.store.get(&other.entries_at(0, 0)))?;
+            successors
+                .extend(start.and_then(|it| predecessor(&it)).map(|earlier| (earlier, other)));
+        }
+        let first = successors.remove(self.origin());
+        Ok(std::iter::successors(first, |it| successors.remove(it.origin())).last())
+    }
+}
+
+/// The origin that a `succession` entry in a ledger's first batch names.
+fn predecessor(entries: &[u8]) -> Option<String> {
+    piece::lines(entries).take_while(|line| !is_seal(line)).find_map(|line| {
+        let line: Value = serde_json::from_slice(line).ok()?;
+        let entry = line.get("entry")?;
+        let origin = entry.pointer("/data/origin")?.as_str()?;
+        (entry.get("kind")? == Kind::Succession.as_str()).then(|| origin.into())
+    })
 }
 
 /// Without the seals that pruning may drop: those between a stub and a later line.

@@ -27,7 +27,7 @@ pub(crate) struct Manifest {
 
 /// Some whole batches of one segment: the entries from `first` to before `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Span {
+pub struct Span {
     pub segment: u64,
     pub first: u64,
     pub end: u64,
@@ -35,12 +35,12 @@ pub(crate) struct Span {
 
 impl Span {
     /// With its end, so that an attempt which failed never takes the place of a longer one.
-    pub fn details_name(self) -> String {
+    pub(crate) fn details_name(self) -> String {
         format!("{}-{}.jsonl", start(self.segment, self.first), digits(self.end))
     }
 
     /// `name` is within the segment's folder.
-    pub fn of_details(segment: u64, name: &str) -> Option<Self> {
+    pub(crate) fn of_details(segment: u64, name: &str) -> Option<Self> {
         let (first, end) = name.strip_suffix(".jsonl")?.split_once('-')?;
         Some(Self { segment, first: number(first)?, end: number(end)? })
     }

@@ -20,6 +20,7 @@ mod stored;
 pub use address::{Address, BadAddress};
 pub use copy::{Copier, Progress, Reach};
 pub use error::Error;
+pub use layout::Span;
 pub use local::{Standing, sealed_size};
 pub use store::{Access, Credentials, Store};
 pub use stored::Stored;

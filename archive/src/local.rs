@@ -27,11 +27,8 @@ const MAX_BATCH_BYTES: usize = 64 << 20;
 /// How a ledger's folder stands to its copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
-    /// It has all that the archive has: `archived` entries, the last of them in `segment`.
-    Extends {
-        segment: u64,
-        archived: u64,
-    },
+    /// It has all that the archive has, whose last piece this is.
+    Extends(Option<Span>),
     Behind {
         archived: u64,
     },
@@ -77,7 +74,7 @@ impl Stored {
     /// `dir` has `size` sealed entries. An entry's hash covers all before it, so one is compared.
     pub fn standing(&self, dir: &Path, size: u64) -> Result<Standing> {
         let Some((span, entries)) = self.store.wait(self.piece_with(u64::MAX))? else {
-            return Ok(Standing::Extends { segment: 0, archived: 0 });
+            return Ok(Standing::Extends(None));
         };
         let (same, standing) = if span.end <= size {
             let same = match opener(dir, span.end).zip(piece::last_seal(&entries)) {
@@ -86,7 +83,7 @@ impl Stored {
                 }
                 None => leaf_in(dir, span.end)? == piece::leaves(&entries).last().and_then(leaf_of),
             };
-            (same, Standing::Extends { segment: span.segment, archived: span.end })
+            (same, Standing::Extends(Some(span)))
         } else {
             let same = size == 0 || leaf_in(dir, size)? == self.leaf(size - 1)?;
             (same, Standing::Behind { archived: span.end })

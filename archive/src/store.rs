@@ -118,6 +118,13 @@ impl Store {
         found.bytes().await.map(Some).map_err(cannot("read", address))
     }
 
+    pub(crate) async fn has(&self, address: &Address) -> Result<bool> {
+        match self.bucket(address)?.head(&address.key).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => found.map(|_| true).map_err(cannot("read", address)),
+        }
+    }
+
     pub(crate) async fn put(
         &self,
         address: &Address,

@@ -23,7 +23,7 @@ pub struct Stored {
     pub(crate) store: Store,
     origin: String,
     /// The places of all ledgers' entries and details.
-    url: Address,
+    pub(crate) url: Address,
     details_url: Address,
     reads_details: bool,
 }
@@ -41,14 +41,11 @@ impl Stored {
         let text = address.to_string();
         let named = text.rsplit_once(&format!("/{ORIGINS}/"));
         let named = named.filter(|(_, id)| layout::is_origin_id(id));
-        let origin = |id: &str| format!("{ORIGINS}/{id}");
         store.wait(async {
             if let Some((url, id)) = named.and_then(|(url, id)| Some((url.parse().ok()?, id))) {
                 return Ok(vec![Self::look_up(store, &url, &origin(id)).await?]);
             }
-            let ids = store.folders(&address.join(ORIGINS)).await?;
-            let ids = ids.iter().filter(|id| layout::is_origin_id(id));
-            let mut origins: Vec<_> = ids.map(|id| origin(id)).collect();
+            let mut origins = origins(store, address).await?;
             if !origins.is_empty() {
                 origins.extend(expected.iter().map(|&origin| origin.into()));
             }
@@ -202,6 +199,16 @@ impl Stored {
         }
         Ok(None)
     }
+}
+
+/// Of all the ledgers below `url`.
+pub(crate) async fn origins(store: &Store, url: &Address) -> Result<Vec<String>> {
+    let ids = store.folders(&url.join(ORIGINS)).await?;
+    Ok(ids.iter().filter(|id| layout::is_origin_id(id)).map(|id| origin(id)).collect())
+}
+
+fn origin(id: &str) -> String {
+    format!("{ORIGINS}/{id}")
 }
 
 impl Remote for Stored {

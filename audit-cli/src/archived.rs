@@ -43,7 +43,9 @@ pub fn mount(
 }
 
 fn access(by_role: bool) -> Result<Access, Failure> {
-    let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
+    // One that was read from a file often ends in a line break.
+    let trimmed = |name: &str| env::var(name).ok().map(|value| value.trim().to_owned());
+    let variable = |name: &str| trimmed(name).filter(|value| !value.is_empty());
     let credentials = match variable("AWS_ACCESS_KEY_ID").zip(variable("AWS_SECRET_ACCESS_KEY")) {
         _ if by_role => Credentials::Role,
         Some((id, secret)) => {

@@ -214,6 +214,9 @@ pub struct Shared {
 impl Shared {
     pub fn and(self, later: Self) -> Result<Scope, Failure> {
         let scope = self.and_entries_will_do(later)?.without_absent();
+        if let Some(copies) = scope.fleet.copies(&scope.ledgers) {
+            return Err(Failure::GivenTwice(copies.map(PathBuf::clone)));
+        }
         // Every detail would seem to have been erased.
         match scope.ledgers.iter().find(|dir| remote::lacks_details(dir)) {
             Some(dir) => Err(Failure::DetailsDenied(dir.clone())),
@@ -221,7 +224,7 @@ impl Shared {
         }
     }
 
-    /// For a command that can do without an archive's details.
+    /// For a command that counts no calls, and can do without an archive's details.
     pub fn and_entries_will_do(self, later: Self) -> Result<Scope, Failure> {
         let or_default = |paths: Vec<PathBuf>, default: &str| {
             if paths.is_empty() { vec![default.into()] } else { paths }
@@ -239,9 +242,8 @@ impl Shared {
         // A lone gateway can be named by its origin too, so that one script serves either kind.
         only.retain(|it| fleet.exists() || keys.good.iter().any(|key| key.origin() != it.trim()));
         fleet.choose(&only, &[self.without, later.without].concat())?;
-        let is_left_out =
-            |dir: &PathBuf| fleet.member(dir).is_some_and(|it| fleet.is_left_out(it.origin()));
-        let (left_out, ledgers): (Vec<_>, Vec<_>) = ledgers.into_iter().partition(is_left_out);
+        let (left_out, ledgers): (Vec<_>, Vec<_>) =
+            ledgers.into_iter().partition(|dir| fleet.leaves_out(dir));
         if ledgers.is_empty() {
             let why = "none of the ledgers that you gave is of a gateway that you chose";
             return Err(Failure::Unanswerable(why.into()));

@@ -25,6 +25,10 @@ pub enum Failure {
     SeveralGateways { command: &'static str, names: String },
     #[error("`{command}` works on one ledger, but {given} were given; give --ledger once")]
     SeveralLedgers { command: &'static str, given: usize },
+    #[error(
+        "{} and {} are copies of one ledger, whose entries would count twice; give one of them", .0[0].display(), .0[1].display()
+    )]
+    GivenTwice([PathBuf; 2]),
     #[error("there is no entry {seq} in {}: its last sealed entry is {last}", ledger.display())]
     NoSuchEntry { ledger: PathBuf, seq: u64, last: u64 },
     #[error("entry {seq} is signed, but this release cannot read it: {source}")]
@@ -38,7 +42,7 @@ pub enum Failure {
     )]
     NoCredentials,
     #[error(
-        "these credentials may not read the details of {}; without them, only `verify` and `checkpoint` work", .0.display()
+        "these credentials may not read the details of {}; without them, only `verify`, `checkpoint` and `erasures` work", .0.display()
     )]
     DetailsDenied(PathBuf),
     #[error("{0}")]

@@ -50,9 +50,7 @@ fn run(Cli { before, command }: Cli) -> Result<Exit, Failure> {
             return check::run(&before.and(after)?, &files, &anchors);
         }
         Command::Verify { anchors, after, .. } => {
-            let scope = before.and_entries_will_do(after)?;
-            index::Index::forget_rewritten(&scope);
-            return verify::run(&scope, &anchors);
+            return verify::run(&before.and_entries_will_do(after)?, &anchors);
         }
         Command::Prove { arguments, after } => return prove::run(&before.and(after)?, arguments),
         Command::Export { arguments, after } => return export::run(&before.and(after)?, arguments),

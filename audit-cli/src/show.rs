@@ -21,6 +21,8 @@ pub fn checkpoint(scope: &Scope) -> Result<(), Failure> {
     for dir in &scope.ledgers {
         let checkpoint = Locator::new(&scope.only(dir), "checkpoint")?.latest_checkpoint()?;
         output::print(&checkpoint.to_string())?;
+        let short = scope.fleet.beyond(dir, checkpoint.size(), &scope.keys.good);
+        short.iter().for_each(|warning| output::tell("warning", warning));
     }
     output::tell_all(&scope.fleet.caveats());
     Ok(())

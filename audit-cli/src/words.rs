@@ -51,3 +51,9 @@ pub fn utc(time: Timestamp) -> String {
 pub fn without_zone(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
+
+/// A gateway's name in a command that its reader may paste into a shell.
+pub fn as_argument(name: &str) -> &str {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-@".contains(&byte);
+    if name.bytes().all(is_plain) && !name.starts_with('-') { name } else { "NAME" }
+}

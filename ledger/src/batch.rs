@@ -245,6 +245,15 @@ impl Record<'_> {
         }
         serde_json::from_slice(self.entry?).ok().map(|Timed { time }| time)
     }
+
+    /// Nothing for a stub, or a kind that this release does not know.
+    pub fn kind(&self) -> Option<Kind> {
+        #[derive(Deserialize)]
+        struct Entry<'a> {
+            kind: &'a str,
+        }
+        serde_json::from_slice(self.entry?).ok().and_then(|Entry { kind }| Kind::parse(kind))
+    }
 }
 
 impl Meaning {

@@ -40,7 +40,7 @@ pub fn drop_segment(dir: &Path, first: u64) -> Result<(), Error> {
     scanner.advance(true)?;
     let mut head = Vec::new();
     for record in scanner.batch.records() {
-        match record.entry.filter(|_| kind(record).is_none_or(Kind::is_administration)) {
+        match record.entry.filter(|_| record.kind().is_none_or(Kind::is_administration)) {
             Some(entry) => head.extend(
                 [ENTRY_START.as_bytes(), entry, DETAIL_START.as_bytes(), b"null}\n"].concat(),
             ),
@@ -86,7 +86,7 @@ pub(crate) fn check_rest(
         let reader = Reader::open(dir, trusted, Start::Entry(kept.first))?;
         let (mut reader, mut last) = (reader.beside(successors, trusted), None);
         while let Some(batch) = reader.next_batch()? {
-            let orders = batch.records().filter(|&record| kind(record) == Some(Kind::Archived));
+            let orders = batch.records().filter(|record| record.kind() == Some(Kind::Archived));
             last = orders.filter_map(archived).next_back().or(last);
         }
         Ok(match last {
@@ -100,14 +100,6 @@ pub(crate) fn check_rest(
         })
     };
     check().unwrap_or_else(|error| error)
-}
-
-fn kind(record: Record<'_>) -> Option<Kind> {
-    #[derive(Deserialize)]
-    struct Entry<'a> {
-        kind: &'a str,
-    }
-    serde_json::from_slice(record.entry?).ok().and_then(|Entry { kind }| Kind::parse(kind))
 }
 
 fn archived(record: Record<'_>) -> Option<Archived> {

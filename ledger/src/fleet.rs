@@ -48,9 +48,14 @@ pub struct Obeyed {
 }
 
 impl Roster {
-    /// A roster starts a segment, and openers repeat it, so one batch is all that is read.
-    pub fn latest(dir: &Path, trusted: &[VerifierKey]) -> Result<(String, Option<Self>), Error> {
-        let reader = Reader::open(dir, trusted, Start::Last)?;
+    /// With the ledger's origin. A roster starts a segment, and openers repeat it, so one batch is
+    /// all that is read.
+    pub fn at(
+        dir: &Path,
+        trusted: &[VerifierKey],
+        start: Start,
+    ) -> Result<(String, Option<Self>), Error> {
+        let reader = Reader::open(dir, trusted, start)?;
         let chain = reader.scanner.sealed.ok_or_else(|| Error::NoLedger(dir.into()))?.chain;
         Ok((chain.key.origin().into(), chain.roster.map(|roster| *roster)))
     }

@@ -59,11 +59,12 @@ impl Removals {
         if remote::lacks_details(dir) {
             self.erased = Ranges::default();
         }
-        if self.first_unallowed().is_some() {
-            for successor in &successors.dirs {
-                // Its own faults are reported when it is checked itself. Here they allow nothing.
-                let _ = self.take_orders(successor, &successors.keys, origin);
+        for successor in &successors.dirs {
+            if self.is_allowed() {
+                break;
             }
+            // Its own faults are reported when it is checked itself. Here they allow nothing.
+            let _ = self.take_orders(successor, &successors.keys, origin);
         }
         let Some((seq, damage)) = self.first_unallowed() else { return Ok(()) };
         let segment = Segment::list(dir)?.into_iter().rfind(|segment| segment.first <= seq);
@@ -94,8 +95,13 @@ impl Removals {
             origin: String,
             ranges: Ranges,
         }
-        let mut reader = Reader::open(dir, keys, Start::First)?;
+        let (mut reader, mut succeeds) = (Reader::open(dir, keys, Start::First)?, false);
         while let Some(batch) = reader.next_batch()? {
+            // A successor says so in its first batch. A fleet's other gateways have no say.
+            succeeds = succeeds || batch.records().any(|it| it.kind() == Some(Kind::Succession));
+            if !succeeds {
+                break;
+            }
             let orders = batch.records().filter_map(|it| serde_json::from_slice(it.entry?).ok());
             for Order { kind, data } in orders.filter(|order: &Order| order.data.origin == of) {
                 let ranges = data.ranges.below(i64::MAX as u64);

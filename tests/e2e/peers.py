@@ -49,14 +49,15 @@ def settle(*gateways):
 class Auditor:
     """Has a folder and a memory of its own, and every gateway's key in one file."""
 
-    def __init__(self, fleet):
-        self.fleet, self.home = fleet, fleet.root / "auditor"
+    def __init__(self, fleet, root=None, keys=None):
+        """With `root` and `keys`, `fleet` need only be the ledgers' places."""
+        self.fleet, self.home = fleet, (root or fleet.root) / "auditor"
         self.home.mkdir()
         self.env = os.environ | {f"XDG_{it}_HOME": str(self.home) for it in ("STATE", "CACHE")}
-        self.take_keys()
+        self.take_keys(keys)
 
-    def take_keys(self):
-        keys = self.fleet[0].exeat("fleet", "list", "--keys").stdout
+    def take_keys(self, keys=None):
+        keys = keys or self.fleet[0].exeat("fleet", "list", "--keys").stdout
         (self.home / "fleet.pub").write_text(keys)
 
     def run(self, *arguments, code=0, ledgers=None):

@@ -96,6 +96,20 @@ def test_calls_go_on_while_the_store_or_the_gateway_is_killed_and_the_archive_ca
     assert len(store.names(archive.details)) == len(archive.pieces()) + 1
 
 
+def test_a_store_that_lost_its_newest_objects_unnoticed_gets_them_again(
+    office, deployment, archive, store
+):
+    archive.turn_on()
+    with office.serving():
+        for prompt in lambda: office.call("find", 1), lambda: deployment.exeat("archive", "copy"):
+            office.call("find", 2)
+            archive.caught_up()
+            store.client.remove_object(archive.entries, archive.pieces()[-1])
+            prompt()
+            archive.caught_up()
+            assert archive.query() == deployment.query()
+
+
 def test_a_stop_does_not_wait_for_ever_for_a_store_that_hangs(office, deployment, archive, store):
     archive.turn_on()
     with office.serving():
@@ -117,6 +131,8 @@ def test_nothing_is_overwritten_or_deleted_in_a_locked_bucket(office, deployment
     store.client.set_object_lock_config(archive.entries, ObjectLockConfig(COMPLIANCE, 1, DAYS))
     archive.turn_on()
     (office.ledger / "peers").mkdir()
+    folder = f"audit/{archive.origin}/files/peers/west.note/"
+    store.put(archive.entries, f"{folder}.DS_Store", b"left by a copy")
     for note in "first", "first", "second":
         (office.ledger / "peers" / "west.note").write_text(note)
         with office.serving():
@@ -131,7 +147,7 @@ def test_nothing_is_overwritten_or_deleted_in_a_locked_bucket(office, deployment
     assert (
         store.client.get_object_retention(archive.entries, archive.pieces()[0]).mode == COMPLIANCE
     )
-    notes = store.names(archive.entries, f"audit/{archive.origin}/files/peers/west.note/")
+    notes = store.names(archive.entries, f"{folder}0")
     assert [store.get(archive.entries, name) for name in notes] == [b"second", b"first"]
 
 
@@ -171,6 +187,19 @@ def test_a_ledger_that_is_behind_its_archive_or_forked_from_it_is_not_served(
     assert "holds other entries" in deployment.exeat("serve", code=1).stderr
     assert "holds other entries" in deployment.exeat("archive", "restore", code=1).stderr
     assert archive.query() == before
+
+
+def test_a_store_that_comes_back_and_refuses_the_ledger_is_heard(
+    office, deployment, archive, store
+):
+    archive.turn_on()
+    deployment.exeat("archive", "copy")
+    archive.turn_on(details=store.bucket())
+    store.stop()
+    with office.serving():
+        eventually(lambda: "the archive is falling behind" in deployment.log)
+        store.start()
+        eventually(lambda: f"details are in s3://{archive.details}/personal" in deployment.log)
 
 
 def test_a_damaged_line_is_not_copied(office, deployment, archive):

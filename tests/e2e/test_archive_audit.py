@@ -31,6 +31,8 @@ def verdict(deployment, bucket, code):
 
 
 def test_the_golden_archive_verifies(golden, deployment):
+    # As a file with Windows line ends would set them.
+    deployment.env |= {name: it + "\r" for name, it in deployment.env.items() if "AWS_" in name}
     said = verdict(deployment, golden, 0)
     assert said.startswith(f"INTACT: s3://{golden}/exeat/")
     assert "the details of 1 entry, as a signed erasure allows" in said

@@ -111,6 +111,37 @@ def test_the_public_key_is_enough_and_earlier_ledgers_come_too(
     assert [row["seq"] for row in archive.query(*keys) if row.get("erased")] == [first, second]
 
 
+def test_a_backup_from_before_a_succession_does_not_lose_the_successor(
+    office, deployment, archive, store
+):
+    archive.turn_on()
+    back = office.back_up(deployment.home)
+    for _ in range(2):
+        deployment.exeat("ledger", "succeed", "--force")
+    with office.serving():
+        office.call("find", 42, note="Ann Later")
+        deployment.exeat("ledger", "hold", "--tenant=south")
+    origin, key = archive.origin, (deployment.home / "ledger.pub").read_text()
+    back()
+    shutil.rmtree(office.state)
+
+    assert f"{origin} took over from it" in deployment.exeat(*RESTORE, code=1).stderr
+    office.ledger.rename(deployment.root / "moved away")
+    (deployment.home / "ledger.pub").write_text(key)
+    assert deployment.exeat(*RESTORE).stdout.count("Fetched") == 3
+    assert "on tenant south" in deployment.exeat("ledger", "hold", "--list").stdout
+    deployment.exeat(*ERASE, "--yes")
+    assert store.objects_with("Ann Later") == []
+
+
+def test_what_a_killed_restore_left_does_not_outlast_an_erasure(office, deployment):
+    with office.serving():
+        office.call("find", 42, note="Ann Staged")
+    shutil.copytree(office.ledger, deployment.home / "ledger.restoring")
+    deployment.exeat(*ERASE, "--yes")
+    assert office.files_with("Ann Staged") == []
+
+
 def test_a_copy_that_does_not_verify_is_restored_only_by_force(office, deployment, archive, store):
     archive.turn_on()
     with office.serving():

@@ -47,7 +47,7 @@ pub fn make(
     for dir in &scope.ledgers {
         let (name, origin) = (scope.fleet.label(dir), scope.fleet.origin(dir).unwrap_or_default());
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
-        let file = format!("{name}-{:.8}", origin.rsplit('/').next().unwrap_or_default());
+        let file = format!("{name:.200}-{:.8}", origin.rsplit('/').next().unwrap_or_default());
         let file = path.join(file.replace(|c| !is_plain(c), "-") + ".pack");
         match make_one(&scope.only(dir), tenant, details, &[], &file)? {
             Some(Exit::Success) => exit = Some(Exit::Success),
@@ -83,7 +83,8 @@ fn make_one(
         return Ok(Some(Exit::NotIntact));
     }
     let has_tenants = written?;
-    if !has_tenants && scope.fleet.exists() {
+    scope.fleet.beyond(dir, position.next_seq, &keys).iter().for_each(|it| tell("warning", it));
+    if !has_tenants && (scope.fleet.exists() || !scope.successors.is_empty()) {
         return Ok(None);
     } else if !has_tenants {
         return Err(Failure::Unanswerable(

@@ -62,6 +62,10 @@ pub fn run(scope: &Scope) -> Result<(), Failure> {
         answer
             .say("Note", "this is no fleet; `query --kind erasure` lists one gateway's erasures")?;
     }
+    for (dir, chain) in scope.ledgers.iter().zip(&chains) {
+        let short = scope.fleet.beyond(dir, chain.checkpoint.size(), &keys);
+        short.iter().try_for_each(|warning| answer.say("Warning", warning))?;
+    }
     scope.fleet.caveats().iter().try_for_each(|(label, caveat)| answer.say(label, caveat))
 }
 

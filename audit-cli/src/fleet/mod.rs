@@ -9,9 +9,9 @@ use std::{
 };
 
 use exeat_ledger::{
-    Checkpoint, VerifierKey,
+    Checkpoint, Error, Start, VerifierKey,
     fleet::{Member, Roster},
-    handovers,
+    handovers, remote, segments,
     witness::{WitnessKey, peers},
 };
 use jiff::Timestamp;
@@ -26,8 +26,12 @@ pub struct Fleet {
     origins: HashMap<PathBuf, String>,
     /// The gateways that the auditor has chosen to leave out, by origin.
     left_out: Vec<String>,
+    /// Whether the auditor has named all that are wanted.
+    is_narrowed: bool,
     /// They are read before the ledgers, or a live one would seem to be behind them.
     pub notes: Vec<Note>,
+    /// Why there may be more notes than those.
+    unread: Vec<String>,
 }
 
 /// A checkpoint that one gateway holds of another.
@@ -42,18 +46,29 @@ pub struct Note {
 }
 
 impl Fleet {
-    /// A ledger that cannot be read is passed over: the command meets that fault itself.
+    /// Of a ledger whose last segment is broken it takes the one before, and otherwise passes it
+    /// over: the command meets that fault itself.
     pub fn of<'a>(ledgers: impl Iterator<Item = &'a PathBuf>, keys: &[VerifierKey]) -> Self {
         let mut fleet = Self::default();
-        for dir in ledgers {
-            let Ok((origin, roster)) = Roster::latest(dir, keys) else { continue };
+        // Without its key, every segment of an archived ledger would be fetched in search of one.
+        let has_key = |dir: &Path| keys.iter().any(|key| dir.ends_with(key.origin()));
+        for dir in ledgers.filter(|dir| !remote::is_address(dir) || has_key(dir)) {
+            let latest = Roster::at(dir, keys, Start::Last).or_else(|error| {
+                // An archive may answer the command's own request, though it failed this one.
+                fleet.unread.extend(matches!(error, Error::Io { .. }).then(|| error.to_string()));
+                let last = segments(dir)?.pop().map_or(0, |(first, _)| first);
+                Roster::at(dir, keys, Start::Entry(last.saturating_sub(1)))
+            });
+            let Ok((origin, roster)) = latest else { continue };
             fleet.origins.insert(dir.clone(), origin.clone());
             let Some(roster) = roster else { continue };
             let cosigner = roster.cosigner.as_ref().and_then(|key| key.parse::<WitnessKey>().ok());
-            fleet.notes.extend(peers::notes(dir).into_iter().map(|(file, checkpoint)| {
+            for note in peers::notes(dir) {
+                let note = note.inspect_err(|error| fleet.unread.push(error.to_string()));
+                let Ok((file, checkpoint)) = note else { continue };
                 let cosigned = cosigner.as_ref().and_then(|key| checkpoint.cosigned_by(key));
-                Note { file, checkpoint, holder: origin.clone(), cosigned }
-            }));
+                fleet.notes.push(Note { file, checkpoint, holder: origin.clone(), cosigned });
+            }
             fleet.roster.absorb(&roster);
         }
         fleet
@@ -63,16 +78,31 @@ impl Fleet {
         !self.roster.gateways.is_empty()
     }
 
-    /// Leaves out the gateways `without`, and if there are any `only`, all others.
+    /// Leaves out the gateways `without`, and if there are any `only`, all other ledgers.
     pub fn choose(&mut self, only: &[String], without: &[String]) -> Result<(), Failure> {
         let origins = |words: &[String]| -> Result<Vec<String>, Failure> {
             words.iter().map(|word| Ok(self.named(word.trim())?.origin().into())).collect()
         };
         let (only, mut left_out) = (origins(only)?, origins(without)?);
         let all = self.roster.gateways.iter().map(|member| member.origin().to_owned());
+        let all = all.chain(self.origins.values().cloned());
         left_out.extend(all.filter(|origin| !only.is_empty() && !only.contains(origin)));
-        self.left_out = left_out;
+        (self.left_out, self.is_narrowed) = (left_out, !only.is_empty());
         Ok(())
+    }
+
+    pub fn leaves_out(&self, dir: &Path) -> bool {
+        match self.member(dir).map(Member::origin).or(self.origin(dir)) {
+            Some(origin) => self.is_left_out(origin),
+            // One that does not open may be one that is wanted.
+            None => self.is_narrowed && self.missing().next().is_none(),
+        }
+    }
+
+    /// Two of `ledgers` that are copies of one.
+    pub fn copies<'a>(&self, ledgers: &'a [PathBuf]) -> Option<[&'a PathBuf; 2]> {
+        let mut seen = HashMap::new();
+        ledgers.iter().find_map(|dir| Some([seen.insert(self.origin(dir)?, dir)?, dir]))
     }
 
     pub fn is_left_out(&self, origin: &str) -> bool {
@@ -132,8 +162,14 @@ impl Fleet {
             )
         };
         let mut caveats: Vec<_> = self.missing().map(|it| ("Warning", lacks(it))).collect();
+        caveats.extend(self.doubts().map(|doubt| ("Warning", doubt)));
         caveats.extend(self.chosen().map(|chosen| ("Note", chosen)));
         caveats
+    }
+
+    /// What could not be read, and might have shown that entries are missing.
+    pub fn doubts(&self) -> impl Iterator<Item = String> {
+        self.unread.iter().map(|why| format!("missing entries could go unnoticed: {why}"))
     }
 
     pub fn chosen(&self) -> Option<String> {

@@ -56,7 +56,7 @@ pub struct Part {
 /// Any write to a file changes it.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
-    pub inode: u64,
+    inode: u64,
     pub bytes: u64,
     changed: (i64, i64),
 }
@@ -67,7 +67,8 @@ impl Catalogue {
         let memory = Memory::of(ledger).map_err(|_| Unusable::Absent)?;
         let cache = user_folder("XDG_CACHE_HOME", ".cache").map_err(|_| Unusable::Absent)?;
         let file = memory.file.with_extension("index");
-        let folder = cache.join(file.file_name().unwrap_or_default());
+        // Under another name, since the two XDG folders may be one.
+        let folder = cache.join(file.with_extension("parts").file_name().unwrap_or_default());
         let ledger = real_path(ledger);
         if [&file, &folder].iter().any(|path| real_path(path).starts_with(&ledger)) {
             return Err(Unusable::Absent);
@@ -111,6 +112,11 @@ impl Stamp {
             bytes: file.len(),
             changed: (file.ctime(), file.ctime_nsec()),
         })
+    }
+
+    /// Whether it is the same file, and no shorter. An erasure makes another.
+    pub fn may_extend(&self, before: &Self) -> bool {
+        self.inode == before.inode && self.bytes >= before.bytes
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fs,
     num::NonZero,
     path::Path,
     sync::{Mutex, atomic::Ordering::Relaxed},
     thread,
 };
 
-use exeat_ledger::{Excerpt, Progress, Removals, Successors};
+use exeat_ledger::{Error, Excerpt, Progress, Removals, Successors};
 
 use super::{
     Effort, Index, Unusable,
@@ -32,13 +33,24 @@ pub fn run(
     effort: Effort,
 ) -> Result<Index, Unusable> {
     let stamp = |(first, path): (u64, std::path::PathBuf)| Ok((first, Stamp::of(&path)?));
-    let files: BTreeMap<_, _> =
-        exeat_ledger::segments(dir)?.into_iter().map(stamp).collect::<Result<_, Unusable>>()?;
+    let segments = match exeat_ledger::segments(dir) {
+        // Its parts must go too.
+        Err(Error::NoLedger(_)) => Vec::new(),
+        listed => listed?,
+    };
+    let files: BTreeMap<_, _> = segments.into_iter().map(stamp).collect::<Result<_, Unusable>>()?;
     let is_small = files.values().map(|file| file.bytes).sum::<u64>() < LEAST_NEW_BYTES;
     if catalogue.parts.is_empty() && (is_small || effort == Effort::AsItIs) {
         return Err(Unusable::Absent);
     }
-    let store = Store::open(&catalogue.folder)?;
+    let store = Store::open(&catalogue.folder).inspect_err(|_| {
+        // Forgetting cannot wait for a command that holds the lock, perhaps under a pager.
+        let is_there =
+            |part: &Part| files.get(&part.segment).is_some_and(|now| now.may_extend(&part.stamp));
+        if !catalogue.parts.iter().all(is_there) {
+            let _ = fs::remove_file(catalogue.file());
+        }
+    })?;
     if !catalogue.parts.is_empty() {
         // Another command may have changed it before we had the lock.
         catalogue = Catalogue::load(dir)?;
@@ -79,9 +91,8 @@ fn grown_segment(
     files: &BTreeMap<u64, Stamp>,
 ) -> Result<Option<u64>, Unusable> {
     let appended = |part: &&Part| {
-        files
-            .get(&part.segment)
-            .is_some_and(|now| now.inode == part.stamp.inode && now.bytes > part.stamp.bytes)
+        let now = files.get(&part.segment);
+        now.is_some_and(|now| now.may_extend(&part.stamp) && now.bytes > part.stamp.bytes)
     };
     let Some(part) = catalogue.parts.last().filter(appended) else { return Ok(None) };
     let blocks = Blocks::load(store, part)?;

@@ -34,10 +34,14 @@ impl OutFile {
         create().map_err(|error| cannot_write(path, &error))
     }
 
-    /// For several such files.
+    /// For several such files. It must be empty, or another tenant's could be handed over with them.
     pub fn create_folder(path: &Path) -> Result<(), Failure> {
         let created = outside_ledgers(&real_path(path))
-            .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(path));
+            .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(path))
+            .and_then(|()| match fs::read_dir(path)?.next() {
+                Some(_) => Err(io::Error::other("it is not empty; choose a new folder")),
+                None => Ok(()),
+            });
         created.map_err(|error| cannot_write(path, &error))
     }
 

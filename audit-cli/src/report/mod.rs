@@ -26,7 +26,7 @@ use crate::{
     failure::{Exit, Failure},
     input::Scope,
     output::{Format, OutFile, tell},
-    verify::{self, AnchorFiles, FleetReport, Report},
+    verify::{self, AnchorFiles, FleetReport, Report, Verdict},
 };
 
 #[derive(Args)]
@@ -49,7 +49,9 @@ pub fn run(scope: &Scope, Arguments { out, cover, anchors }: Arguments) -> Resul
     let mut file = OutFile::create(&out, page::START)?;
     let reports = verify::reports(scope, &anchors);
     let fleet = FleetReport::of(&scope.fleet, &reports);
-    let findings = match reports.iter().map(Report::sound).collect::<Option<Vec<_>>>() {
+    let verdict = verify::verdict(&reports, fleet.as_ref());
+    let chains: Option<Vec<_>> = reports.iter().map(Report::sound).collect();
+    let findings = match chains.filter(|_| verdict != Verdict::NotIntact) {
         Some(chains) => Some((blank.read(scope, &chains)?, chains)),
         None => None,
     };
@@ -60,5 +62,5 @@ pub fn run(scope: &Scope, Arguments { out, cover, anchors }: Arguments) -> Resul
     page.grounds().iter().for_each(|(headline, _)| tell("verdict", headline));
     page.warnings().iter().for_each(|warning| tell("warning", warning));
     tell("note", &format!("wrote {}", out.display()));
-    Ok(verify::verdict(&reports, fleet.as_ref()).exit())
+    Ok(verdict.exit())
 }

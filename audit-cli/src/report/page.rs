@@ -63,20 +63,17 @@ impl<'a> Page<'a> {
         let mut all = Vec::from_iter(found.limits.warning(self.cover));
         if let Some(FleetReport { fleet, erasures, .. }) = self.fleet {
             let lacks = |it| format!("every figure and list lacks {}", fleet.describe(it));
-            all.extend(fleet.missing().map(lacks).chain(fleet.chosen()));
+            all.extend(fleet.missing().map(lacks).chain(fleet.doubts()).chain(fleet.chosen()));
             let concerns =
                 |tenant: &Option<String>| self.cover.is_whole() || *tenant == self.cover.tenant;
             all.extend(
                 erasures.iter().filter(|it| concerns(&it.tenant)).filter_map(|it| it.shortfall()),
             );
         }
-        all.extend(self.reports.iter().filter(|report| report.missing > 0).map(|report| {
-            let (entries, name) =
-                (count(report.missing, "entry", "entries"), report.gateway.as_deref());
-            format!(
-                "every figure and list lacks the last {entries} of gateway {}",
-                name.unwrap_or_default()
-            )
+        all.extend(self.reports.iter().filter_map(|report| {
+            let entries = count(report.missing.filter(|&it| it > 0)?, "entry", "entries");
+            let name = report.gateway.as_deref().unwrap_or_default();
+            Some(format!("every figure and list lacks the last {entries} of gateway {name}"))
         }));
         all
     }
@@ -96,8 +93,8 @@ impl<'a> Page<'a> {
             Verdict::Behind | Verdict::CouldNotCheck if has_figures => (
                 "bad",
                 "is INCOMPLETE",
-                "The entries that were read are as they were signed, but the fleet has written \
-                 others, which are not here.",
+                "The entries that were read are as they were signed, but others that the fleet \
+                 wrote are missing, or may be.",
             ),
             Verdict::Intact => (
                 "good",
@@ -128,12 +125,12 @@ impl<'a> Page<'a> {
                 "Something was changed, removed or replaced, or the key is not this ledger's.",
             ),
         };
-        let is_one = self.reports.len() == 1 && self.fleet.is_none();
-        (
-            style,
-            format!("The {} {state}", if is_one { "ledger" } else { "fleet's record" }),
-            meaning,
-        )
+        let what = match self.fleet {
+            None if self.reports.len() == 1 => "The ledger",
+            Some(report) if report.fleet.chosen().is_some() => "This part of the fleet's record",
+            _ => "The fleet's record",
+        };
+        (style, format!("{what} {state}"), meaning)
     }
 
     /// As `verify` gives them: a headline and its lines, for the fleet and each ledger, worst first.

@@ -10,6 +10,7 @@ use super::{
 use crate::{
     questions::policy::{History, Loaded, differences, extent},
     row::Row,
+    words::as_argument,
 };
 
 const HEADINGS: &[&str] = &["Change", "Line", "Section", "Text"];
@@ -75,7 +76,7 @@ fn name(policy: &Loaded, row: &Row) -> String {
 
 fn compare(row: &Row, old: &str, new: &str) -> (String, Option<Table>) {
     let (seq, gateway) =
-        (row.seq, row.text("gateway").map(|it| format!(" --gateway {}", shown(it))));
+        (row.seq, row.text("gateway").map(|it| format!(" --gateway {}", as_argument(it))));
     let id = if row.ledger == 0 {
         format!("policy-{seq}")
     } else {

@@ -39,6 +39,7 @@ impl FleetReport {
         let mut fleet = fleet.clone();
         chains.iter().for_each(|chain| fleet.roster.absorb(&chain.roster));
         let mut problems: Vec<_> = fleet.missing().map(|member| missing(&fleet, member)).collect();
+        problems.extend(fleet.doubts().map(Problem::unchecked));
         for chain in &chains {
             let origin = chain.checkpoint.origin();
             let listed = chains.iter().filter_map(|other| other.roster.member(origin));
@@ -102,6 +103,7 @@ fn missing(fleet: &Fleet, member: &Member) -> Problem {
         format!("; gateway {holder} has cosigned {entries} of it")
     });
     let (gateway, name) = (fleet.describe(member), fleet.name(member.origin()));
+    let name = words::as_argument(&name);
     Problem::unchecked(format!("there is no ledger of {gateway}{}", seen.unwrap_or_default())).advising(
         &format!("give it with --ledger, and its key with --key. To check the rest alone, add --without {name}"),
     )

@@ -43,7 +43,7 @@ impl Case<'_> {
         let anchors: Vec<_> = given.chain(recalled).collect();
 
         let (mut anchoring, mut vouching) = <(Anchoring, Vouching)>::default();
-        let mut missing = 0;
+        let mut missing = None;
         let chain = match exeat_ledger::verify_beside(
             self.dir,
             &self.successors,
@@ -55,8 +55,11 @@ impl Case<'_> {
                 problems.extend(self.swapped_key(&chain));
                 let judged = self.standings(&chain);
                 let behind = judged.iter().filter(|(_, it)| *it == Standing::LedgerBehind);
-                let known = behind.map(|(evidence, _)| evidence.size()).max();
-                missing = known.map_or(0, |known| known - chain.checkpoint.size());
+                let recalled = remembered
+                    .filter(|_| chain.standings.last() == Some(&Standing::LedgerBehind))
+                    .map(|memory| memory.checkpoint.size());
+                let known = behind.map(|(evidence, _)| evidence.size()).chain(recalled).max();
+                missing = Some(known.map_or(0, |known| known - chain.checkpoint.size()));
                 problems.extend(self.against_evidence(&chain, &judged, &mut anchoring));
                 vouching = Vouching::of(&judged, self.demand);
                 problems.extend(vouching.shortfall(self.dir, &chain, &judged, self.demand));
@@ -75,7 +78,9 @@ impl Case<'_> {
                 None
             }
             Err(Error::NoLedger(_)) => {
-                problems.insert(0, self.absent(remembered, &trusted));
+                let (problem, known) = self.absent(remembered, &trusted);
+                problems.insert(0, problem);
+                missing = known;
                 None
             }
             Err(error) => {
@@ -107,7 +112,12 @@ impl Case<'_> {
         })
     }
 
-    fn absent(&self, remembered: Option<&Remembered>, trusted: &[VerifierKey]) -> Problem {
+    /// With how many entries it is known to have had.
+    fn absent(
+        &self,
+        remembered: Option<&Remembered>,
+        trusted: &[VerifierKey],
+    ) -> (Problem, Option<u64>) {
         let vanished = |name: &str, size| {
             let (dir, size) = (self.dir.display(), words::entries(size));
             Problem::not_intact(format!(
@@ -123,13 +133,15 @@ impl Case<'_> {
                 || keys.any(|key| checkpoint.is_signed_by(key))
         };
         let credible = self.evidence.iter().filter(credible).max_by_key(|evidence| evidence.size());
-        match (credible, remembered) {
+        let known = credible.map(|it| it.size()).max(remembered.map(|it| it.checkpoint.size()));
+        let problem = match (credible, remembered) {
             (Some(evidence), _) => vanished(&evidence.describe(), evidence.size()),
             (None, Some(memory)) => {
                 vanished(MEMORY, memory.checkpoint.size()).unless_deliberate(&memory.file)
             }
             (None, None) => Problem::unchecked(Failure::NoLedger(self.dir.into())),
-        }
+        };
+        (problem, known)
     }
 }
 

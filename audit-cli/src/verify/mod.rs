@@ -1,6 +1,7 @@
 //! `verify`: each ledger's chain, then how it stands to what is known from outside it.
 
 mod anchors;
+mod copies;
 mod demand;
 mod fleet;
 mod judge;
@@ -12,12 +13,9 @@ mod report;
 mod vouching;
 mod weigh;
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::{io, path::PathBuf};
 
-use exeat_ledger::{Reader, Start, VerifierKey};
+use exeat_ledger::VerifierKey;
 
 use self::{anchors::Evidence, judge::Case, problem::Problem};
 pub use self::{
@@ -28,6 +26,7 @@ pub use self::{
 };
 use crate::{
     failure::{Exit, Failure},
+    index::Index,
     input::Scope,
     memory::Memory,
     output::{self, tell},
@@ -57,12 +56,14 @@ pub fn verdict(reports: &[Report], fleet: Option<&FleetReport>) -> Verdict {
 
 /// One for each ledger.
 pub fn reports(scope: &Scope, files: &AnchorFiles) -> Vec<Report> {
+    Index::forget_rewritten(scope);
     // A file that cannot be read does not stop the check, since a broken ledger outranks it.
     let mut given = watch("reading checkpoints and receipts", |_| files.read());
     let (keys, bad_keys) = (scope.keys.good.clone(), scope.keys.bad.iter());
     given.problems.extend(bad_keys.map(|(file, why)| Problem::unchecked(why).in_file(file)));
     let all_keys_read = scope.keys.bad.is_empty();
-    let origins: Vec<_> = scope.ledgers.iter().map(|dir| origin(dir, &keys)).collect();
+    let origin = |dir: &PathBuf| scope.fleet.origin(dir).map(String::from);
+    let origins: Vec<_> = scope.ledgers.iter().map(origin).collect();
     moved::follow(&scope.ledgers, &origins);
     // A ledger that is gone can only be known by its key.
     let lost = keys.iter().map(VerifierKey::origin).filter(|_| origins.contains(&None));
@@ -87,13 +88,10 @@ pub fn reports(scope: &Scope, files: &AnchorFiles) -> Vec<Report> {
         let gateway = scope.fleet.member(dir).map(|_| scope.fleet.label(dir));
         Report { gateway, ..check_and_remember(case, problems.clone()) }
     };
-    scope.ledgers.iter().zip(Evidence::share_out(evidence, &origins)).map(check).collect()
-}
-
-/// Nothing if the ledger's start cannot be read; the full check then says why.
-fn origin(dir: &Path, keys: &[VerifierKey]) -> Option<String> {
-    let checkpoint = Reader::open(dir, keys, Start::First).and_then(|reader| reader.checkpoint());
-    checkpoint.ok().map(|checkpoint| checkpoint.origin().into())
+    let shares = Evidence::share_out(evidence, &origins);
+    let mut reports: Vec<_> = scope.ledgers.iter().zip(shares).map(check).collect();
+    copies::compare(&mut reports);
+    reports
 }
 
 fn check_and_remember(case: Case<'_>, mut problems: Vec<Problem>) -> Report {

@@ -110,8 +110,8 @@ pub fn sentences(report: &Report) -> (String, Vec<(&'static str, String)>) {
     let verdict = format!("{headline}: {}{dir}", gateway.unwrap_or_default());
 
     let mut lines = Problem::lines(&report.problems);
-    if report.missing > 0 && report.gateway.is_some() {
-        let missing = words::count(report.missing, "entry is", "entries are");
+    if let (Some(missing @ 1..), Some(_)) = (report.missing, &report.gateway) {
+        let missing = words::count(missing, "entry is", "entries are");
         lines.push(("Missing:", format!("{missing} known to be missing from its end")));
     }
     match &report.chain {

@@ -24,8 +24,8 @@ pub struct Report {
     pub dir: PathBuf,
     /// Its name in the fleet.
     pub gateway: Option<String>,
-    /// How many entries checkpoints and receipts show beyond its end.
-    pub missing: u64,
+    /// How many entries its anchors and peers show beyond its end, unless that end is not known.
+    pub missing: Option<u64>,
     /// Nothing unless the chain is unbroken, and `problems` then says why.
     pub chain: Option<Verified>,
     /// Worst first.

@@ -113,7 +113,7 @@ fn indexed() -> (World, Book, Dice) {
 
 fn catalogue(world: &World) -> PathBuf {
     let name = files(&world.path("home/.cache/exeat-audit")).remove(0);
-    world.path("state/exeat-audit").join(name.file_name().unwrap())
+    world.path("state/exeat-audit").join(name.with_extension("index").file_name().unwrap())
 }
 
 fn secrets(world: &World) -> Vec<String> {
@@ -275,6 +275,32 @@ fn a_locked_lost_or_unwritable_index_only_costs_time() {
     assert!(
         same(&world, QUERY).stderr.contains("without the index, which is slower: cannot create")
     );
+}
+
+#[test]
+fn the_keys_to_what_is_gone_are_deleted_even_if_the_index_is_locked() {
+    let (world, ..) = indexed();
+    let folder = files(&world.path("home/.cache/exeat-audit")).remove(0);
+    let lock = exeat_ledger::files::lock_dir(&folder).unwrap();
+    world.run("verify");
+    assert!(catalogue(&world).exists());
+    remove(&world, &segments(&world)[1], 3, World::erase);
+    world.run("report --out page.html");
+    assert!(!catalogue(&world).exists());
+    drop(lock);
+
+    let (world, ..) = indexed();
+    world.remove_dir("ledger");
+    world.run("verify");
+    assert_eq!((secrets(&world), index_files(&world)), (vec![], vec![]));
+}
+
+#[test]
+fn the_cache_and_the_memory_may_be_in_one_folder() {
+    let (world, ..) = indexed();
+    world.remove_dir("state");
+    let ran = Ran::from(world.command(QUERY).env("XDG_CACHE_HOME", world.path("state")));
+    assert!(ran.code == 0 && !ran.stderr.contains("without the index"), "{ran:?}");
 }
 
 #[test]

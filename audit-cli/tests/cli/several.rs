@@ -1,7 +1,10 @@
 //! More than one ledger, and options on either side of the command.
 
-use exeat_ledger::SigningKey;
-use serde_json::Value;
+use exeat_ledger::{
+    Kind, Options, SigningKey,
+    fleet::{Member, Roster},
+};
+use serde_json::{Value, json};
 
 use crate::{book::*, world::*};
 
@@ -85,6 +88,91 @@ fn searches_merge_by_time_and_keep_each_ledgers_order() {
     );
     assert!(world.run(&format!("{BOTH} query")).succeeds().starts_with("LEDGER  SEQ  TIME (UTC)"));
     assert!(world.run(&format!("{BOTH} query --format csv")).succeeds().starts_with("ledger,seq,"));
+}
+
+#[test]
+fn two_copies_of_a_ledger_are_never_counted_twice_and_must_agree() {
+    let (world, book, _) = standard();
+    world.copy_dir("ledger", "other");
+    world.write("other.pub", world.read("ledger.pub"));
+    let error = "ledger and other are copies of one ledger, whose entries would count twice; give \
+                 one of them";
+    for command in ["query", "stats", "export --as csv", "report --out page.html"] {
+        world.run(&format!("{BOTH} {command}")).fails(2, error);
+    }
+    book.add(call("ada", "{}"));
+    verdicts(&world, "", 0, ["unconfirmed", "unconfirmed"]);
+    Book { dir: world.path("other"), key: book.key }.add(call("bob", "{}"));
+    verdicts(&world, "", 1, ["not_intact", "not_intact"]);
+}
+
+#[test]
+fn a_ledger_that_succeeds_none_cannot_allow_anothers_erasure() {
+    let (world, book, _) = standard();
+    let order = json!({ "origin": book.origin(), "ranges": [[3, 3]] });
+    Book::new(&world, "other", SigningKey::generate()).add(administration(Kind::Erasure, order));
+    world.erase(MARCH_1, 4);
+    verdicts(&world, "", 1, ["not_intact", "unconfirmed"]);
+}
+
+#[test]
+fn the_missing_entries_are_counted_by_all_that_is_known() {
+    let (world, ..) = standard();
+    let missing = || world.run("verify --format json").json()[0]["missing_entries"].clone();
+    assert_eq!(missing(), 0);
+    world.cut(MARCH_2);
+    assert_eq!(missing(), 1);
+    world.replace(MARCH_1, "ada", "eve");
+    assert_eq!(missing(), Value::Null);
+    world.remove_dir("ledger");
+    assert_eq!(missing(), 8);
+}
+
+#[test]
+fn packs_go_to_an_empty_folder_and_a_ledger_without_tenants_has_none() {
+    let world = two();
+    let export = |tenant| world.run(&format!("{BOTH} export --tenant {tenant} --out packs"));
+    assert_eq!((export("north").code, files(&world.path("packs")).len()), (0, 1));
+    export("south").fails(2, "cannot write packs: it is not empty; choose a new folder");
+}
+
+#[test]
+fn a_gateways_name_stays_text() {
+    let (world, book, _) = standard();
+    let other = Book::new(&world, "other", SigningKey::generate());
+    let keys = [book.key.clone(), other.key.clone(), SigningKey::generate()];
+    let member = |(number, key): (usize, &SigningKey)| Member {
+        name: format!("=1+{number}/../<script>\u{1b}[2J\u{202e}\n"),
+        key: key.verifier().clone(),
+        joined: march::<1, 1>(),
+        left: None,
+    };
+    let gateways = keys.iter().enumerate().map(member).collect();
+    let roster = Roster { gateways, ..Roster::default() }.draft().unwrap();
+    runtime().block_on(book.open(&Options::default()).open_segment(vec![roster])).unwrap();
+    book.add(administration(Kind::PolicyLoaded, json!({ "hash": "00" })));
+    book.add(administration(Kind::Start, json!({})));
+
+    let is_text = |text: &str| text.contains("script") && !text.contains(['\u{1b}', '\u{202e}']);
+    let questions = ["verify", "query", "stats --by gateway", "refusals", "gaps", "show 1"];
+    for command in questions.into_iter().chain(["export --as csv", "subject customer:42"]) {
+        let [table, csv] =
+            ["", "--format csv"].map(|it| world.run(&format!("{BOTH} {command} {it}")));
+        assert!(
+            !csv.stdout.replace('"', "").split(['\n', ',']).any(|it| it.starts_with('=')),
+            "{csv:?}"
+        );
+        for ran in [table, csv] {
+            assert!(is_text(&format!("{}{}", ran.stdout, ran.stderr)), "{ran:?}");
+        }
+    }
+    assert!(world.run(&format!("{BOTH} verify")).stdout.contains("add --without NAME\n"));
+    world.run(&format!("{BOTH} report --out page.html"));
+    let page = world.read("page.html");
+    assert!(page.contains("id=\"totals\"") && !page.contains("<script>") && is_text(&page));
+    world.run(&format!("{BOTH} export --tenant north --out packs"));
+    let packs = files(&world.path("packs"));
+    assert!(packs[0].to_str().unwrap().contains("packs/-1-0-----script"), "{packs:?}");
 }
 
 #[test]

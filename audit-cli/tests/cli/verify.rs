@@ -48,7 +48,7 @@ fn json_and_csv_give_the_same_facts() {
             "anchored_entries": 0, "anchored_by": null, "checkpoints": 0, "receipts": 0,
             "erased": 0, "pruned": 0, "unsealed_bytes": 0, "remembered": true, "problems": [],
             "witnessed_entries": 0, "witnesses": [], "unchecked_witnesses": [],
-            "details_checked": true,
+            "details_checked": true, "gateway": null, "missing_entries": 0, "peers": [],
         })]
     );
     assert_eq!(
@@ -56,8 +56,9 @@ fn json_and_csv_give_the_same_facts() {
         format!(
             "verdict,ledger,origin,entries,first_time,last_time,anchored_entries,anchored_by,\
              checkpoints,receipts,erased,pruned,unsealed_bytes,remembered,problems,\
-             witnessed_entries,witnesses,unchecked_witnesses,details_checked\n\
-             intact,ledger,{},8,{created},2020-03-02T14:00:00.5Z,8,{MEMORY},0,0,0,0,0,true,,0,,,true\n",
+             witnessed_entries,witnesses,unchecked_witnesses,details_checked,gateway,missing_entries,\
+             peers\n\
+             intact,ledger,{},8,{created},2020-03-02T14:00:00.5Z,8,{MEMORY},0,0,0,0,0,true,,0,,,true,,0,\n",
             book.origin()
         )
     );

@@ -1,6 +1,6 @@
 //! Keeps the archive up with a running gateway.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem::discriminant, sync::Arc, time::Duration};
 
 use exeat_ledger::Ledger;
 use tokio::{
@@ -10,10 +10,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::Archive;
-use crate::{
-    error::{Error, Result},
-    metrics::Metrics,
-};
+use crate::{error::Result, metrics::Metrics};
 
 /// How long start-up waits for the store before it serves without it.
 const START_PATIENCE: Duration = Duration::from_secs(3);
@@ -66,14 +63,14 @@ impl Drop for Archiving {
 }
 
 async fn keep_up(archive: Arc<Archive>, ledger: Arc<Ledger>, closed: CancellationToken) {
-    let (mut failing, mut amiss) = (false, Vec::new());
+    let (mut failing, mut amiss) = (None, Vec::new());
     loop {
         let is_last = closed.is_cancelled();
         let (copying, ledger) = (archive.clone(), ledger.clone());
-        let turn = spawn_blocking(move || Ok((copying.take_turn(&ledger)?, copying.amiss())));
-        match turn.await.map_err(Error::cannot("copy the ledger")).flatten() {
+        let turn = move || copying.take_turn(&ledger).map(|is_done| (is_done, copying.amiss()));
+        match spawn_blocking(turn).await.unwrap_or(Err(exeat_archive::Error::Halted)) {
             Ok((is_done, now_amiss)) => {
-                if std::mem::take(&mut failing) {
+                if failing.take().is_some() {
                     tracing::info!("the archive can be written again");
                 }
                 for problem in now_amiss.iter().filter(|&problem| !amiss.contains(problem)) {
@@ -84,7 +81,8 @@ async fn keep_up(archive: Arc<Archive>, ledger: Arc<Ledger>, closed: Cancellatio
                     continue;
                 }
             }
-            Err(error) if !std::mem::replace(&mut failing, true) => {
+            // A store that was away may come back and refuse this ledger.
+            Err(error) if failing.replace(discriminant(&error)) != Some(discriminant(&error)) => {
                 tracing::error!(%error, "the archive is falling behind; calls go on");
             }
             Err(_) => {}

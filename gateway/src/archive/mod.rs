@@ -66,12 +66,17 @@ impl Archive {
         Ok(true)
     }
 
+    /// Makes the next copy ask the store what it holds, even if nothing is new.
+    pub fn ask_again(&self) {
+        self.copier.lock().ask_again();
+    }
+
     /// What is wrong with the copies of retired ledgers.
     pub fn amiss(&self) -> Vec<String> {
         self.copier.lock().amiss().map(ToString::to_string).collect()
     }
 
-    fn take_turn(&self, ledger: &Ledger) -> Result<bool> {
+    fn take_turn(&self, ledger: &Ledger) -> Result<bool, exeat_archive::Error> {
         let mut copier = self.copier.lock();
         let reach = || {
             // A ledger that is closed or failing signs no more orders.
@@ -83,7 +88,7 @@ impl Archive {
         };
         let done = copier.catch_up(reach, Instant::now() + TURN);
         self.lag.note_outcome(done.is_ok());
-        Ok(done?)
+        done
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) enum Command {
     },
     /// Fetch what the ledger's folder lacks. If its end was lost, start its successor too
     Restore {
-        /// Even if the archive's copy does not verify
+        /// Even if the archive's copy does not verify, or a later ledger took over from it
         #[arg(long)]
         force: bool,
     },

@@ -19,10 +19,13 @@ pub struct Witnessed {
     latest: Option<Checkpoint>,
 }
 
-/// Each one that can be read, whether it was cosigned or refused. None has been checked.
-pub fn notes(ledger: &Path) -> Vec<(PathBuf, Checkpoint)> {
-    let files = stored::list(&ledger.join(FOLDER), NOTE).unwrap_or_default();
-    files.into_iter().filter_map(|file| stored::read(&file).ok().map(|it| (file, it))).collect()
+/// Each one, whether it was cosigned or refused, or why it cannot be read. None has been checked.
+pub fn notes(ledger: &Path) -> Vec<Result<(PathBuf, Checkpoint), Error>> {
+    match stored::list(&ledger.join(FOLDER), NOTE) {
+        Ok(files) => files.into_iter().map(|it| stored::read(&it).map(|note| (it, note))).collect(),
+        Err(Error::NoLedger(_)) => Vec::new(),
+        Err(error) => vec![Err(error)],
+    }
 }
 
 impl Witnessed {

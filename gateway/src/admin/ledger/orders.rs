@@ -7,7 +7,7 @@ use exeat_ledger::{
     forget::{Plan, Shelf, Volume},
 };
 
-use super::{Steward, signing::known_tenant};
+use super::{Steward, restore::discard_staged, signing::known_tenant};
 use crate::error::{Error, Result};
 
 impl Steward {
@@ -19,6 +19,7 @@ impl Steward {
             return Ok(Vec::new());
         }
         volumes.push(self.deployment.volume()?);
+        volumes.iter().try_for_each(discard_staged)?;
         if self.guarded.state.journal()?.is_settled(&volumes, last) {
             return Ok(Vec::new());
         }

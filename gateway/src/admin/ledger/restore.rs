@@ -57,6 +57,10 @@ fn fetch(deployment: &Deployment, stored: &Stored, force: bool) -> Result<Vec<St
             "ledger.pub says which ledger is restored, and `url` under [archive] from where",
         ));
     }
+    // What that ledger holds and has ordered would be forgotten, and its details out of reach.
+    if !force && let Some(later) = stored.last_successor()? {
+        return Err(succeeded(&present, &later));
+    }
     let size = sealed_size(&present.dir)?;
     let is_behind = match stored.standing(&present.dir, size)? {
         Standing::Forked => return Err(forked(&present, stored)),
@@ -93,6 +97,17 @@ fn fetch(deployment: &Deployment, stored: &Stored, force: bool) -> Result<Vec<St
     Ok(lines)
 }
 
+/// A restore that was killed leaves details where no erasure would find them.
+pub(super) fn discard_staged(volume: &Volume) -> Result<()> {
+    let dir = staging(volume);
+    let removed = dir.exists().then(|| fs::remove_dir_all(&dir)).transpose();
+    removed.map(drop).map_err(Error::cannot(format_args!("remove {}", dir.display())))
+}
+
+fn staging(volume: &Volume) -> PathBuf {
+    volume.dir.with_added_extension("restoring")
+}
+
 /// Segments from the archive, among links to those that stay, in a folder beside the ledger's.
 struct Staged {
     dir: PathBuf,
@@ -104,11 +119,8 @@ struct Staged {
 impl Staged {
     fn fetch(volume: &Volume, stored: &Stored) -> Result<Self> {
         let standing = stored.standing(&volume.dir, sealed_size(&volume.dir)?)?;
-        let (dir, is_newer) = (
-            volume.dir.with_added_extension("restoring"),
-            matches!(standing, Standing::Behind { .. }),
-        );
-        let _ = fs::remove_dir_all(&dir);
+        let (dir, is_newer) = (staging(volume), matches!(standing, Standing::Behind { .. }));
+        discard_staged(volume)?;
         files::create_private_dir(&dir)?;
         let mut staged = Self { dir, files: Vec::new(), is_newer };
         let kept = if is_newer {
@@ -199,6 +211,13 @@ fn predecessor(stored: &Stored, key: &VerifierKey) -> Option<VerifierKey> {
 
 fn segments(stored: &Stored) -> Result<Vec<u64>> {
     stored.segments().map_err(|error| Error::new(error.to_string()))
+}
+
+fn succeeded(volume: &Volume, later: &Stored) -> Error {
+    let (address, dir) = (later.address(), volume.dir.display());
+    Error::new(format!("the ledger in ledger.pub was retired, and {address} took over from it")).help(format!(
+        "move {dir} away, put that ledger's public key in ledger.pub, and repeat this command: it fetches both. With --force, the later ledger is left out"
+    ))
 }
 
 fn forked(volume: &Volume, stored: &Stored) -> Error {
