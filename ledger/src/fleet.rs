@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Detail, Draft, Entry, Error, Kind, Reader, Start, TooLarge, VerifierKey};
+use crate::{
+    Detail, Draft, Entry, Error, Kind, Reader, Start, TooLarge, VerifierKey, scan::Sealed,
+};
 
 /// The `data` of a `roster` entry: every ledger that the fleet is known to have had.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,8 +57,14 @@ impl Roster {
         trusted: &[VerifierKey],
         start: Start,
     ) -> Result<(String, Option<Self>), Error> {
-        let reader = Reader::open(dir, trusted, start)?;
-        let chain = reader.scanner.sealed.ok_or_else(|| Error::NoLedger(dir.into()))?.chain;
+        let sealed = |it: Reader| it.scanner.sealed.ok_or_else(|| Error::NoLedger(dir.into()));
+        // Every command starts here, so changes of key are followed only for a roster's sake.
+        let is_namesake = |key: &VerifierKey| trusted.iter().any(|it| it.origin() == key.origin());
+        let Sealed { opening, mut chain, .. } =
+            sealed(Reader::open_at(dir, start, true, is_namesake)?)?;
+        if chain.roster.is_some() && !trusted.contains(&opening.key) {
+            chain = sealed(Reader::open(dir, trusted, start)?)?.chain;
+        }
         Ok((chain.key.origin().into(), chain.roster.map(|roster| *roster)))
     }
 

@@ -1,6 +1,9 @@
 """`exeat ledger rotate-key` and `mark`."""
 
+import subprocess
+
 import pytest
+from harness import BIN
 
 pytest_plugins = ["forgetful"]
 
@@ -49,3 +52,13 @@ def test_a_mark_is_its_tenants_next_entry(office, deployment):
     (mark,) = office.entries("mark")
     assert (mark["tenant"], mark["tenant_seq"]) == ("south", 1)
     assert "--tenant" in deployment.exeat("ledger", "mark", code=1).stderr
+
+
+def test_looking_for_a_fleet_opens_one_file_however_often_the_key_has_changed(deployment):
+    for _ in range(3):
+        deployment.exeat("ledger", "rotate-key")
+    # It ends as soon as it has seen that there is no fleet.
+    command = ["strace", "-e", "trace=openat", BIN / "exeat-audit", "query", "--gateway=a"]
+    done = subprocess.run(command, cwd=deployment.home, capture_output=True, text=True)
+    assert "there is no gateway" in done.stderr
+    assert done.stderr.count(".jsonl") == 1
