@@ -125,7 +125,7 @@ mod tests {
         for at in (0..SEGMENT.len()).filter(|&at| b"\n{}:,\"".contains(&SEGMENT[at])).take(600) {
             damaged[at] = b' ';
             let mut halves = Halves::default();
-            lines(&damaged).take(12).for_each(|line| drop(halves.add(line)));
+            lines(&damaged).take(12).for_each(|line| _ = halves.add(line));
             assert!(memchr::memmem::find(&halves.entries, b"salt").is_none(), "byte {at}");
             damaged[at] = SEGMENT[at];
         }

@@ -17,9 +17,8 @@ impl Hash {
 
     /// Only lowercase is read: with a second spelling, a byte could change unnoticed.
     pub fn from_hex(hex: impl AsRef<[u8]>) -> Option<Self> {
-        let hash = blake3::Hash::from_hex(&hex).ok()?;
-        let has_capital = hex.as_ref().iter().fold(false, |any, it| any | it.is_ascii_uppercase());
-        (!has_capital).then(|| hash.into())
+        // blake3's own decoder branches on each digit, which slows `verify`.
+        base16ct::lower::decode(hex, &mut [0; 32]).ok()?.try_into().ok().map(Self)
     }
 
     pub fn as_bytes(&self) -> &[u8; 32] {
