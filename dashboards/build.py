@@ -289,7 +289,7 @@ HEALTH: list[str | list[Json]] = [
         ),
         graph(
             "Witness lag",
-            "Entries that a witness, or a peer in a fleet, has not cosigned. Empty if there is none.",
+            "Entries that a witness, or a peer in a fleet, has not cosigned. Empty without one.",
             "short",
             {"{{witness}} on {{instance}}": "exeat_witness_lag_entries{@}"},
         ),
