@@ -14,6 +14,8 @@ use crate::{
 const LEAD_IN: Duration = Duration::from_secs(3);
 const ROUND: Duration = Duration::from_secs(6);
 const CONNECTIONS: usize = 256;
+const PART: Duration = Duration::from_secs(15);
+const PARTS: u32 = 4;
 
 /// `tables` are the policy's `[fleet]` and `[archive]`.
 pub fn measure(tables: &str) -> Result<()> {
@@ -30,7 +32,13 @@ pub fn measure(tables: &str) -> Result<()> {
     let turns = in_turns(|| round(&lone.target), || round(&member.target), |it| it.per_second)?;
     println!("| {CONNECTIONS} | alone | {} | |", turns.theirs);
     println!("| {CONNECTIONS} | in a fleet, archiving | {} | {} |\n", turns.ours, turns.ratio);
-    print_lags(&member.gateway)?;
+
+    // A backlog would have been worked off in the other's turn, and flattered the ratio.
+    for part in 1..=PARTS {
+        let per_second = member.target.run(CONNECTIONS, PART)?.per_second;
+        println!("After {:?} without a pause: {per_second:.0} calls/s", PART * part);
+        print_lags(&member.gateway)?;
+    }
     println!("Peak resident memory: {:.1} MiB", member.gateway.peak_mib()?);
     lone.check().and(member.check())
 }
