@@ -283,7 +283,7 @@ def test_a_customer_is_erased_everywhere_and_the_ledger_still_verifies(quarter, 
     assert about("north") + about("south") == [*map(seq, replies)]
     holding = [int(name.removesuffix(".jsonl")) for name in files_with("customer:42")]
     keys = [index_keys()[segment] for segment in holding]
-    assert len(keys) == 3 and all(map(files_with, keys)) and any((tmp_path / "cache").rglob("db"))
+    assert len(keys) == 3 and all(map(files_with, keys)) and any(tmp_path.rglob("*.parts/*"))
 
     with firm.witnessed() as witness:
         erase = "ledger", "erase", "--subject", "customer:42", "--yes", "--tenant"

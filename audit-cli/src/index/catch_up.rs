@@ -80,7 +80,9 @@ pub fn run(
     if !trusted.any(|key| Some(key) == catalogue.chained_from) {
         return Err(Unusable::Ledger);
     }
-    Ok(Index { dir: dir.into(), catalogue, store })
+    let indexed_end = catalogue.parts.last().map(|part| (part.segment, part.end_offset));
+    let reaches_end = indexed_end == files.last_key_value().map(|(first, it)| (*first, it.bytes));
+    Ok(Index { dir: dir.into(), catalogue, store, reaches_end })
 }
 
 /// The last indexed segment, if it has changed and its indexed entries still end as they did.

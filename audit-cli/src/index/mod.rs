@@ -37,6 +37,8 @@ pub struct Index {
     dir: PathBuf,
     catalogue: Catalogue,
     store: &'static Store,
+    /// Whether the files then held nothing after that seal.
+    pub reaches_end: bool,
 }
 
 /// Whether a command gains enough from the index to wait for it to be built.

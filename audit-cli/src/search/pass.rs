@@ -65,8 +65,13 @@ impl<'a> Pass<'a> {
                     return Ok(Some(rows));
                 }
                 self.handed_out = search.handed_out();
-                let (index, from) = (&search.index, self.handed_out.before);
+                let (index, from) = (&mut search.index, self.handed_out.before);
                 index.times().for_each(|time| widen(&mut self.times, time));
+                // It holds only once: whoever follows the ledger comes back, and reads on.
+                if std::mem::take(&mut index.reaches_end) && from == index.size() {
+                    self.position.reach(from);
+                    return Ok(None);
+                }
                 let reader = match index.reader(from) {
                     Some(reader) => reader.beside(&self.scope.successors_of(self.dir), &self.keys),
                     None => self.scope.reader(self.dir, &self.keys, Start::Entry(from))?,

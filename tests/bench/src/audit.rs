@@ -86,7 +86,7 @@ impl Bench {
     /// The two take turns, and the median of each is shown.
     fn row(&self, line: &str, name: &str, other: impl Fn() -> Command) -> Result<Run> {
         let turn = |_| Ok((run(self.audit(line)?)?, run(other())?));
-        let rounds = if name == "grep" { 5 } else { self.rounds };
+        let rounds = if name == "grep" { 11 } else { self.rounds };
         let (ours, theirs) = (0..rounds).map(turn).collect::<Result<(Vec<_>, Vec<_>)>>()?;
         let ours = median(ours)?;
         print_row(line, &ours, name, &median(theirs)?);

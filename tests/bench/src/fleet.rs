@@ -11,8 +11,8 @@ use crate::{
 };
 
 /// Longer than the time between copies, so that a round pays for as much copying as it causes.
-const LEAD_IN: Duration = Duration::from_secs(3);
-const ROUND: Duration = Duration::from_secs(6);
+const LEAD_IN: Duration = Duration::from_secs(6);
+const ROUND: Duration = Duration::from_secs(10);
 const CONNECTIONS: usize = 256;
 const PART: Duration = Duration::from_secs(15);
 const PARTS: u32 = 4;
