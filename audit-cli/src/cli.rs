@@ -33,7 +33,9 @@ pub struct Cli {
     pub command: Command,
 }
 
+// Building the options of every command would take a twentieth of a selective search.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Check that nothing in the ledger was changed, removed or cut off
     Verify {

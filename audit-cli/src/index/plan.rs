@@ -66,10 +66,12 @@ impl Wanted<'_> {
             passing.and(&any);
         }
         let doubtful = store.get(part, Slot::Doubtful)?;
-        let mut shaped = Rows::none(part.rows);
-        each_shape(&doubtful, part, |_, rows| rows.add_to(&mut shaped))?;
-        shaped.and(&unlike_shape);
-        passing.or(&shaped);
+        if unlike_shape.first_from(0).is_some() {
+            let mut shaped = Rows::none(part.rows);
+            each_shape(&doubtful, part, |_, rows| rows.add_to(&mut shaped))?;
+            shaped.and(&unlike_shape);
+            passing.or(&shaped);
+        }
         if part.has_shapeless {
             passing.or(&find(Term::ALWAYS_READ)?);
         }
