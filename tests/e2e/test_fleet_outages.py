@@ -151,7 +151,7 @@ def test_a_restore_brings_back_no_revoked_key_spent_budget_or_used_approval(
     assert reasons(fleet.call_each(key, "rationed", 12)) == {None: 12}
     minted = c.mint(user="new")
     b.exeat("key", "revoke", revoked)
-    eventually(lambda: a.call(revoked, "free").status == 401)
+    eventually(lambda: all(gateway.call(revoked, "free").status == 401 for gateway in fleet))
     for gateway in [] if running else fleet:
         gateway.stop()
     fleet.restore(backup)
