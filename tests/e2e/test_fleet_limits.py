@@ -123,10 +123,22 @@ def test_small_rates_are_exact(fleet, source, service):
 
 
 def test_a_large_rate_is_leased_in_slices_and_errs_by_at_most_a_tenth(fleet, source):
-    key = fleet.start(FAST + source.policy + echo(source, 'rate = "300/day"'))
-    a, b, c = fleet
-    # Two gateways keep their slices, so the third gets less than all.
-    assert [a.call(key, "echo").reason, b.call(key, "echo").reason] == [None, None]
+    def join():
+        gateway = fleet.add()
+        gateway.write_policy(fleet.policy)
+        gateway.serve()
+        return gateway
+
+    def shared():
+        return fleet.sql("SELECT floor(level) FROM exeat.rates WHERE capacity = 300")[0][0]
+
+    key = fleet.start(FAST + source.policy + echo(source, 'rate = "300/day"'), size=1)
+    assert fleet[0].call(key, "echo").reason is None
+    assert shared() == 300 - 1 - 30
+    assert join().call(key, "echo").reason is None
+    c = join()
+    # Two gateways keep their slices, cut to size for three, so the third gets less than all.
+    eventually(lambda: shared() == 300 - 2 - 2 * 10)
     alone = reasons(at_once(lambda _: c.call(key, "echo"), range(320)))[None]
     assert 270 <= 2 + alone < 300
     assert 2 + alone + reasons(fleet.call_each(key, "echo", 90))[None] == 300

@@ -147,6 +147,7 @@ impl Fleet {
         if found.is_err() {
             self.database.close_idle();
         }
+        let gateways_before = self.contact.gateways();
         self.contact.standing.send_modify(|standing| {
             standing.rounds_ended = round;
             match found {
@@ -156,6 +157,9 @@ impl Fleet {
                 Err(away) => standing.away = Some(away),
             }
         });
+        if self.contact.gateways() > gateways_before {
+            self.rates.shrink(self.contact.gateways());
+        }
     }
 
     /// Nothing if the database is not as this gateway left it.

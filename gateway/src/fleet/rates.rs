@@ -90,11 +90,11 @@ impl Fleet {
         let database = self.database.apart();
         loop {
             self.rates.wanted.notified().await;
-            let gateways = self.contact.gateways();
-            let asked = self.rates.slices.lock().next_lease(gateways);
+            let asked = self.rates.slices.lock().next_lease(self.contact.gateways());
             if !asked.is_empty() {
                 let leased = self.contact.unless_away(lease(&database, &asked)).await;
-                self.rates.slices.lock().hand_out(&asked, &leased.unwrap_or_default(), gateways);
+                let mut slices = self.rates.slices.lock();
+                slices.hand_out(&asked, &leased.unwrap_or_default(), self.contact.gateways());
             }
             if !self.rates.slices.lock().to_lease.is_empty() {
                 self.rates.wanted.notify_one();
@@ -105,6 +105,14 @@ impl Fleet {
 }
 
 impl Rates {
+    /// Slices that were sized for fewer gateways give the difference back.
+    pub fn shrink(&self, gateways: u64) {
+        let Slices { by_name, to_lease } = &mut *self.slices.lock();
+        let large = by_name.iter_mut().filter(|(_, slice)| slice.is_too_large(gateways));
+        to_lease.extend(large.filter_map(|(name, slice)| slice.queue(gateways).then_some(*name)));
+        self.wanted.notify_one();
+    }
+
     /// After a whole period, the shared bucket has made up for what the slice held.
     pub fn forget_idle(&self) {
         let is_needed = |it: &Slice| !it.waiting.is_empty() || it.used.elapsed() <= it.rate.period;
@@ -113,20 +121,21 @@ impl Rates {
 }
 
 impl Slices {
-    /// Each with how many tokens it wants.
-    fn next_lease(&mut self, gateways: u64) -> Vec<(Hash, Rate, u64)> {
+    /// Each with how many tokens it wants, or, below zero, gives back.
+    fn next_lease(&mut self, gateways: u64) -> Vec<(Hash, Rate, i64)> {
         let names = self.to_lease.drain(..self.to_lease.len().min(RATES_A_LEASE));
         let wants = names.filter_map(|name| {
             let slice = self.by_name.get_mut(&name)?;
-            let wanted =
-                (slice.waiting.len() as u64 + slice.size(gateways)).saturating_sub(slice.held);
-            (std::mem::take(&mut slice.is_queued) && wanted > 0)
+            let needed = slice.waiting.len() as u64 + slice.size(gateways);
+            let wanted = needed.checked_signed_diff(slice.held)?;
+            slice.held = slice.held.min(needed);
+            (std::mem::take(&mut slice.is_queued) && wanted != 0)
                 .then_some((name, slice.rate, wanted))
         });
         wants.collect()
     }
 
-    fn hand_out(&mut self, asked: &[(Hash, Rate, u64)], leased: &Leased, gateways: u64) {
+    fn hand_out(&mut self, asked: &[(Hash, Rate, i64)], leased: &Leased, gateways: u64) {
         for (name, ..) in asked {
             let Some(slice) = self.by_name.get_mut(name) else { continue };
             let lease = leased.get(name);
@@ -140,7 +149,8 @@ impl Slices {
             {
                 let _ = slice.waiting.pop_front().map(|waiter| waiter.send(turn));
             }
-            if !slice.waiting.is_empty() && slice.queue(gateways) {
+            if (!slice.waiting.is_empty() || slice.is_too_large(gateways)) && slice.queue(gateways)
+            {
                 self.to_lease.push_back(*name);
             }
         }
@@ -180,9 +190,14 @@ impl Slice {
     /// Whether it should now join the queue. At half its size it is topped up ahead of need.
     fn queue(&mut self, gateways: u64) -> bool {
         let runs_low = 2 * self.held < self.size(gateways) && self.most_left() >= 1.0;
-        let joins = !self.is_queued && (runs_low || !self.waiting.is_empty());
+        let joins = !self.is_queued
+            && (runs_low || self.is_too_large(gateways) || !self.waiting.is_empty());
         self.is_queued |= joins;
         joins
+    }
+
+    fn is_too_large(&self, gateways: u64) -> bool {
+        self.held > self.size(gateways)
     }
 
     /// It is 0 for a small rate, which is then exact.
@@ -209,7 +224,7 @@ fn part(rate: Rate, level: f64, gateways: u64) -> Bucket {
 /// By name, the tokens granted and what is left.
 type Leased = HashMap<Hash, (u64, f64)>;
 
-async fn lease(database: &Database, asked: &[(Hash, Rate, u64)]) -> Result<Leased, Away> {
+async fn lease(database: &Database, asked: &[(Hash, Rate, i64)]) -> Result<Leased, Away> {
     // In order, so that two gateways do not wait for each other's rows.
     let lease = "
         INSERT INTO exeat.rates AS kept (name, capacity, per_second, granted, level, as_of)
@@ -251,7 +266,7 @@ mod tests {
         let lease_all = |slices: &mut Slices| {
             let asked = slices.next_lease(3);
             let leased =
-                asked.iter().map(|(name, _, wanted)| (*name, (*wanted, 1_000.0))).collect();
+                asked.iter().map(|(name, _, wanted)| (*name, (*wanted as u64, 1_000.0))).collect();
             slices.hand_out(&asked, &leased, 3);
             asked.len()
         };
