@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from forgetful import faketime_library
-from harness import REPOSITORY, Deployment
+from harness import REPOSITORY, Deployment, faketime_library
 
 EXAMPLE = REPOSITORY / "examples/sql"
 READ = "query", {"sql": "SELECT id, country, total FROM bookings WHERE total > 5000 ORDER BY id"}

@@ -3,25 +3,18 @@
 Tests import it before pytest loads it as a plugin, hence PYTEST_DONT_REWRITE.
 """
 
-import functools
 import json
 import shutil
-import subprocess
 from contextlib import contextmanager, suppress
 
 import pytest
 import verify as second_verifier
+from harness import faketime_library
 from scripted import prose, structured
 from setups import ALL, tool
 
 ERASE = ["ledger", "erase", "--tenant=north", "--subject=customer:42"]
 SUBJECTS = 'subjects.customer = ["people[].id"]'
-
-
-@functools.cache
-def faketime_library():
-    command = ["faketime", "-f", "+0", "printenv", "LD_PRELOAD"]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
 
 class Office:

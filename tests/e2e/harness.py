@@ -17,6 +17,14 @@ NODE_24 = BIN.parent / "node" / "bin" / "node"
 SERVER = '[server]\nlisten = "127.0.0.1:0"\nmetrics = "127.0.0.1:0"\n'
 
 
+def faketime_library():
+    """The `faketime` command would take the signals that are meant for the gateway. It also fails
+    if a killed process with the same id left its semaphore behind."""
+    found = sorted(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
+    assert found, "libfaketime is not installed"
+    return str(found[0])
+
+
 def eventually(condition, seconds=30):
     """Returns the condition's first true value. The limit only ends a test that has failed."""
     deadline = time.monotonic() + seconds

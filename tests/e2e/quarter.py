@@ -9,7 +9,6 @@ import random
 import re
 import shutil
 import signal
-import subprocess
 import time
 from collections import Counter
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from databases import Sqlite
-from harness import Deployment, eventually
+from harness import Deployment, eventually, faketime_library
 from scripted import Source, prose, structured
 from setups import ALL, Held, key_id, tool
 from sql_setups import ask, begin_call, query_tool, table
@@ -215,9 +214,7 @@ class Quarter(Deployment):
 
     @env.setter
     def env(self, env):
-        # As a wrapper, faketime would take the signals that are meant for the gateway.
-        library = ["faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD"]
-        self.library = subprocess.check_output(library, text=True).strip()
+        self.library = faketime_library()
         self.real_env = env | {"EXEAT_LOG": "info"}
 
     def copy(self, root):

@@ -105,7 +105,14 @@ class StandIn:
 
     def running(self):
         pids = [event["pid"] for event in self.events("start") + self.events("grandchild")]
-        return [pid for pid in pids if is_running(pid)]
+        return [pid for pid in pids if is_running(pid) and self.is_ours(pid)]
+
+    def is_ours(self, pid):
+        """Over a long run, other processes get the ids of those that ended."""
+        try:
+            return bytes(self.folder) in Path(f"/proc/{pid}/cmdline").read_bytes()
+        except (FileNotFoundError, ProcessLookupError):
+            return False
 
     def kill(self):
         pid = self.events("start")[-1]["pid"]

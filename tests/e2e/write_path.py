@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from harness import faketime_library
 from workload import PLATE
 
 THOROUGH = bool(os.environ.get("EXEAT_THOROUGH"))
@@ -34,8 +34,7 @@ def set_clock(deployment, now):
         "NO_FAKE_STAT": "1",
     }
     if "LD_PRELOAD" not in deployment.env:
-        library = ["faketime", "-m", "-f", "+0", "printenv", "LD_PRELOAD"]
-        deployment.env["LD_PRELOAD"] = subprocess.check_output(library, text=True).strip()
+        deployment.env["LD_PRELOAD"] = faketime_library()
 
 
 def files_of(deployment):
