@@ -205,7 +205,7 @@ class Quarter(Deployment):
     @property
     def env(self):
         return self.real_env | {
-            "LD_PRELOAD": self.library,
+            "LD_PRELOAD": faketime_library(),
             "FAKETIME_TIMESTAMP_FILE": str(self.root / "clock"),
             "FAKETIME_NO_CACHE": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
@@ -214,7 +214,6 @@ class Quarter(Deployment):
 
     @env.setter
     def env(self, env):
-        self.library = faketime_library()
         self.real_env = env | {"EXEAT_LOG": "info"}
 
     def copy(self, root):

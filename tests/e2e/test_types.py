@@ -54,7 +54,7 @@ STEPS = ("Caller", "Admitted", "Presented", "Released", "Receipt")
 UNSENDABLE = ("Presented", "Unfiltered", "Refusal")
 
 PROGRAMS = {
-    "Released { response: any::<Response>(), ..any() }": SETS_PRIVATE_FIELD,
+    "any::<Released>().response": READS_PRIVATE_FIELD,
     "Released::new(any(), any(), any())": PRIVATE_FUNCTION,
     "Receipt { seq: 0, hash: any(), checkpoint: any() }": SETS_PRIVATE_FIELD,
     "Unfiltered(any())": PRIVATE_CONSTRUCTOR,
