@@ -1,6 +1,9 @@
 //! `exeat init DIR --from FILE`: a deployment that observes the servers in a client's settings.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use exeat_authoring::import::{ClientSettings, Server};
 use exeat_base::{
@@ -61,7 +64,7 @@ pub(super) async fn run(deployment: &Deployment, file: &Path, port: u16) -> Resu
     let (key, key_file) =
         (minted.get("key").and_then(Value::as_str), deployment.secrets().join(KEY_FILE));
     files::replace(&key_file, format!("{}\n", key.unwrap_or_default()).as_bytes(), 0o600)?;
-    let program = std::env::current_exe().map_err(Error::cannot("find this program"))?;
+    let program = lasting_program(deployment)?;
     let url = format!("http://127.0.0.1:{port}/mcp");
     say(&settings.through_gateway(
         &program.to_string_lossy(),
@@ -97,6 +100,21 @@ pub(super) async fn run(deployment: &Deployment, file: &Path, port: u16) -> Resu
         home = deployment.home.display(),
     ));
     Ok(())
+}
+
+/// Returns a path at which the client can start this program. `uvx` and `pipx run` keep it in a
+/// cache that may be emptied at any time, so in that case the deployment gets a copy.
+fn lasting_program(deployment: &Deployment) -> Result<PathBuf> {
+    let program = std::env::current_exe().map_err(Error::cannot("find this program"))?;
+    // The search starts above ENV in ENV/bin/exeat, since uv marks its lasting environments too.
+    if !program.ancestors().skip(3).any(|folder| folder.join("CACHEDIR.TAG").exists()) {
+        return Ok(program);
+    }
+    let folder = deployment.home.join("bin");
+    let copy = folder.join("exeat");
+    files::create_private_dir(&folder)?;
+    std::fs::copy(&program, &copy).map_err(Error::cannot("copy this program out of its cache"))?;
+    Ok(copy)
 }
 
 /// Accepts the tools of the servers that answer. Returns those that want a sign-in, which only the
