@@ -11,12 +11,14 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 
 import mimesis
 import phonenumbers
 import prose_generator as prose
 import tldextract
 from faker import Faker
+from faker.config import AVAILABLE_LOCALES
 from presidio_analyzer.predefined_recognizers import (
     CreditCardRecognizer,
     EmailRecognizer,
@@ -29,9 +31,15 @@ TEXTS, ROUNDS = 540, 3
 LOCALES = ["en_US", "en_GB", "en_IN", "de_DE", "fr_FR", "es_ES", "es_MX", "it_IT", "nl_NL", "pl_PL"]
 # The last six countries are not in prose_generator.py.
 LOCALES += ["pt_BR", "ja_JP", "sv_SE", "cs_CZ", "tr_TR", "ko_KR", "en_AU", "da_DK"]
-# These locales, and Mimesis, check rules that were not written for them, so do not tune on them.
-UNSEEN = ["de_AT", "de_CH", "nl_BE", "pt_PT", "fi_FI", "no_NO", "el_GR", "hu_HU", "ro_RO", "ru_RU"]
-UNSEEN += ["uk_UA", "zh_CN", "id_ID", "he_IL", "en_NZ", "es_AR", "en_CA", "th_TH"]
+MORE = ["de_AT", "de_CH", "nl_BE", "pt_PT", "fi_FI", "no_NO", "el_GR", "hu_HU", "ro_RO", "ru_RU"]
+MORE += ["uk_UA", "zh_CN", "id_ID", "he_IL", "en_NZ", "es_AR", "en_CA", "th_TH"]
+# Faker's other locales, and Faker.js, check rules that were not written for them. Never look at what
+# is missed in those two samples: that would make them tuning samples.
+HELD_OUT = [
+    locale
+    for locale in sorted(AVAILABLE_LOCALES)
+    if locale[-2:] in phonenumbers.SUPPORTED_REGIONS - {tuned[-2:] for tuned in LOCALES + MORE}
+]
 
 
 def faked(count, locales, seed):
@@ -42,7 +50,7 @@ def faked(count, locales, seed):
     british = Faker("en_GB")
 
     def phone(fake, region):
-        if chance.random() < 0.5:
+        if chance.random() < 0.5 and hasattr(fake, "phone_number"):
             return fake.phone_number()
         types = phonenumbers.PhoneNumberType
         number = phonenumbers.example_number_for_type(
@@ -60,7 +68,8 @@ def faked(count, locales, seed):
             "card": [fake.credit_card_number],
             "iban": [fake.iban if region not in ["IN", "MX"] else british.iban],
             "date": [fake.date, fake.iso8601, fake.time, lambda: fake.date_time().strftime("%c")],
-            "amount": [fake.pricetag, fake.pydecimal, fake.pyint],
+            # Faker's Bengali price tags raise an error.
+            "amount": [british.pricetag if region == "BD" else fake.pricetag, fake.pydecimal, fake.pyint],
             "hash": [fake.md5, fake.sha1, fake.sha256],
             "id": [fake.uuid4, fake.ean13, fake.isbn13, fake.ipv4, fake.mac_address, fake.postcode],
         }
@@ -98,6 +107,17 @@ def mimicked(count, seed=1):
             before, after = (" ".join(fake.text.words(words)) for words in (5, 3))
             text.add(kind, f"{before} {{}} {after}. ", str(chance.choice(makers[kind])()))
         texts.append(text)
+    return texts
+
+
+def faked_in_js(count, seed):
+    """The same from Faker.js, in each of its locales."""
+    command = ["node", Path(__file__).with_name("faker_js.cjs"), str(count), str(seed)]
+    texts = []
+    for locale, values in json.loads(subprocess.check_output(command)):
+        texts.append(prose.Text(locale))
+        for kind, before, value, after in values:
+            texts[-1].add(kind, f"{before} {{}} {after}. ", value)
     return texts
 
 
@@ -146,8 +166,10 @@ def main():
     samples = {
         "prose_generator.py": prose.texts(TEXTS, seed=2, kinds=KINDS),
         "Faker": faked(TEXTS, LOCALES, seed=1),
-        "Faker, unseen locales": faked(TEXTS, UNSEEN, seed=2),
+        "Faker, more locales": faked(TEXTS, MORE, seed=2),
         "Mimesis": mimicked(TEXTS),
+        "held out: Faker, other countries": faked(TEXTS, HELD_OUT, seed=3),
+        "held out: Faker.js": faked_in_js(TEXTS, seed=4),
     }
     for name, texts in samples.items():
         regions = sorted({text.country for text in texts})
@@ -155,8 +177,8 @@ def main():
             "Exeat": exeat,
             "Presidio": presidio(PhoneRecognizer()),
         }
-        # Mimesis has languages, not countries.
-        if name != "Mimesis":
+        # Mimesis and Faker.js have languages, not countries.
+        if set(regions) <= phonenumbers.SUPPORTED_REGIONS:
             told = PhoneRecognizer(supported_regions=regions)
             finders["Presidio, told the countries"] = presidio(told)
         rounds = [{who: run(texts) for who, run in finders.items()} for _ in range(ROUNDS)]
