@@ -33,8 +33,8 @@ LOCALES = ["en_US", "en_GB", "en_IN", "de_DE", "fr_FR", "es_ES", "es_MX", "it_IT
 LOCALES += ["pt_BR", "ja_JP", "sv_SE", "cs_CZ", "tr_TR", "ko_KR", "en_AU", "da_DK"]
 MORE = ["de_AT", "de_CH", "nl_BE", "pt_PT", "fi_FI", "no_NO", "el_GR", "hu_HU", "ro_RO", "ru_RU"]
 MORE += ["uk_UA", "zh_CN", "id_ID", "he_IL", "en_NZ", "es_AR", "en_CA", "th_TH"]
-# Faker's other locales, and Faker.js, check rules that were not written for them. Never look at what
-# is missed in those two samples: that would make them tuning samples.
+# Faker's other locales, and Faker.js, check rules that were not written for them. Never look at
+# what is missed in those two samples: that would make them tuning samples.
 HELD_OUT = [
     locale
     for locale in sorted(AVAILABLE_LOCALES)
@@ -69,7 +69,11 @@ def faked(count, locales, seed):
             "iban": [fake.iban if region not in ["IN", "MX"] else british.iban],
             "date": [fake.date, fake.iso8601, fake.time, lambda: fake.date_time().strftime("%c")],
             # Faker's Bengali price tags raise an error.
-            "amount": [british.pricetag if region == "BD" else fake.pricetag, fake.pydecimal, fake.pyint],
+            "amount": [
+                british.pricetag if region == "BD" else fake.pricetag,
+                fake.pydecimal,
+                fake.pyint,
+            ],
             "hash": [fake.md5, fake.sha1, fake.sha256],
             "id": [fake.uuid4, fake.ean13, fake.isbn13, fake.ipv4, fake.mac_address, fake.postcode],
         }

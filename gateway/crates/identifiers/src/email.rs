@@ -33,9 +33,12 @@ pub(crate) fn find(text: &str, from: usize, found: &mut dyn FnMut(Range<usize>))
 }
 
 /// Scripts from Thai on are mostly written without spaces, so their letters end an address.
+/// Accents, and the signs that join India's letters, belong to a word.
 fn is_letter(c: char) -> bool {
     c.is_ascii_alphanumeric()
-        || matches!(c, '\u{300}'..='\u{36f}')
+        || matches!(c, '\u{300}'..='\u{36f}' | '\u{900}'..='\u{963}' | '\u{980}'..='\u{dff}')
+        // Georgian and Ethiopic have spaces.
+        || matches!(c, '\u{10a0}'..='\u{10fa}' | '\u{1200}'..='\u{135a}')
         || (c.is_alphabetic() && matches!(c, '\u{c0}'..='\u{dff}' | '\u{1e00}'..='\u{1fff}'))
 }
 

@@ -4,8 +4,9 @@ use std::{borrow::Cow, ops::Range};
 
 use crate::{after, byte_at, byte_before, run_end};
 
-/// The zero of each script's digits: Arabic, Persian, Devanagari, Bengali and Thai.
-const ZEROS: [u32; 5] = [0x660, 0x6f0, 0x966, 0x9e6, 0xe50];
+/// The zero of each script's digits: Arabic, Persian, the nine scripts of India, Thai and Lao.
+const ZEROS: [u32; 13] =
+    [0x660, 0x6f0, 0x966, 0x9e6, 0xa66, 0xae6, 0xb66, 0xbe6, 0xc66, 0xce6, 0xd66, 0xe50, 0xed0];
 const ENTITIES: [(&str, char); 10] = [
     ("&nbsp;", ' '),
     ("&thinsp;", ' '),

@@ -15,7 +15,7 @@ fn all() -> Scrubber {
 
 /// Each line is a text in which `«…»` marks what must be masked as `kind`. All else must be kept.
 #[track_caller]
-fn check(kind: &str, lines: &[&str]) {
+pub(crate) fn check(kind: &str, lines: &[&str]) {
     let scrubber = all();
     let wrong = lines.iter().filter_map(|line| {
         let mask = format!("[{kind}]");
@@ -39,6 +39,7 @@ fn addresses_are_found_as_people_write_them() {
             "mailto:«ana@example.com»?subject=x",
             "«jürgen@müller.example»",
             "«иван@пример.рф»",
+            "«राम.शर्मा@example.in», «ნინო.ბერიძე@example.ge», «አበበ.በቀለ@example.et»",
             "メールは«taro@example.jp»です",
             "«ana [at] example [dot] com»",
             "«ana(at)example.com»",

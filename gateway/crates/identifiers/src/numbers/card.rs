@@ -56,6 +56,6 @@ fn has_issuer(groups: &[Group<'_>]) -> bool {
             // Maestro has every length, but barcodes of 13 digits start in the same ways.
             | (5000..=5099 | 5600..=5899 | 6304 | 6390..=6399 | 6700..=6799, 12 | 14..=19)
             | (3500..=3599 | 6000..=6999, 16 | 19)           // JCB, Discover, UnionPay, RuPay
-            | (8100..=8299 | 9792, 16) // RuPay, Troy
+            | (8100..=8299 | 8600 | 9000..=9999, 16) // RuPay, Uzcard, national networks
     )
 }

@@ -30,6 +30,12 @@ pub(super) struct Group<'a> {
     pub can_end: bool,
 }
 
+impl Group<'_> {
+    pub fn is_year(&self) -> bool {
+        matches!(self.digits.as_bytes(), [b'1', b'9', _, _] | [b'2', b'0', b'0'..=b'4', _])
+    }
+}
+
 pub(super) struct Groups<'a> {
     pub text: &'a str,
     /// Where the number starts, with any `+` or bracket.
@@ -60,8 +66,7 @@ impl<'a> Groups<'a> {
         if has_plus && is_before(start, 1, b'(') {
             (is_open, start) = (true, start - 1);
         }
-        let digits_end = run_end(text, first, |byte| byte.is_ascii_digit());
-        if is_open && (byte_at(text, digits_end) != b')' || digits_end - first > 6) {
+        if is_open && !is_code_in_brackets(text, first) {
             // The bracket is around the whole number.
             (is_open, start) = (false, start + usize::from(byte_at(text, start) == b'('));
         }
@@ -84,12 +89,12 @@ impl<'a> Groups<'a> {
         let starts_as_card = ordinary::starts_as_card(text, at);
         for slot in &mut self.all {
             let digits_end = run_end(text, at, |byte| byte.is_ascii_digit());
-            let is_bracketed = is_open && byte_at(text, digits_end) == b')';
+            let (is_bracketed, closes) = (is_open, is_open && byte_at(text, digits_end) == b')');
             total += digits_end - at;
-            if total > MAX_DIGITS || (is_open && !is_bracketed) {
+            if total > MAX_DIGITS || (is_open && !is_code_in_brackets(text, at)) {
                 return;
             }
-            let end = digits_end + usize::from(is_bracketed);
+            let end = digits_end + usize::from(closes);
             let digits = text.get(at..digits_end).unwrap_or_default();
             *slot = Group {
                 digits,
@@ -101,8 +106,9 @@ impl<'a> Groups<'a> {
             self.count += 1;
 
             let Some((next_joint, next)) = joint_at(text, end) else { return };
-            is_open = byte_at(text, next) == b'(';
-            (joint, at) = (next_joint, next + usize::from(is_open));
+            let opens = byte_at(text, next) == b'(';
+            is_open = opens || (is_open && !closes);
+            (joint, at) = (next_joint, next + usize::from(opens));
             let is_apart = matches!(joint, Joint::Space | Joint::Line);
             // In "… 1111 USD 49.90" the last group of a card is not an amount.
             let ends_card = |at| {
@@ -160,6 +166,26 @@ pub(super) fn shape(groups: &[Group<'_>]) -> usize {
 /// Returns the value of the first `count` digits.
 pub(super) fn prefix(groups: &[Group<'_>], count: usize) -> usize {
     digits(groups).take(count).fold(0, |value, digit| value * 10 + usize::from(digit))
+}
+
+/// As in `1 023 456` and `1.023.456`.
+pub(super) fn is_thousands(groups: &[Group<'_>]) -> bool {
+    let [first, second, ..] = groups else { return false };
+    let goes_on = |it: &Group<'_>| it.digits.len() == 3 && it.joint == second.joint;
+    first.digits.len() <= 3
+        && !first.digits.starts_with('0')
+        && !first.is_bracketed
+        && matches!(second.joint, Joint::Space | Joint::Dot)
+        && groups.iter().skip(1).all(goes_on)
+}
+
+/// Whether a bracket closes after the short code at `start`, as in `(030)` and `(06 1)`.
+fn is_code_in_brackets(text: &str, start: usize) -> bool {
+    let mut end = run_end(text, start, |byte| byte.is_ascii_digit());
+    if matches!(byte_at(text, end), b' ' | b'-') && byte_at(text, end + 1).is_ascii_digit() {
+        end = run_end(text, end + 1, |byte| byte.is_ascii_digit());
+    }
+    byte_at(text, end) == b')' && end - start <= 6
 }
 
 fn can_end(text: &str, end: usize) -> bool {

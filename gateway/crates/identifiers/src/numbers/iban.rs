@@ -1,8 +1,8 @@
 //! International bank account numbers.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
-use crate::{before, byte_at, byte_before, starts_label};
+use crate::{before, byte_at, byte_before, run_end, starts_label};
 
 /// Each country's code, and the length of its IBANs.
 const LENGTHS: &str = "AD24AE23AL28AT20AZ28BA20BE16BG22BH22BI27BR29BY28CH21CR22CY28CZ24DE22DJ27\
@@ -11,8 +11,50 @@ const LENGTHS: &str = "AD24AE23AL28AT20AZ28BA20BE16BG22BH22BI27BR29BY28CH21CR22C
     PL28PS29PT25QA29RO24RS22RU33SA24SC31SD18SE24SI19SK24SM27SO23ST25SV28TL23TN24TR26UA29VA22VG24\
     XK20YE30";
 
+/// Shorter codes of the same form are VAT, parcel and securities numbers. The standard allows 34.
+const ANY_LENGTH: RangeInclusive<usize> = 14..=34;
+
 /// Returns the IBAN whose first check digit is at `digit`, if there is one.
 pub(super) fn around(text: &str, digit: usize) -> Option<Range<usize>> {
+    of_listed_country(text, digit).or_else(|| of_any_country(text, digit))
+}
+
+/// Countries join the register, and others use the form without joining. With no length to go by,
+/// the number must be in capitals, unbroken or in fours, and pass its check.
+fn of_any_country(text: &str, digit: usize) -> Option<Range<usize>> {
+    let start = digit.checked_sub(2)?;
+    let head @ [a, b, _, check] = *text.as_bytes().get(start..)?.first_chunk::<4>()?;
+    // A creditor's reference, which starts with RF, has the same check.
+    let is_code = a.is_ascii_uppercase() && b.is_ascii_uppercase() && [a, b] != *b"RF";
+    if !is_code || !check.is_ascii_digit() || byte_before(text, start, 1).is_ascii_alphanumeric() {
+        return None;
+    }
+    let (mut at, mut length, mut remainder, mut digits, mut found) = (digit + 2, 4, 0, 0, None);
+    let is_in_fours = b" -".contains(&byte_at(text, at));
+    loop {
+        at += usize::from(is_in_fours);
+        let end = run_end(text, at, |byte| byte.is_ascii_uppercase() || byte.is_ascii_digit());
+        let group = text.as_bytes().get(at..end).unwrap_or_default();
+        length += group.len();
+        let is_group = !group.is_empty() && (!is_in_fours || group.len() <= 4);
+        if !is_group || length > *ANY_LENGTH.end() || byte_at(text, end).is_ascii_lowercase() {
+            return found;
+        }
+        remainder = group.iter().copied().try_fold(remainder, shifted)?;
+        digits += group.iter().filter(|it| it.is_ascii_digit()).count();
+        let passes = head.into_iter().try_fold(remainder, shifted)? == 1;
+        let goes_on = byte_at(text, end) == b'-' && byte_at(text, end + 1).is_ascii_alphanumeric();
+        if passes && !goes_on && digits >= 4 && ANY_LENGTH.contains(&length) {
+            found = Some(start..end);
+        }
+        if !is_in_fours || group.len() < 4 || !b" -\n".contains(&byte_at(text, end)) {
+            return found;
+        }
+        at = end;
+    }
+}
+
+fn of_listed_country(text: &str, digit: usize) -> Option<Range<usize>> {
     let start = digit.checked_sub(if byte_before(text, digit, 1) == b' ' { 3 } else { 2 })?;
     let country = [byte_at(text, start), byte_at(text, start + 1)];
     let is_named = || {

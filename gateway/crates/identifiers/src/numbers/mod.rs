@@ -5,6 +5,9 @@ mod groups;
 mod iban;
 mod ordinary;
 mod phone;
+#[cfg(test)]
+mod tests;
+mod unmarked;
 
 use std::{cell::LazyCell, ops::Range};
 

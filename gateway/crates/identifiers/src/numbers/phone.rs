@@ -3,8 +3,11 @@
 
 use std::ops::RangeInclusive;
 
-use super::groups::{Group, Groups, Joint, length, prefix, shape};
-use crate::{after, byte_at, cue::Cue, run_end};
+use super::{
+    groups::{Group, Groups, Joint, is_thousands, length, prefix, shape},
+    unmarked,
+};
+use crate::{after, byte_at, byte_before, cue::Cue, run_end};
 
 /// How much a number's form says that it is a phone's.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,34 +25,38 @@ pub(super) fn end(groups: &Groups<'_>, cue: &dyn Fn() -> Cue) -> Option<usize> {
     }
     let readings = groups.readings().filter(|it| (6..=17).contains(&length(it)));
     let judged = readings.filter_map(|reading| Some((form(groups, reading)?, reading)));
-    let is_phone = |(form, _): &(Form, _)| match form {
+    let is_phone = |form| match form {
         Form::Certain => true,
         Form::Likely => !matches!(cue(), Cue::Other | Cue::Account),
         Form::Possible => cue() == Cue::Phone,
     };
-    let (_, best) = judged.min_by_key(|(form, _)| *form).filter(is_phone)?;
-    let end = best.last()?.end;
+    let best = judged.min_by_key(|(form, _)| *form).filter(|(form, _)| is_phone(*form));
+    let marked = best.and_then(|(_, reading)| Some(reading.last()?.end));
+    // The longer one wins, so that no digits are left.
+    let end = marked.max(unmarked::end(groups).filter(|_| is_phone(Form::Likely)))?;
     Some(with_extension(groups.text, end))
 }
 
 fn form(groups: &Groups<'_>, reading: &[Group<'_>]) -> Option<Form> {
     let (first, digits) = (reading.first()?, length(reading));
     let is_decimal = matches!(reading, [_, Group { joint: Joint::Dot, .. }]);
-    let is_thousands = reading.len() > 1
-        && first.digits.len() <= 3
-        && reading.iter().skip(1).all(|it| it.digits.len() == 3 && it.joint == Joint::Dot);
     if groups.has_plus {
         let is_known = fits_country(reading, 0) && !(is_decimal && digits < 11);
-        let is_written_so = reading.len() > 2 && !is_thousands && shape(reading) % 100 != 33;
+        // A signed amount of ten digits is rarer than a phone number with a slip in it.
+        let is_amount = is_decimal || (is_thousands(reading) && digits < 10);
+        // As in `U+2250-2255`.
+        let is_in_word = byte_before(groups.text, groups.start, 1).is_ascii_alphabetic();
+        let is_written_so = reading.len() > 1 && !is_amount && !is_in_word;
         return match digits {
-            _ if first.digits.starts_with('0') => {
+            // This is a time zone, as in +0100.
+            _ if first.digits.starts_with('0') && first.digits.len() == 4 => {
                 (9..=15).contains(&digits).then_some(Form::Possible)
             }
             _ if is_known && is_decimal => {
                 Some(if first.digits.len() > 3 { Form::Possible } else { Form::Likely })
             }
             _ if is_known => Some(Form::Certain),
-            9..=15 if is_written_so || (reading.len() == 1 && digits > 10) => Some(Form::Likely),
+            8..=15 if is_written_so || (reading.len() == 1 && digits > 10) => Some(Form::Likely),
             7..=15 => Some(Form::Possible),
             _ => None,
         };
@@ -69,11 +76,14 @@ fn form(groups: &Groups<'_>, reading: &[Group<'_>]) -> Option<Form> {
             && fits_country(reading, count)
     });
     let is_likely = match first.digits.as_bytes() {
+        _ if reading.iter().take(2).any(|it| it.is_bracketed) && has_area_code(reading) => true,
         // Ids are padded with zeros too, but are not written in groups.
-        [b'0', b'0', ..] => dialled_out && (reading.len() > 1 || digits >= 13),
+        [b'0', b'0', ..] => {
+            dialled_out && (reading.len() > 1 || (digits >= 13 && !unmarked::is_barcode(reading)))
+        }
         _ if dialled_out && reading.len() > 2 => true,
         [b'0', _, ..] if !first.is_bracketed => has_trunk_prefix(reading),
-        _ if reading.iter().take(2).any(|it| it.is_bracketed) => has_area_code(reading),
+        _ if reading.iter().take(2).any(|it| it.is_bracketed) => false,
         [b'0', ..] => has_trunk_prefix(reading),
         // Denmark and Norway write four pairs. More of them are a list of numbers.
         [b'2'..=b'9', _] if shape(reading) == 2222 => {
@@ -82,7 +92,7 @@ fn form(groups: &Groups<'_>, reading: &[Group<'_>]) -> Option<Form> {
         }
         _ => {
             groups.follows.is_none_or(|_| !is_spaced || shape(reading) == 334)
-                && !is_thousands
+                && (is_spaced || !is_thousands(reading))
                 && has_national_shape(reading)
         }
     };
@@ -103,6 +113,8 @@ fn fits_country(reading: &[Group<'_>], skipped: usize) -> bool {
         (_, 52 | 54 | 55 | 86) => (2, 10..=11),
         (_, 39 | 43 | 49 | 62) => (2, 7..=12),
         (_, 46 | 53 | 58 | 60 | 63 | 64 | 82 | 92..=95 | 98) => (2, 7..=10),
+        // Some islands and small states have numbers of six digits.
+        _ if matches!(code, 298 | 299 | 376 | 508 | 597 | 672 | 681 | 687 | 688) => (3, 6..=9),
         _ => (3, 7..=10),
     };
     // People often write the national 0 as well, as in +44 (0)20.
@@ -114,11 +126,14 @@ fn fits_country(reading: &[Group<'_>], skipped: usize) -> bool {
 /// As in `(415) 555-2671`, `(11) 91234-5678` and `8 (495) 123-45-67`, but not `(2019) 123-1456`.
 fn has_area_code(reading: &[Group<'_>]) -> bool {
     let is_code = |it: &Group<'_>| {
-        matches!((it.digits.len(), it.digits.starts_with('0')), (2 | 3, _) | (1..=6, true))
+        // A lone digit in brackets is more often a footnote's.
+        let is_in_parts = reading.len() > 2 && reading.iter().all(|it| it.joint != Joint::Dot);
+        !it.is_year() && (it.digits.len() > 1 || it.digits == "0" || is_in_parts)
     };
     let lead = reading.iter().take_while(|it| !it.is_bracketed).map(|it| it.digits.len());
-    lead.sum::<usize>() <= 1
-        && (8..=13).contains(&length(reading))
+    // More digits before the bracket are a country's code in a long number, or else a journal's volume.
+    lead.sum::<usize>() <= if length(reading) > 10 { 3 } else { 1 }
+        && (8..=14).contains(&length(reading))
         && reading.iter().filter(|it| it.is_bracketed).all(is_code)
 }
 
