@@ -1,4 +1,5 @@
 # Prometheus alert rules. Each has a test in alerts_test.yml, and an entry in docs/runbook.md.
+# The links lead to the gateway's own copy of that. `build.py --runbook URL` points them elsewhere.
 groups:
   - name: exeat-gateway
     rules:
@@ -10,7 +11,9 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} does not answer"
-          runbook: docs/runbook.md#exeatdown
+          # Its own runbook may be down with it.
+          description: Run `exeat status`. If no gateway runs, its last log line says why.
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatdown"
 
       - alert: ExeatPolicyRejected
         expr: exeat_policy_last_reload_successful == 0
@@ -18,7 +21,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} rejected its new policy, and keeps the old one"
-          runbook: docs/runbook.md#exeatpolicyrejected
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatpolicyrejected"
 
       - alert: ExeatOverloaded
         expr: sum by (job, instance, cause) (increase(exeat_shed_total[2m])) > 0
@@ -26,21 +29,21 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is shedding load ({{ $labels.cause }})"
-          runbook: docs/runbook.md#exeatoverloaded
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatoverloaded"
 
       - alert: ExeatCertificateExpiring
         expr: exeat_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         labels: { severity: warning }
         annotations:
           summary: "The TLS certificate of {{ $labels.instance }} has under 14 days left"
-          runbook: docs/runbook.md#exeatcertificateexpiring
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatcertificateexpiring"
 
       - alert: ExeatKeyExpiring
         expr: exeat_key_expiry_timestamp_seconds - time() < 7 * 86400
         labels: { severity: warning }
         annotations:
           summary: "Key {{ $labels.key_id }} of agent {{ $labels.agent }} expires within 7 days"
-          runbook: docs/runbook.md#exeatkeyexpiring
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatkeyexpiring"
 
   - name: exeat-ledger
     rules:
@@ -52,7 +55,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} refuses calls because it cannot write its ledger"
-          runbook: docs/runbook.md#exeatledgerunavailable
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatledgerunavailable"
 
       - alert: ExeatDiskLow
         expr: exeat_ledger_disk_free_bytes / exeat_ledger_disk_size_bytes < 0.05
@@ -60,7 +63,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The ledger's disk on {{ $labels.instance }} has under 5% left"
-          runbook: docs/runbook.md#exeatdisklow
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatdisklow"
 
       - alert: ExeatDiskFilling
         expr: predict_linear(exeat_ledger_disk_free_bytes[3h], 86400) < 0
@@ -68,7 +71,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The ledger's disk on {{ $labels.instance }} will be full within a day"
-          runbook: docs/runbook.md#exeatdiskfilling
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatdiskfilling"
 
       - alert: ExeatLedgerSlow
         expr: |
@@ -79,7 +82,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "On {{ $labels.instance }}, one sync in 100 takes over 0.5 s"
-          runbook: docs/runbook.md#exeatledgerslow
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatledgerslow"
 
       - alert: ExeatLedgerBacklog
         expr: exeat_ledger_queue_bytes / exeat_ledger_queue_limit_bytes > 0.5
@@ -87,28 +90,28 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The ledger's queue on {{ $labels.instance }} is over half full"
-          runbook: docs/runbook.md#exeatledgerbacklog
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatledgerbacklog"
 
       - alert: ExeatGuardFailing
         expr: increase(exeat_guard_failures_total[5m]) > 0
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot save its guard"
-          runbook: docs/runbook.md#exeatguardfailing
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatguardfailing"
 
       - alert: ExeatGuardMissing
         expr: exeat_guard_missing > 0
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} started without its guard"
-          runbook: docs/runbook.md#exeatguardmissing
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatguardmissing"
 
       - alert: ExeatWitnessConflict
         expr: increase(exeat_witness_failures_total{reason="conflict"}[90m]) > 0
         labels: { severity: critical }
         annotations:
           summary: "Witness {{ $labels.witness }} has cosigned a history that {{ $labels.instance }} does not have"
-          runbook: docs/runbook.md#exeatwitnessconflict
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatwitnessconflict"
 
       - alert: ExeatWitnessFailing
         expr: exeat_witness_up == 0
@@ -116,7 +119,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Witness {{ $labels.witness }} does not cosign for {{ $labels.instance }}"
-          runbook: docs/runbook.md#exeatwitnessfailing
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatwitnessfailing"
 
       - alert: ExeatArchiveBehind
         expr: exeat_archive_lag_seconds > 60
@@ -124,7 +127,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The archive of {{ $labels.instance }} is over a minute behind"
-          runbook: docs/runbook.md#exeatarchivebehind
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatarchivebehind"
 
       - alert: ExeatArchiveRemovalPending
         expr: exeat_archive_removal_pending == 1
@@ -132,7 +135,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "An erasure or pruning has not reached the archive of {{ $labels.instance }}"
-          runbook: docs/runbook.md#exeatarchiveremovalpending
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatarchiveremovalpending"
 
   - name: exeat-fleet
     rules:
@@ -141,7 +144,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} refuses every call, because the fleet's database has been away too long"
-          runbook: docs/runbook.md#exeatfleetcutoff
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatfleetcutoff"
 
       # By its average, so that a database that comes and goes counts too.
       - alert: ExeatFleetDatabaseAway
@@ -149,7 +152,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has often been without the fleet's database in the last 5 minutes"
-          runbook: docs/runbook.md#exeatfleetdatabaseaway
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatfleetdatabaseaway"
 
   - name: exeat-calls
     rules:
@@ -166,7 +169,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Agent {{ $labels.agent }} was refused over 50 times in 5 minutes"
-          runbook: docs/runbook.md#exeatrefusalstorm
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatrefusalstorm"
 
       - alert: ExeatUnauthenticatedStorm
         expr: |
@@ -174,14 +177,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} turned away over 50 requests in 5 minutes"
-          runbook: docs/runbook.md#exeatunauthenticatedstorm
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatunauthenticatedstorm"
 
       - alert: ExeatMassRead
         expr: exeat_subjects_seen > 100 > 3 * exeat_subjects_usual
         labels: { severity: warning }
         annotations:
           summary: "Agent {{ $labels.agent }} has read {{ $value }} people today, far more than it used to"
-          runbook: docs/runbook.md#exeatmassread
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatmassread"
 
       - alert: ExeatUnfilteredBudget
         expr: |
@@ -189,7 +192,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Unfiltered tool {{ $labels.tool }} is at {{ $value | humanizePercentage }} of today's budget"
-          runbook: docs/runbook.md#exeatunfilteredbudget
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatunfilteredbudget"
 
       # Every gateway of a fleet reports the same calls, so `max` makes one alert of them.
       - alert: ExeatApprovalWaiting
@@ -197,7 +200,8 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Calls to {{ $labels.tool }} will expire unless someone decides"
-          runbook: docs/runbook.md#exeatapprovalwaiting
+          # The alert is the whole fleet's, so any gateway's copy will do.
+          runbook_url: "http://{{ query `exeat_approvals_overdue` | sortByLabel `instance` | first | label `instance` }}/runbook#exeatapprovalwaiting"
 
       - alert: ExeatApprovalNoticeFailing
         expr: sum without (tenant, tool) (exeat_approvals_unnotified) > 0
@@ -205,14 +209,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The webhook of {{ $labels.instance }} does not take notices of calls that wait"
-          runbook: docs/runbook.md#exeatapprovalnoticefailing
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatapprovalnoticefailing"
 
       - alert: ExeatObservationEnding
         expr: 0 < exeat_observation_end_timestamp_seconds - time() < 7 * 86400
         labels: { severity: warning }
         annotations:
           summary: "The unnamed tools of source {{ $labels.source }} stop working within 7 days"
-          runbook: docs/runbook.md#exeatobservationending
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatobservationending"
 
       - alert: ExeatSourceDown
         expr: exeat_source_up == 0
@@ -220,7 +224,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Source {{ $labels.source }} is down"
-          runbook: docs/runbook.md#exeatsourcedown
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatsourcedown"
 
       - alert: ExeatCallsFailing
         expr: |
@@ -233,7 +237,7 @@ groups:
         annotations:
           summary: >-
             {{ with $labels.tool }}Over a tenth of the calls to {{ . }} fail{{ else }}Keys or tokens cannot be checked{{ end }}
-          runbook: docs/runbook.md#exeatcallsfailing
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatcallsfailing"
 
       - alert: ExeatWriteOutcomeUnknown
         expr: |
@@ -241,7 +245,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A write to {{ $labels.tool }} may or may not have taken effect"
-          runbook: docs/runbook.md#exeatwriteoutcomeunknown
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatwriteoutcomeunknown"
 
       - alert: ExeatToolChanged
         expr: |
@@ -249,4 +253,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Tool {{ $labels.tool }} has changed at its source, and is refused"
-          runbook: docs/runbook.md#exeattoolchanged
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeattoolchanged"

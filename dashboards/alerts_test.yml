@@ -18,11 +18,13 @@ tests:
           - exp_labels: { severity: critical, job: gateways, instance: a }
             exp_annotations:
               summary: a does not answer
-              runbook: docs/runbook.md#exeatdown
+              description: Run `exeat status`. If no gateway runs, its last log line says why.
+              runbook_url: http://a/runbook#exeatdown
           - exp_labels: { severity: critical, job: exeat, instance: c }
             exp_annotations:
               summary: c does not answer
-              runbook: docs/runbook.md#exeatdown
+              description: Run `exeat status`. If no gateway runs, its last log line says why.
+              runbook_url: http://c/runbook#exeatdown
 
   # b's operator mends the policy at once.
   - interval: 1m
@@ -37,7 +39,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: a rejected its new policy, and keeps the old one
-              runbook: docs/runbook.md#exeatpolicyrejected
+              runbook_url: http://a/runbook#exeatpolicyrejected
 
   # b has one burst.
   - interval: 1m
@@ -52,7 +54,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, cause: calls }
             exp_annotations:
               summary: a is shedding load (calls)
-              runbook: docs/runbook.md#exeatoverloaded
+              runbook_url: http://a/runbook#exeatoverloaded
 
   # 14 days are 1,209,600 seconds.
   - interval: 1m
@@ -66,21 +68,21 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: The TLS certificate of a has under 14 days left
-              runbook: docs/runbook.md#exeatcertificateexpiring
+              runbook_url: http://a/runbook#exeatcertificateexpiring
 
   # 7 days are 604,800 seconds.
   - interval: 1m
     input_series:
-      - { series: 'exeat_key_expiry_timestamp_seconds{key_id="k1", agent="helper"}', values: 604900x5 }
+      - { series: 'exeat_key_expiry_timestamp_seconds{instance="a", key_id="k1", agent="helper"}', values: 604900x5 }
     alert_rule_test:
       - { alertname: ExeatKeyExpiring, eval_time: 1m }
       - alertname: ExeatKeyExpiring
         eval_time: 2m
         exp_alerts:
-          - exp_labels: { severity: warning, key_id: k1, agent: helper }
+          - exp_labels: { severity: warning, instance: a, key_id: k1, agent: helper }
             exp_annotations:
               summary: Key k1 of agent helper expires within 7 days
-              runbook: docs/runbook.md#exeatkeyexpiring
+              runbook_url: http://a/runbook#exeatkeyexpiring
 
   # b fails and recovers between two scrapes.
   - interval: 1m
@@ -96,11 +98,11 @@ tests:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations:
               summary: a refuses calls because it cannot write its ledger
-              runbook: docs/runbook.md#exeatledgerunavailable
+              runbook_url: http://a/runbook#exeatledgerunavailable
           - exp_labels: { severity: critical, instance: b }
             exp_annotations:
               summary: b refuses calls because it cannot write its ledger
-              runbook: docs/runbook.md#exeatledgerunavailable
+              runbook_url: http://b/runbook#exeatledgerunavailable
 
   - interval: 1m
     input_series:
@@ -114,7 +116,7 @@ tests:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations:
               summary: The ledger's disk on a has under 5% left
-              runbook: docs/runbook.md#exeatdisklow
+              runbook_url: http://a/runbook#exeatdisklow
 
   # b has a week.
   - interval: 1m
@@ -129,7 +131,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: The ledger's disk on a will be full within a day
-              runbook: docs/runbook.md#exeatdiskfilling
+              runbook_url: http://a/runbook#exeatdiskfilling
 
   # One sync in 10 is slow on a, and one in 1,000 on b.
   - interval: 1m
@@ -148,7 +150,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: On a, one sync in 100 takes over 0.5 s
-              runbook: docs/runbook.md#exeatledgerslow
+              runbook_url: http://a/runbook#exeatledgerslow
 
   - interval: 1m
     input_series:
@@ -162,7 +164,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: The ledger's queue on a is over half full
-              runbook: docs/runbook.md#exeatledgerbacklog
+              runbook_url: http://a/runbook#exeatledgerbacklog
 
   - interval: 1m
     input_series:
@@ -175,7 +177,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: a cannot save its guard
-              runbook: docs/runbook.md#exeatguardfailing
+              runbook_url: http://a/runbook#exeatguardfailing
 
   - interval: 1m
     input_series:
@@ -188,7 +190,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: a started without its guard
-              runbook: docs/runbook.md#exeatguardmissing
+              runbook_url: http://a/runbook#exeatguardmissing
 
   # It lasts until the witness is asked again, which may be in an hour.
   - interval: 1m
@@ -203,7 +205,7 @@ tests:
           - exp_labels: { severity: critical, instance: a, witness: w, reason: conflict }
             exp_annotations:
               summary: Witness w has cosigned a history that a does not have
-              runbook: docs/runbook.md#exeatwitnessconflict
+              runbook_url: http://a/runbook#exeatwitnessconflict
 
   - interval: 1m
     input_series:
@@ -217,7 +219,7 @@ tests:
           - exp_labels: { severity: warning, instance: a, witness: w }
             exp_annotations:
               summary: Witness w does not cosign for a
-              runbook: docs/runbook.md#exeatwitnessfailing
+              runbook_url: http://a/runbook#exeatwitnessfailing
 
   # `back` catches up after a short outage.
   - interval: 1m
@@ -232,7 +234,7 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: The archive of a is over a minute behind
-              runbook: docs/runbook.md#exeatarchivebehind
+              runbook_url: http://a/runbook#exeatarchivebehind
 
   - interval: 1m
     input_series:
@@ -246,25 +248,25 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: An erasure or pruning has not reached the archive of a
-              runbook: docs/runbook.md#exeatarchiveremovalpending
+              runbook_url: http://a/runbook#exeatarchiveremovalpending
 
   # `new` has had nothing released. `busy` mostly succeeds, and `waits` asks for approvals.
   - interval: 1m
     input_series:
-      - { series: 'exeat_refusals_total{agent="new", reason="sql_table"}', values: _ 0 30 30 30 30 }
-      - { series: 'exeat_refusals_total{agent="new", reason="unknown_tool"}', values: _ 0 0 30 30 30 }
-      - { series: 'exeat_refusals_total{agent="busy", reason="bad_arguments"}', values: 0+60x5 }
-      - { series: 'exeat_calls_total{agent="busy", outcome="released"}', values: 0+300x5 }
-      - { series: 'exeat_refusals_total{agent="waits", reason="approval_required"}', values: 0+60x5 }
+      - { series: 'exeat_refusals_total{instance="a", agent="new", reason="sql_table"}', values: _ 0 30 30 30 30 }
+      - { series: 'exeat_refusals_total{instance="a", agent="new", reason="unknown_tool"}', values: _ 0 0 30 30 30 }
+      - { series: 'exeat_refusals_total{instance="a", agent="busy", reason="bad_arguments"}', values: 0+60x5 }
+      - { series: 'exeat_calls_total{instance="a", agent="busy", outcome="released"}', values: 0+300x5 }
+      - { series: 'exeat_refusals_total{instance="a", agent="waits", reason="approval_required"}', values: 0+60x5 }
     alert_rule_test:
       - { alertname: ExeatRefusalStorm, eval_time: 1m }
       - alertname: ExeatRefusalStorm
         eval_time: 5m
         exp_alerts:
-          - exp_labels: { severity: warning, agent: new }
+          - exp_labels: { severity: warning, instance: a, agent: new }
             exp_annotations:
               summary: Agent new was refused over 50 times in 5 minutes
-              runbook: docs/runbook.md#exeatrefusalstorm
+              runbook_url: http://a/runbook#exeatrefusalstorm
 
   - interval: 1m
     input_series:
@@ -278,116 +280,116 @@ tests:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: a turned away over 50 requests in 5 minutes
-              runbook: docs/runbook.md#exeatunauthenticatedstorm
+              runbook_url: http://a/runbook#exeatunauthenticatedstorm
 
   # `nightly` always reads many people, and `new` has read few.
   - interval: 1m
     input_series:
-      - { series: 'exeat_subjects_seen{agent="helper"}', values: 120 121 }
-      - { series: 'exeat_subjects_usual{agent="helper"}', values: 40 40 }
-      - { series: 'exeat_subjects_seen{agent="nightly"}', values: 900 900 }
-      - { series: 'exeat_subjects_usual{agent="nightly"}', values: 800 800 }
-      - { series: 'exeat_subjects_seen{agent="new"}', values: 100 100 }
-      - { series: 'exeat_subjects_usual{agent="new"}', values: 0 0 }
+      - { series: 'exeat_subjects_seen{instance="a", agent="helper"}', values: 120 121 }
+      - { series: 'exeat_subjects_usual{instance="a", agent="helper"}', values: 40 40 }
+      - { series: 'exeat_subjects_seen{instance="a", agent="nightly"}', values: 900 900 }
+      - { series: 'exeat_subjects_usual{instance="a", agent="nightly"}', values: 800 800 }
+      - { series: 'exeat_subjects_seen{instance="a", agent="new"}', values: 100 100 }
+      - { series: 'exeat_subjects_usual{instance="a", agent="new"}', values: 0 0 }
     alert_rule_test:
       - { alertname: ExeatMassRead, eval_time: 0m }
       - alertname: ExeatMassRead
         eval_time: 1m
         exp_alerts:
-          - exp_labels: { severity: warning, agent: helper }
+          - exp_labels: { severity: warning, instance: a, agent: helper }
             exp_annotations:
               summary: Agent helper has read 121 people today, far more than it used to
-              runbook: docs/runbook.md#exeatmassread
+              runbook_url: http://a/runbook#exeatmassread
 
   # A filtered tool may spend all of its own.
   - interval: 1m
     input_series:
-      - { series: 'exeat_budget_spent_calls{tenant="north", tool="raw", unfiltered="true"}', values: 15 16 }
-      - { series: 'exeat_budget_spent_calls{tenant="south", tool="raw", unfiltered="true"}', values: 1 1 }
-      - { series: 'exeat_budget_limit_calls{tool="raw", unfiltered="true"}', values: 20 20 }
-      - { series: 'exeat_budget_spent_calls{tool="mail", unfiltered="false"}', values: 5 5 }
-      - { series: 'exeat_budget_limit_calls{tool="mail", unfiltered="false"}', values: 5 5 }
+      - { series: 'exeat_budget_spent_calls{instance="a", tenant="north", tool="raw", unfiltered="true"}', values: 15 16 }
+      - { series: 'exeat_budget_spent_calls{instance="a", tenant="south", tool="raw", unfiltered="true"}', values: 1 1 }
+      - { series: 'exeat_budget_limit_calls{instance="a", tool="raw", unfiltered="true"}', values: 20 20 }
+      - { series: 'exeat_budget_spent_calls{instance="a", tool="mail", unfiltered="false"}', values: 5 5 }
+      - { series: 'exeat_budget_limit_calls{instance="a", tool="mail", unfiltered="false"}', values: 5 5 }
     alert_rule_test:
       - { alertname: ExeatUnfilteredBudget, eval_time: 0m }
       - alertname: ExeatUnfilteredBudget
         eval_time: 1m
         exp_alerts:
-          - exp_labels: { severity: warning, tenant: north, tool: raw, unfiltered: "true" }
+          - exp_labels: { severity: warning, instance: a, tenant: north, tool: raw, unfiltered: "true" }
             exp_annotations:
               summary: Unfiltered tool raw is at 80% of today's budget
-              runbook: docs/runbook.md#exeatunfilteredbudget
+              runbook_url: http://a/runbook#exeatunfilteredbudget
 
   # `child` is restarted at once.
   - interval: 1m
     input_series:
-      - { series: 'exeat_source_up{source="app"}', values: 1 0x5 }
-      - { series: 'exeat_source_up{source="child"}', values: 1 1 1 0 1 }
+      - { series: 'exeat_source_up{instance="a", source="app"}', values: 1 0x5 }
+      - { series: 'exeat_source_up{instance="a", source="child"}', values: 1 1 1 0 1 }
     alert_rule_test:
       - { alertname: ExeatSourceDown, eval_time: 2m }
       - alertname: ExeatSourceDown
         eval_time: 3m
         exp_alerts:
-          - exp_labels: { severity: warning, source: app }
+          - exp_labels: { severity: warning, instance: a, source: app }
             exp_annotations:
               summary: Source app is down
-              runbook: docs/runbook.md#exeatsourcedown
+              runbook_url: http://a/runbook#exeatsourcedown
 
   # `busy` fails as often, in many more calls.
   - interval: 1m
     input_series:
-      - { series: 'exeat_refusals_total{tool="look", reason="timeout"}', values: 0+10x10 }
-      - { series: 'exeat_refusals_total{tool="busy", reason="timeout"}', values: 0+10x10 }
-      - { series: 'exeat_calls_total{tool="look"}', values: 0+50x10 }
-      - { series: 'exeat_calls_total{tool="busy"}', values: 0+500x10 }
+      - { series: 'exeat_refusals_total{instance="a", tool="look", reason="timeout"}', values: 0+10x10 }
+      - { series: 'exeat_refusals_total{instance="a", tool="busy", reason="timeout"}', values: 0+10x10 }
+      - { series: 'exeat_calls_total{instance="a", tool="look"}', values: 0+50x10 }
+      - { series: 'exeat_calls_total{instance="a", tool="busy"}', values: 0+500x10 }
     alert_rule_test:
       - { alertname: ExeatCallsFailing, eval_time: 3m }
       - alertname: ExeatCallsFailing
         eval_time: 8m
         exp_alerts:
-          - exp_labels: { severity: warning, tool: look }
+          - exp_labels: { severity: warning, instance: a, tool: look }
             exp_annotations:
               summary: Over a tenth of the calls to look fail
-              runbook: docs/runbook.md#exeatcallsfailing
+              runbook_url: http://a/runbook#exeatcallsfailing
 
   # Requests that are turned away at the door have no tool, and are no calls.
   - interval: 1m
     input_series:
-      - { series: 'exeat_refusals_total{reason="source_unavailable"}', values: 0+10x10 }
-      - { series: 'exeat_calls_total{outcome="failed"}', values: 0x10 }
+      - { series: 'exeat_refusals_total{instance="a", reason="source_unavailable"}', values: 0+10x10 }
+      - { series: 'exeat_calls_total{instance="a", outcome="failed"}', values: 0x10 }
     alert_rule_test:
       - alertname: ExeatCallsFailing
         eval_time: 8m
         exp_alerts:
-          - exp_labels: { severity: warning }
+          - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: Keys or tokens cannot be checked
-              runbook: docs/runbook.md#exeatcallsfailing
+              runbook_url: http://a/runbook#exeatcallsfailing
 
   - interval: 1m
     input_series:
-      - { series: 'exeat_refusals_total{tenant="north", tool="book", reason="outcome_unknown"}', values: _ 0 1 }
+      - { series: 'exeat_refusals_total{instance="a", tenant="north", tool="book", reason="outcome_unknown"}', values: _ 0 1 }
     alert_rule_test:
       - { alertname: ExeatWriteOutcomeUnknown, eval_time: 1m }
       - alertname: ExeatWriteOutcomeUnknown
         eval_time: 2m
         exp_alerts:
-          - exp_labels: { severity: warning, tenant: north, tool: book }
+          - exp_labels: { severity: warning, instance: a, tenant: north, tool: book }
             exp_annotations:
               summary: A write to book may or may not have taken effect
-              runbook: docs/runbook.md#exeatwriteoutcomeunknown
+              runbook_url: http://a/runbook#exeatwriteoutcomeunknown
 
   - interval: 1m
     input_series:
-      - { series: 'exeat_refusals_total{tool="look", reason="tool_changed"}', values: _ 0 1 }
+      - { series: 'exeat_refusals_total{instance="a", tool="look", reason="tool_changed"}', values: _ 0 1 }
     alert_rule_test:
       - { alertname: ExeatToolChanged, eval_time: 1m }
       - alertname: ExeatToolChanged
         eval_time: 2m
         exp_alerts:
-          - exp_labels: { severity: warning, tool: look }
+          - exp_labels: { severity: warning, instance: a, tool: look }
             exp_annotations:
               summary: Tool look has changed at its source, and is refused
-              runbook: docs/runbook.md#exeattoolchanged
+              runbook_url: http://a/runbook#exeattoolchanged
 
   # a loses the database for good, and b for one scrape.
   - interval: 1m
@@ -405,14 +407,14 @@ tests:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations:
               summary: a refuses every call, because the fleet's database has been away too long
-              runbook: docs/runbook.md#exeatfleetcutoff
+              runbook_url: http://a/runbook#exeatfleetcutoff
       - alertname: ExeatFleetDatabaseAway
         eval_time: 8m
         exp_alerts:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: a has often been without the fleet's database in the last 5 minutes
-              runbook: docs/runbook.md#exeatfleetdatabaseaway
+              runbook_url: http://a/runbook#exeatfleetdatabaseaway
 
   # Two gateways of a fleet report one call, whose notice fails from the first minute.
   - interval: 1m
@@ -429,26 +431,26 @@ tests:
           - exp_labels: { severity: warning, tool: refund }
             exp_annotations:
               summary: Calls to refund will expire unless someone decides
-              runbook: docs/runbook.md#exeatapprovalwaiting
+              runbook_url: http://a/runbook#exeatapprovalwaiting
       - alertname: ExeatApprovalNoticeFailing
         eval_time: 3m
         exp_alerts:
           - exp_labels: { severity: warning, instance: a }
             exp_annotations:
               summary: The webhook of a does not take notices of calls that wait
-              runbook: docs/runbook.md#exeatapprovalnoticefailing
+              runbook_url: http://a/runbook#exeatapprovalnoticefailing
 
   # The observation of app ends 7 days and 90 seconds after the start, and db has none.
   - interval: 1m
     input_series:
-      - { series: 'exeat_observation_end_timestamp_seconds{source="app"}', values: 604890x3 }
-      - { series: 'exeat_observation_end_timestamp_seconds{source="db"}', values: 0x3 }
+      - { series: 'exeat_observation_end_timestamp_seconds{instance="a", source="app"}', values: 604890x3 }
+      - { series: 'exeat_observation_end_timestamp_seconds{instance="a", source="db"}', values: 0x3 }
     alert_rule_test:
       - { alertname: ExeatObservationEnding, eval_time: 1m }
       - alertname: ExeatObservationEnding
         eval_time: 2m
         exp_alerts:
-          - exp_labels: { severity: warning, source: app }
+          - exp_labels: { severity: warning, instance: a, source: app }
             exp_annotations:
               summary: The unnamed tools of source app stop working within 7 days
-              runbook: docs/runbook.md#exeatobservationending
+              runbook_url: http://a/runbook#exeatobservationending

@@ -4,7 +4,9 @@
 In a query, `{@}` stands for the label filters that the dashboard's variables give.
 """
 
+import argparse
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -448,6 +450,20 @@ DASHBOARDS = {
     "health.json": dashboard("health", "health", ["instance"], HEALTH),
 }
 
+
+def alerts_linking_to(runbook: str) -> str:
+    if not re.fullmatch(r'https?://[^\s"\\{}#]+', runbook):
+        raise argparse.ArgumentTypeError("give an absolute http or https address, with no #")
+    alerts = Path(__file__).with_name("alerts.yml").read_text()
+    return re.sub(r"http://\{\{.*\}\}/runbook", runbook, alerts)
+
+
 if __name__ == "__main__":
-    for file, made in DASHBOARDS.items():
-        Path(__file__).with_name(file).write_text(json.dumps(made, indent=2) + "\n")
+    parser = argparse.ArgumentParser(description="Write the dashboards.")
+    about = "instead, print alerts.yml with links to the runbook at this address"
+    parser.add_argument("--runbook", type=alerts_linking_to, metavar="URL", help=about)
+    if alerts := parser.parse_args().runbook:
+        print(alerts, end="")
+    else:
+        for file, made in DASHBOARDS.items():
+            Path(__file__).with_name(file).write_text(json.dumps(made, indent=2) + "\n")

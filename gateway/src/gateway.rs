@@ -20,7 +20,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     archive::Lag,
     counts::{Counts, Tenants},
-    guard::GuardedLedger,
+    guard::{GuardedLedger, Reserve},
     identity::{Allowances, Issuer, KeyTable, Keyring},
     in_flight::InFlight,
     load::Load,
@@ -71,6 +71,7 @@ pub(crate) struct Shared {
     pub turned_away: TurnedAway,
     pub listings: Arc<Listings>,
     pub ledger: Arc<Ledger>,
+    pub reserve: Arc<Reserve>,
     /// The name under which the ledger signs its checkpoints.
     pub origin: String,
     pub metrics: Arc<Metrics>,
@@ -179,6 +180,7 @@ impl Shared {
             listings: Arc::default(),
             origin: ledger.checkpoint().origin().into(),
             ledger,
+            reserve: guarded.reserve.clone(),
             metrics,
             archive_lag: OnceLock::new(),
             key_set: Signer::load(&deployment.home)?.key_set(),

@@ -76,7 +76,7 @@ fn writer(snapshot: &mut Snapshot, deployment: &Deployment, ledger: &Ledger, sea
     add(
         "exeat_ledger_available",
         "1 while the ledger can be written.",
-        ledger.is_available().into(),
+        ledger.takes_calls().into(),
     );
     add("exeat_ledger_entries", "Sealed entries in the ledger.", sealed as f64);
     add("exeat_ledger_queue_bytes", "Bytes of entries that wait for the disk.", queued as f64);

@@ -112,7 +112,7 @@ def test_a_key_for_a_policy_that_is_not_yet_in_force_is_not_minted(deployment, s
     deployment.start(policy)
     deployment.write_policy(policy + ALL.replace("all", "new"))
     flags = [f"--{name}={value}" for name, value in (GRANT | {"catalogue": "new"}).items()]
-    assert "SIGHUP" in deployment.exeat("key", "mint", *flags, code=1).stderr
+    assert "exeat reload" in deployment.exeat("key", "mint", *flags, code=1).stderr
 
 
 def test_the_socket_is_private_and_one_left_by_a_kill_is_no_obstacle(deployment, source):

@@ -5,6 +5,7 @@ import shutil
 import socket
 
 import pytest
+from harness import eventually
 from setups import ALL, echo, tool
 
 
@@ -29,9 +30,10 @@ def test_init_closes_secrets_and_the_ledger_to_other_users(deployment):
 
 
 def test_init_never_replaces_a_ledger_or_its_keys(deployment):
-    for _ in range(2):
+    for code in 0, 1:
         before = contents(deployment.home)
-        assert "there already" in deployment.exeat("init", ".", code=1).stderr
+        done = deployment.exeat("init", ".", code=code)
+        assert "already" in done.stdout + done.stderr
         assert contents(deployment.home) == before
         shutil.rmtree(deployment.home / "ledger", ignore_errors=True)
 
@@ -127,9 +129,13 @@ def test_a_policy_in_another_encoding_is_told_to_be_utf_8(deployment, encoding):
     assert "exeat.toml" in message and "UTF-8" in message
 
 
-def test_with_no_key_there_is_no_server(deployment):
-    deployment.write_policy("")
-    assert "exeat key mint" in deployment.exeat("serve", code=1).stderr
+def test_it_serves_before_there_is_a_key(deployment, source):
+    deployment.write_policy(source.policy + echo(source) + ALL)
+    deployment.serve()
+    eventually(lambda: "exeat key mint" in deployment.log)
+    assert deployment.health("/readyz").status == 200
+    assert deployment.call(None, "echo").status == 401
+    assert deployment.call(deployment.mint(), "echo", {"value": 1}).data == {"value": 1}
 
 
 def test_a_port_that_is_taken_is_named_with_its_setting(deployment, source):

@@ -6,6 +6,7 @@ import json
 import re
 import runpy
 import subprocess
+import sys
 import typing
 
 import pytest
@@ -132,7 +133,33 @@ def test_each_alert_links_to_its_entry_in_the_runbook():
     entries = re.findall(r"^## (.+)", (REPOSITORY / "docs/runbook.md").read_text(), re.M)
     assert sorted(entries) == sorted(RULES)
     for alert, rule in RULES.items():
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{alert.lower()}"
+        link = r"http://\{\{.*instance.*\}\}/runbook#" + alert.lower()
+        assert re.fullmatch(link, rule["annotations"]["runbook_url"])
+    # An alert that had no `instance` would link to no host.
+    assert "http:///" not in (DASHBOARDS / "alerts_test.yml").read_text()
+
+
+def test_the_gateway_serves_the_runbook_that_alerts_link_to(deployment):
+    deployment.write_policy("")
+    deployment.serve()
+    for reply in deployment.health("/runbook"), deployment.request("GET", "/runbook"):
+        page = reply.body.decode()
+        assert reply.headers["Content-Type"].startswith("text/html")
+        entries = dict(re.findall(r'<h2 id="(\w+)">(\w+)</h2>', page))
+        assert entries == {alert.lower(): alert for alert in RULES}
+        links = set(re.findall(r'<a href="(.*?)"', page))
+        assert links <= {f"#{entry}" for entry in entries}
+        assert "exeat-audit gaps" in page and "(docs/" in page
+
+
+def test_the_links_can_be_pointed_at_another_copy():
+    build = [sys.executable, DASHBOARDS / "build.py", "--runbook"]
+    groups = yaml.safe_load(subprocess.check_output([*build, "https://wiki.example/exeat"]))
+    links = [
+        it["annotations"]["runbook_url"] for group in groups["groups"] for it in group["rules"]
+    ]
+    assert links == [f"https://wiki.example/exeat#{alert.lower()}" for alert in RULES]
+    assert subprocess.run([*build, "docs/runbook.md"], capture_output=True).returncode == 2
 
 
 def test_status_knows_each_alert_that_needs_no_history():

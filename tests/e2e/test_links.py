@@ -10,7 +10,7 @@ NOT_OURS = {".git", "target", "node_modules"}
 def pages():
     folders = [REPOSITORY]
     for folder in folders:
-        yield from folder.glob("*.md")
+        yield from (page for page in folder.glob("*.md") if not page.is_symlink())
         folders += [it for it in folder.iterdir() if it.is_dir() and it.name not in NOT_OURS]
 
 

@@ -56,7 +56,7 @@ def test_a_changed_tool_is_refused_until_it_is_accepted(deployment, source, poli
         '-  "description": "Finds things.",\n+  "description": "Finds things. S' in checked.stdout
     )
     assert "check --accept" in checked.stderr
-    assert "send SIGHUP" in deployment.exeat("check", "--accept").stdout
+    assert "exeat reload" in deployment.exeat("check", "--accept").stdout
     assert "is valid" in deployment.exeat("check").stdout
     restart(deployment)
     assert "Send all" in deployment.tools(key)["search"]["description"]

@@ -202,6 +202,10 @@ def test_revocations_on_a_disk_that_is_really_full_outlast_a_kill(rental, deploy
     # Its last page is then full, so that the file has no room of its own.
     with (deployment.home / "keys.toml").open("a") as file:
         file.write("\n" * (-file.tell() % 4096))
+    # No room can be set aside, as on a file system that does not allocate ahead.
+    for reserve in list(deployment.root.rglob(".reserve")):
+        reserve.unlink()
+        reserve.mkdir()
     (deployment.root / "small").mkdir()
     deployment.serve(["unshare", "--map-root-user", "--mount", "sh", "-c", ON_A_SMALL_DISK, "sh"])
     small = Path(f"/proc/{deployment.process.pid}/root{deployment.root}/small")

@@ -24,7 +24,8 @@ def listen_on(deployment, source, address, more=""):
 def test_beyond_loopback_it_needs_tls_or_plain_http(deployment, source, address):
     deployment.env["ADDRESS"] = "0.0.0.0:0"
     install(deployment, CHAIN, OWN.key_pem())
-    # There is no key yet, so not even a gateway without this rule would listen.
+    # Without its ledger, not even a gateway without this rule would listen.
+    (deployment.home / "ledger").rename(deployment.root / "away")
     for more in "", "plain_http = false\n":
         listen_on(deployment, source, address, more)
         for command in "check", "serve":

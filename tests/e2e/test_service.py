@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import BIN, REPOSITORY, eventually
+from harness import BIN, REPOSITORY
 from object_store import Archive
 from setups import ALL, echo
 from systems import LANDLOCK
@@ -75,8 +75,8 @@ def test_the_gateway_does_nothing_that_the_unit_forbids(deployment, source, flee
         ("add_note", {"id": 1, "body": "seen"}),
     ]:
         assert deployment.call(key, name, arguments).reason is None
-    os.kill(gateway, signal.SIGHUP)
-    eventually(lambda: deployment.metric("exeat_policy_reloads_total"))
+    deployment.exeat(*settings("ExecReload")[0].removeprefix("/usr/local/bin/exeat ").split())
+    assert deployment.metric("exeat_policy_reloads_total") == 1
     deployment.exeat("ledger", "erase", "--tenant=north", "--subject=customer:41", "--yes")
     deployment.exeat("ledger", "rotate-key")
     os.kill(gateway, signal.SIGTERM)

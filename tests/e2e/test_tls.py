@@ -187,7 +187,7 @@ def test_call_trusts_the_policys_certificate_whatever_its_name(secure):
     secure.serve()
     assert PLATE in secure.exeat("call", "look").stdout
     install(secure, CHAIN, OWN.key_pem())
-    assert "send the gateway SIGHUP" in secure.exeat("call", "look", code=1).stderr
+    assert "exeat reload" in secure.exeat("call", "look", code=1).stderr
 
 
 def test_call_and_connect_trust_only_whom_they_are_told_to(secure, rental):

@@ -56,7 +56,7 @@ pub(crate) async fn carry_out<T: DeserializeOwned>(
 
 /// The tokens for `check` and `draft`, which use the same connections as the gateway.
 pub(crate) async fn for_command(deployment: &Deployment) -> Result<Arc<Accounts>> {
-    let connects = Policy::load(&deployment.policy).is_ok_and(|it| it.uses_flow(Flow::User));
+    let connects = Policy::load(deployment).is_ok_and(|it| it.uses_flow(Flow::User));
     // A command that only looks must not join a fleet.
     let is_member = exeat_fleet::Membership::refuse_alone(deployment).is_err();
     let fleet = if connects && is_member { offline_fleet(deployment).await? } else { None };

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use tokio::{net::UnixListener, sync::Mutex, task::spawn_blocking};
 
 use super::{
-    Authored, Keys, Order, accounts,
+    Authored, Keys, Order, Reloads, accounts,
     approvals::{self, Verdict},
     ledger::{self, LedgerAdmin},
     list_keys,
@@ -27,6 +27,7 @@ use super::{
 use crate::{gateway::Live, status::Status};
 
 pub(super) const LEDGER_PATH: &str = "/v1/ledger";
+pub(crate) const RELOAD_PATH: &str = "/v1/reload";
 
 /// The parts of a running gateway that its sockets, chores and reloads work on.
 pub(crate) struct Admin {
@@ -34,6 +35,7 @@ pub(crate) struct Admin {
     pub live: Arc<Live>,
     pub keys: Mutex<Keys>,
     pub ledger_admin: Arc<LedgerAdmin>,
+    pub reloads: Reloads,
 }
 
 /// The user at the other end, as the kernel vouches for it.
@@ -91,12 +93,15 @@ impl Admin {
         let accounts = async |State(admin): State<Arc<Self>>, body: Bytes| {
             let gateway = admin.live.current();
             respond(async move {
+                let _room = gateway.shared.reserve.lend().await;
                 accounts::work(&gateway.shared.accounts, Some(&gateway.policy), &parse(&body)?)
                     .await
             })
             .await
         };
+        let reload = async |State(admin): State<Arc<Self>>| respond(admin.reloads.ask()).await;
         let own = Router::new()
+            .route(RELOAD_PATH, post(reload))
             .route(accounts::PATH, post(accounts))
             .route("/v1/status", get(status))
             .route(LEDGER_PATH, post(ledger))

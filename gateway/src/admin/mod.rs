@@ -7,6 +7,7 @@ pub(crate) mod approvals;
 mod attribution;
 mod keys;
 pub(crate) mod ledger;
+mod reloads;
 mod socket;
 
 use std::{
@@ -21,9 +22,10 @@ use serde_json::{Value, json};
 
 use self::attribution::Authored;
 pub(crate) use self::{
-    api::Admin,
+    api::{Admin, RELOAD_PATH},
     attribution::Author,
-    keys::{Keys, Listed, Listing, has_keys, list_keys, list_offline, stored_keys},
+    keys::{Keys, Listed, Listing, list_keys, list_offline, stored_keys},
+    reloads::{Loaded, ReloadRequests, Reloads},
     socket::{Socket, send},
 };
 use crate::{

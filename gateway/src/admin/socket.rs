@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     PATIENCE,
-    api::{LEDGER_PATH, SocketUser},
+    api::{LEDGER_PATH, RELOAD_PATH, SocketUser},
 };
 
 /// What the address of a Unix socket holds, on the system that allows least.
@@ -83,8 +83,9 @@ pub(crate) async fn send<T: DeserializeOwned>(
     path: &str,
     body: Option<&Value>,
 ) -> Result<Option<T>> {
-    // Work on the ledger takes as long as the ledger is large.
-    let patience = if path == LEDGER_PATH { Duration::MAX } else { PATIENCE };
+    // Work on the ledger takes as long as the ledger is large, and a reload waits for sources.
+    let patience =
+        if [LEDGER_PATH, RELOAD_PATH].contains(&path) { Duration::MAX } else { PATIENCE };
     let failed = |error| Error::cannot("talk to the running gateway")(root_cause(error));
     let (address, _folder) = address(&deployment.socket());
     let client =

@@ -51,7 +51,7 @@ impl Archive {
 
     /// Opens the archive for a command that needs no sound policy unless the ledger has a copy.
     pub fn of(deployment: &Deployment) -> Result<Option<Arc<Self>>> {
-        match Policy::load(&deployment.policy) {
+        match Policy::load(deployment) {
             Err(_) if copies(deployment)?.is_empty() => Ok(None),
             policy => Self::open(deployment, &policy?),
         }

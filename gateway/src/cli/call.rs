@@ -125,7 +125,7 @@ async fn object(client: &Client, meta: &Value, tool: &str, arguments: &[String])
 
 /// The address of the policy's own gateway, and its certificate's file if it has one.
 fn own_gateway(deployment: &Deployment) -> Result<(String, Option<PathBuf>)> {
-    let policy = Policy::load(&deployment.policy)?;
+    let policy = Policy::load(deployment)?;
     let (address, _) = policy.addresses()?;
     if address.port() == 0 {
         return Err(Error::new("the policy leaves the gateway's port to the system")

@@ -47,7 +47,7 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
     if arguments.schema {
         return say(POLICY_SCHEMA.trim_end());
     }
-    let policy = Policy::load(&deployment.policy)?;
+    let policy = Policy::load(deployment)?;
     let keys =
         if deployment.is_initialised() { stored_keys(deployment)?.all() } else { Vec::new() };
     let keys: Vec<_> = keys.into_iter().map(Arc::unwrap_or_clone).collect();
@@ -194,7 +194,7 @@ fn review_pins(pins: &Pins, accept: bool) -> Result<()> {
     }
     if accept {
         pins.accept_changes()?;
-        say("accepted the sources' tools as they are now; send SIGHUP to a running gateway")
+        say("accepted the sources' tools as they are now; `exeat reload` tells a running gateway")
     } else if changes.is_empty() {
         Ok(())
     } else {

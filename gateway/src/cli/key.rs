@@ -107,7 +107,7 @@ pub(super) async fn run(deployment: &Deployment, command: Command) -> Result<()>
                 approver,
                 sign_in: None,
             };
-            grant.check(&Policy::load(&deployment.policy)?)?;
+            grant.check(&Policy::load(deployment)?)?;
             let minted = carry_out(deployment, &Order::Mint(grant), author).await?;
             note(&format!(
                 "Minted key {}. It is not stored, and cannot be shown again.",

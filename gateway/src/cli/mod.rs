@@ -17,14 +17,10 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
-use exeat_base::{Deployment, Error, Result, deployment::POLICY_FILE, text::printable};
+use exeat_base::{Deployment, Error, Result, text::printable};
 use exeat_ledger::Decision;
 use exeat_sources::{confine, pdf};
 
@@ -33,9 +29,12 @@ use exeat_sources::{confine, pdf};
 #[derive(Parser)]
 #[command(name = "exeat", version)]
 struct Arguments {
-    /// The policy. The deployment's other files lie beside it
-    #[arg(long, global = true, value_name = "FILE", default_value = POLICY_FILE)]
-    config: PathBuf,
+    /// The policy, which is only read [default: exeat.toml in the data folder]
+    #[arg(long, global = true, value_name = "FILE", env = "EXEAT_CONFIG")]
+    config: Option<PathBuf>,
+    /// The folder of the ledger, keys and pins [default: the policy's, or the current one]
+    #[arg(long, global = true, value_name = "DIR", env = "EXEAT_DATA")]
+    data: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
 }
@@ -48,12 +47,14 @@ enum Command {
         #[arg(long, value_name = "DIR")]
         keep: Option<PathBuf>,
     },
-    /// Create a deployment: a policy to edit, keys, and an empty ledger
+    /// Create a deployment: a policy to edit, keys, and an empty ledger. What is there stays
     Init(init::Arguments),
     /// Check the policy, by itself and against its sources
     Check(check::Arguments),
     /// Run the gateway
-    Serve,
+    Serve(serve::Arguments),
+    /// Have the running gateway load its policy again, and fail if it rejects it
+    Reload,
     /// Show how the running gateway is doing
     Status(status::Arguments),
     /// Mint, list and revoke agents' keys
@@ -105,21 +106,22 @@ pub fn main() -> ExitCode {
     } else if std::env::args_os().nth(1).is_some_and(|command| command == confine::COMMAND) {
         return confine::main();
     }
-    let Arguments { config, command } = Arguments::parse();
+    let arguments = Arguments::parse();
     let runtime = tokio::runtime::Runtime::new().map_err(Error::cannot("start"));
-    let ended = runtime.and_then(|runtime| runtime.block_on(run(&config, command)));
+    let ended = runtime.and_then(|runtime| runtime.block_on(run(arguments)));
     let code = ended.inspect_err(logging::last_words).unwrap_or(ExitCode::FAILURE);
     crate::log_queue::flush();
     code
 }
 
-async fn run(config: &Path, command: Command) -> Result<ExitCode> {
-    let deployment = Deployment::at(config)?;
+async fn run(Arguments { config, data, command }: Arguments) -> Result<ExitCode> {
+    let deployment = Deployment::find(config.as_deref(), data.as_deref())?;
     match command {
         Command::Demo { keep } => demo::run(keep.as_deref()).await?,
-        Command::Init(arguments) => init::run(arguments).await?,
+        Command::Init(arguments) => init::run(config.as_deref(), data, arguments).await?,
         Command::Check(arguments) => check::run(&deployment, arguments).await?,
-        Command::Serve => serve::run(&deployment).await?,
+        Command::Serve(arguments) => serve::run(&deployment, arguments).await?,
+        Command::Reload => serve::reload(&deployment).await?,
         Command::Status(arguments) => return status::run(&deployment, arguments).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

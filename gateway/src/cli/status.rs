@@ -22,11 +22,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result<ExitCode> {
-    deployment.check_initialised()?;
-    // To someone who cannot reach its socket, a gateway would seem to be stopped.
-    fs::read_dir(deployment.secrets()).map_err(|error| {
-        Error::file("open", &deployment.secrets())(error).help("run this as the gateway's user")
-    })?;
+    check_reachable(deployment)?;
     let answer = send::<Value>(deployment, "/v1/status", None).await?;
     let Some(mut answer) = answer else {
         let words = format!(
@@ -44,4 +40,12 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
     }
     say(&if arguments.json { answer.to_string() } else { status.in_words() })?;
     Ok(if status.attention.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// To someone who cannot reach its socket, a gateway would seem to be stopped.
+pub(super) fn check_reachable(deployment: &Deployment) -> Result<()> {
+    deployment.check_initialised()?;
+    fs::read_dir(deployment.secrets()).map(drop).map_err(|error| {
+        Error::file("open", &deployment.secrets())(error).help("run this as the gateway's user")
+    })
 }

@@ -56,7 +56,7 @@ impl Tenants {
         guarded: &GuardedLedger,
         tenant: &str,
     ) -> Result<()> {
-        let limits = Policy::load(&deployment.policy)?.server;
+        let limits = Policy::load(deployment)?.server;
         // The counts are not opened for a ledger with too few tenants to have reached either limit.
         let has_room = guarded.ledger.with_tenants(|known| {
             known.contains(tenant)

@@ -29,6 +29,8 @@ use crate::{
 
 /// The most that is recorded of each thing that a client says of itself.
 const MAX_CLAIM_BYTES: usize = 512;
+/// No other header is read, since a proxy passes on unchecked those that it does not write itself.
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// The other end of a connection.
 pub(crate) struct RemoteClient {
@@ -70,7 +72,7 @@ pub(super) async fn pass(
     }
 
     client.is_known.store(true, Relaxed);
-    let remote = client.address;
+    let forwarded = client.forwarded(&gateway.policy.server, headers);
 
     let over_rate = take_turn(gateway, &key).await?;
     if let Some((hash, token)) = key.grant.sign_in.zip(bearer(headers))
@@ -81,7 +83,7 @@ pub(super) async fn pass(
 
     let said = |name| only(headers, name).map(claim);
     let context = Context {
-        address: remote.to_string(),
+        address: forwarded.map_or_else(|| client.address.to_string(), |it| it.to_string()),
         user_agent: said(header::USER_AGENT),
         traceparent: said(HeaderName::from_static("traceparent")),
         ..Context::default()
@@ -107,7 +109,8 @@ pub(super) async fn pass(
     );
     let key = if arrival.is_ok() { key } else { key.without_tenant() };
     let caller = Caller::new(key.clone(), context).ok_or_else(|| opens_nothing(&key))?;
-    Ok(Authenticated { caller, address: remote.ip(), misnamed, arrival, over_rate })
+    let address = forwarded.unwrap_or(client.address.ip());
+    Ok(Authenticated { caller, address, misnamed, arrival, over_rate })
 }
 
 /// Counts a request against its key's rates. Returns how long it must wait if it is over them, and
@@ -169,6 +172,12 @@ pub(super) async fn authenticate(
 impl RemoteClient {
     pub fn new(address: SocketAddr) -> Self {
         Self { address, is_known: AtomicBool::new(false), unsent: Mutex::default() }
+    }
+
+    /// The address of a request's own client, if this is a trusted proxy that names one.
+    pub fn forwarded(&self, server: &Server, headers: &HeaderMap) -> Option<IpAddr> {
+        let lines = headers.get_all(FORWARDED_FOR).into_iter().map(|line| line.as_bytes());
+        server.trusted_proxies.client(self.address.ip(), lines)
     }
 
     pub fn is_known(&self) -> bool {

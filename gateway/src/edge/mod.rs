@@ -25,13 +25,13 @@ use exeat_ledger::Reason;
 use rmcp::model::ErrorCode;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::door::RemoteClient;
 use self::{
     cors::ListedOrigin,
     door::Authenticated,
     rejection::{Rejection, RpcError},
     request::{Message, Request},
 };
+pub(crate) use self::{door::RemoteClient, pages::runbook};
 use crate::{
     counts::{Arrival, NoRoom},
     gateway::Gateway,
@@ -68,6 +68,7 @@ pub(crate) async fn respond(
     let mut response = match page.as_ref().and_then(|page| page.preflight(&head)) {
         Some(preflight) => preflight,
         None if path == "/mcp" => handle(gateway, client, head, body).await,
+        None if path == "/runbook" && head.method == Method::GET => runbook(),
         None => well_known::answer(&gateway, &head.method, path).unwrap_or_else(|| {
             (StatusCode::NOT_FOUND, "The MCP endpoint is /mcp\n").into_response()
         }),

@@ -1,6 +1,7 @@
 //! The guard: a recent checkpoint, kept where restoring the deployment does not reach. A ledger
 //! that was cut at a seal is still a valid chain, so only such a copy can show the cut.
 
+mod reserve;
 mod revocations;
 mod state;
 
@@ -16,7 +17,11 @@ use exeat_base::{Deployment, Error, Result};
 use exeat_ledger::{Checkpoint, Kind, Ledger, Options, Summary, VerifierKey, files, find};
 use parking_lot::Mutex;
 
-pub(crate) use self::{revocations::Revocations, state::GuardFolder};
+pub(crate) use self::{
+    reserve::{Loan, Reserve},
+    revocations::Revocations,
+    state::GuardFolder,
+};
 
 const START_ANEW: &str = "If that cannot be done, `exeat ledger succeed` keeps this ledger as evidence and starts a new one";
 
@@ -28,6 +33,8 @@ pub(crate) struct GuardedLedger {
     /// Whether its guard was gone, at some time after a gateway last started on it.
     pub lost_guard: bool,
     pub state: GuardFolder,
+    /// It takes no room before [`Reserve::keep`], or the close.
+    pub reserve: Arc<Reserve>,
     pub revocations: Mutex<Revocations>,
     saved: Mutex<Option<u64>>,
 }
@@ -72,6 +79,7 @@ impl GuardedLedger {
         let (checked, verifier) = (guard.as_ref().map(Checkpoint::size), key.verifier().clone());
         // One that a retired key signed is as good as any, if the ledger extends it.
         let signed = guard.as_ref().is_some_and(|guard| guard.is_signed_by(key.verifier()));
+        let reserve = Reserve::open(deployment, &state);
         let options = Options { guard, next_key, ..Options::default() };
         let (ledger, resumed) =
             Ledger::open(&deployment.ledger(), key, &options).map_err(|error| match error {
@@ -92,8 +100,10 @@ impl GuardedLedger {
             files::replace(&state.loss_file(), b"", 0o600).map_err(Error::from)?;
         }
         let lost_guard = state.loss_file().exists();
+        let ledger = Arc::new(ledger);
         let guarded = Self {
-            ledger: Arc::new(ledger),
+            reserve: reserve.of(&ledger),
+            ledger,
             checked: checked.filter(|_| !lost_guard),
             lost_guard,
             state,
@@ -188,7 +198,7 @@ impl GuardedLedger {
 
     pub fn close(&self) -> Result<()> {
         self.ledger.close();
-        self.save()
+        self.save().map(|()| self.reserve.keep())
     }
 }
 

@@ -22,6 +22,8 @@ const LAST_USES_EVERY: Duration = Duration::from_mins(1);
 const RETENTION_EVERY: Duration = Duration::from_hours(1);
 const COUNTS_EVERY: Duration = Duration::from_secs(1);
 const REACH_EVERY: Duration = Duration::from_mins(1);
+/// Calls at full speed write less in this time than a full reserve has to spare.
+const RESERVE_EVERY: Duration = Duration::from_millis(200);
 const TICK: Duration = Duration::from_millis(500);
 
 /// Ends once `closed`, but never in the middle of a chore: an entry that nobody waits for any
@@ -87,12 +89,18 @@ pub(super) async fn run(admin: Arc<Admin>, guarded: Arc<GuardedLedger>, closed: 
             let _ = spawn_blocking(move || metrics.remember()).await;
         }
     };
+    let reserve = async {
+        while rest(RESERVE_EVERY, &closed).await {
+            let reserve = guarded.reserve.clone();
+            let _ = spawn_blocking(move || reserve.tend()).await;
+        }
+    };
     let guard = keep_guard(&guarded, &metrics, &closed);
     let (keys, fleet) = (tend_keys(keys, &closed), ledger_admin.clone().follow_fleet());
     let approvals = super::approvals::tend(live, &closed);
     tokio::join!(
         approvals, guard, keys, heartbeat, summaries, sources, last_uses, counts, fleet, retention,
-        recent, reach
+        recent, reach, reserve
     );
 }
 

@@ -1,6 +1,6 @@
-//! `/metrics`, `/healthz` and `/readyz`, on their own address.
+//! `/metrics`, `/healthz`, `/readyz` and `/runbook`, on their own address.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc};
 
 use axum::{
     Router,
@@ -11,7 +11,7 @@ use axum::{
 use tokio::{sync::Mutex, task::spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
-use crate::{admin::Admin, readings};
+use crate::{admin::Admin, edge, readings};
 
 /// Prometheus sends it, as do the agents that scrape in its place.
 const SCRAPER_HEADER: &str = "x-prometheus-scrape-timeout-seconds";
@@ -21,7 +21,7 @@ pub(super) fn router(admin: Arc<Admin>, closing: CancellationToken) -> Router {
     let shared = admin.live.current().shared.clone();
     shared.metrics.timings.watch(&shared.ledger);
 
-    let ready = async move || match (closing.is_cancelled(), shared.ledger.is_available()) {
+    let ready = async move || match (closing.is_cancelled(), shared.ledger.takes_calls()) {
         (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
         (_, false) => (StatusCode::SERVICE_UNAVAILABLE, "the ledger cannot be written\n"),
         _ if shared.coordinator.check_keys_are_current().is_err() => {
@@ -32,8 +32,7 @@ pub(super) fn router(admin: Arc<Admin>, closing: CancellationToken) -> Router {
     let turn = Arc::new(Mutex::new(()));
     let scrape = async move |request: Request| {
         let is_scraper = request.headers().contains_key(SCRAPER_HEADER);
-        let remote =
-            request.extensions().get::<ConnectInfo<SocketAddr>>().map(|remote| remote.ip());
+        let remote = request.extensions().get::<ConnectInfo<IpAddr>>().map(|remote| remote.0);
         // One at a time and off the workers, so that scrapes take little from calls.
         let turn = turn.lock_owned().await;
         let text = spawn_blocking(move || {
@@ -49,6 +48,7 @@ pub(super) fn router(admin: Arc<Admin>, closing: CancellationToken) -> Router {
     };
     Router::new()
         .route("/metrics", get(scrape))
+        .route("/runbook", get(async || edge::runbook()))
         .route("/healthz", get("alive\n"))
         .route("/readyz", get(ready))
 }

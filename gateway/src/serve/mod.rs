@@ -4,6 +4,7 @@ mod approvals;
 mod chores;
 mod fleet;
 mod health;
+mod policy_watch;
 mod port;
 mod reload;
 mod watch;
@@ -18,25 +19,26 @@ use std::{
 
 use exeat_accounts::Accounts;
 use exeat_approvals::Webhook;
-use exeat_base::{Deployment, Error, Result};
+use exeat_base::{Deployment, Result};
 use exeat_fleet::{Fleet, FleetSettings, Membership};
 use exeat_ledger::{Data, Detail, Entry, Kind};
 use exeat_policy::{Owner, Policy, StoredKey, Tool};
 use exeat_sources::{Finding, Signer, Sources};
 use futures_util::future::OptionFuture;
 use tokio::{
-    sync::{Mutex, Notify},
+    sync::Mutex,
     task::{JoinHandle, block_in_place},
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+pub(crate) use self::policy_watch::PolicyWatch;
 use self::{
     port::{Port, Site},
     reload::Reloader,
 };
 use crate::{
-    admin::{Admin, Keys, Socket, has_keys, ledger::LedgerAdmin, record},
+    admin::{Admin, Keys, Reloads, Socket, ledger::LedgerAdmin, record},
     archive::{Archive, Archiving},
     gateway::{Gateway, Live, Shared},
     guard::{GuardedLedger, OpenError},
@@ -56,7 +58,6 @@ pub(crate) struct Running {
     pub address: SocketAddr,
     admin: Arc<Admin>,
     guarded: Arc<GuardedLedger>,
-    reload: Arc<Notify>,
     reloader: JoinHandle<()>,
     /// A task for each policy, which ends when that policy's sources are closed.
     retiring: TaskTracker,
@@ -72,10 +73,10 @@ pub(crate) struct Running {
 
 /// Nothing is served unless all of this succeeds.
 pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
-    let policy = Policy::load(&deployment.policy)?;
+    let policy = Policy::load(deployment)?;
     let (address, metrics_address) = policy.addresses()?;
     let certificate = Certificate::load(&policy, &deployment.home)?;
-    let has_keys = has_keys(deployment)?;
+    deployment.check_initialised()?;
     deployment.check_secrets()?;
     Signer::create(&deployment.home)?;
     // Before anything reads the secrets, which joining may replace.
@@ -89,12 +90,6 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     Accounts::check(&policy)?;
     Webhook::check(&policy)?;
     accounts.check_key(&policy).await?;
-    if !has_keys && fleet.is_none() && policy.oidc.is_none() && policy.server.keys_socket.is_none()
-    {
-        return Err(Error::new("there is no key, so nobody could call").help(
-            "mint one: exeat key mint --tenant T --agent A --user U --role R --catalogue C",
-        ));
-    }
     let guarded = Arc::new(open_ledger(deployment).await?);
     exeat_sources::confine::note_serving();
     let (listener, address) = port::listen(address, "listen")?;
@@ -151,11 +146,16 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     // A chore tries this again too.
     let _ = keys.tend().await;
     let (deployment, keys) = (deployment.clone(), Mutex::new(keys));
-    let admin = Arc::new(Admin { deployment, live: live.clone(), keys, ledger_admin });
+    let (reloads, reload_requests) = Reloads::new();
+    let admin = Arc::new(Admin { deployment, live: live.clone(), keys, ledger_admin, reloads });
     let follow = |fleet| fleet::follow(fleet, &admin, &closed);
     let following = OptionFuture::from(gateway.shared.fleet.clone().map(follow)).await;
+    block_in_place(|| guarded.reserve.keep());
     let _ = gateway.shared.opened.set(());
     reload::announce(&gateway);
+    if gateway.shared.keys.is_empty() && gateway.policy.oidc.is_none() {
+        tracing::warn!("there is no key yet, so nobody can call; `exeat key mint` makes one");
+    }
 
     listeners.spawn(socket.serve(admin.all_routes(), closing.clone()));
     if let Some(socket) = keys_socket {
@@ -164,18 +164,17 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
     let health = health::router(admin.clone(), closing.clone());
     Port::open(metrics_listener, Site::Health(health), &live, &closed, &TaskTracker::new());
     let chores = tokio::spawn(chores::run(admin.clone(), guarded.clone(), closed.clone()));
-    let (reload, retiring) = (Arc::new(Notify::new()), TaskTracker::new());
+    let retiring = TaskTracker::new();
     let reloader =
         Reloader { admin: admin.clone(), closing: closing.clone(), retiring: retiring.clone() };
     reloader.retire_after(&gateway);
-    let reloader = tokio::spawn(reloader.run(reload.clone()));
+    let reloader = tokio::spawn(reloader.run(reload_requests));
     let scheme = if gateway.certificate.is_some() { "https" } else { "http" };
     tracing::info!(mcp = %format_args!("{scheme}://{address}/mcp"), metrics = %format_args!("http://{metrics_address}/metrics"), "listening");
     Ok(Running {
         address,
         admin,
         guarded,
-        reload,
         reloader,
         retiring,
         closing: (closing, listeners),
@@ -188,9 +187,8 @@ pub(crate) async fn start(deployment: &Deployment) -> Result<Running> {
 }
 
 impl Running {
-    /// Asks for a reload. The log and the metrics say what comes of it.
-    pub fn reload(&self) {
-        self.reload.notify_one();
+    pub fn reloads(&self) -> Reloads {
+        self.admin.reloads.clone()
     }
 
     pub async fn stop(self) -> Result<()> {
@@ -210,6 +208,8 @@ impl Running {
         }
         self.closed.cancel();
         let _ = tokio::join!(self.reloader, self.chores, OptionFuture::from(self.following));
+        // On a full disk, the entries that wait are then written too.
+        let room = self.guarded.reserve.lend().await;
         self.admin.ledger_admin.finish().await;
         shared.accounts.finish().await;
         let gateway = self.admin.live.current();
@@ -221,6 +221,7 @@ impl Running {
         let stopped =
             record(&shared.ledger, Kind::Stop, &Entry::default(), &Detail::default()).await;
         let saved = self.guarded.close();
+        drop(room);
         gateway.ended.cancel();
         self.retiring.close();
         tokio::join!(self.retiring.wait(), self.witnesses.finish());

@@ -195,7 +195,11 @@ impl Port {
                 edge::respond(self.live.current(), &watch.client, request.map(Body::new)).await
             }
             Site::Health(router) => {
-                request.extensions_mut().insert(ConnectInfo(watch.client.address));
+                let (client, gateway) = (&watch.client, self.live.current());
+                let forwarded = client.forwarded(&gateway.policy.server, request.headers());
+                drop(gateway);
+                let address = forwarded.unwrap_or(client.address.ip());
+                request.extensions_mut().insert(ConnectInfo(address));
                 let Ok(response) = TowerToHyperService::new(router.clone()).call(request).await;
                 response
             }

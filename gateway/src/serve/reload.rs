@@ -9,12 +9,12 @@ use exeat_ledger::{Data, Detail, Entry, Kind};
 use exeat_policy::Policy;
 use exeat_sources::Signer;
 use serde_json::{Value, json};
-use tokio::{sync::Notify, time::sleep};
+use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::fit_to_sources;
 use crate::{
-    admin::{Admin, record},
+    admin::{Admin, Loaded, ReloadRequests, record},
     gateway::Gateway,
     identity::{Issuer, Keyring},
     tls::Certificate,
@@ -58,14 +58,15 @@ fn fixed_settings(policy: &Policy) -> Result<Vec<(&'static str, Value)>> {
 
 impl Reloader {
     /// One reload at a time. Whatever is asked for during one makes one more.
-    pub async fn run(self, asked: Arc<Notify>) {
-        let next = async || {
-            tokio::select! {
-                () = asked.notified() => Text::OfFile,
+    pub async fn run(self, mut requests: ReloadRequests) {
+        loop {
+            let mut askers = Vec::new();
+            let text = tokio::select! {
+                biased;
+                () = self.closing.cancelled() => return,
+                _ = requests.recv_many(&mut askers, usize::MAX) => Text::OfFile,
                 () = self.first_sight() => Text::InForce,
-            }
-        };
-        while let Some(text) = self.closing.run_until_cancelled(next()).await {
+            };
             let reloaded = self.reload(text).await;
             let gateway = self.admin.live.current();
             match &reloaded {
@@ -75,6 +76,14 @@ impl Reloader {
                 }
             }
             gateway.shared.metrics.serving.count_reload(reloaded.is_ok());
+            let outcome =
+                reloaded.map(|seq| Loaded { seq, policy: gateway.policy.hash.to_string() });
+            let outcome = outcome.map_err(|error| {
+                Error::new(format!(
+                    "the reload is rejected, and the old policy stays\nerror: {error}"
+                ))
+            });
+            askers.into_iter().for_each(|asker| drop(asker.send(outcome.clone())));
         }
     }
 
@@ -108,6 +117,8 @@ impl Reloader {
         new.shared.accounts.check_key(&new.policy).await?;
         let fitted = self.closing.run_until_cancelled(fit_to_sources(&new)).await;
         fitted.ok_or_else(stopping)??;
+        // The policy may be the one that lets a full disk be pruned.
+        let _room = new.shared.reserve.lend().await;
         let seq = self.put_on_record(&new).await?;
         self.forget_approvals_after(&self.admin.live.current());
         self.admin.live.replace(new.clone());
@@ -121,7 +132,7 @@ impl Reloader {
     async fn put_on_record(&self, new: &Gateway) -> Result<u64> {
         if !new.shared.ledger.is_available() {
             return Err(Error::new("no policy can be loaded while the ledger cannot be written")
-                .help("send SIGHUP again once the disk has recovered"));
+                .help("reload again once the disk has recovered"));
         }
         new.sources.pins().save_new()?;
         // An entry that fails is written once the disk recovers, so from here there is no way back.
@@ -216,7 +227,7 @@ pub(super) async fn with_first_sight(
 fn successor(old: &Gateway, deployment: &Deployment, text: Text) -> Result<Arc<Gateway>> {
     let home = &deployment.home;
     let policy = match text {
-        Text::OfFile => Policy::load(&deployment.policy)?,
+        Text::OfFile => Policy::load(deployment)?,
         Text::InForce => old.policy.again()?,
     };
     let settings = fixed_settings(&old.policy)?.into_iter().zip(fixed_settings(&policy)?);

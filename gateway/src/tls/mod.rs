@@ -42,7 +42,7 @@ pub(crate) fn check_encrypted(url: &reqwest::Url, allows_plain_http: bool) -> Re
 }
 
 impl Certificate {
-    /// Loads the certificate, or returns `None` if the policy has no `tls`. `home` is its folder.
+    /// Loads the certificate, or returns `None` if the policy has no `tls`. `home` is the data folder.
     pub fn load(policy: &Policy, home: &Path) -> Result<Option<Self>> {
         let loaded = policy.server.tls.as_ref().map(|files| Self::read(files, home));
         loaded.transpose().map_err(|problem| policy.report(problem.into()))

@@ -56,7 +56,7 @@ pub(crate) fn client(url: &Url, trusted: Option<&Path>) -> Result<ClientBuilder>
 pub(crate) fn advice(cause: &str) -> Option<&'static str> {
     if cause.contains("invalid peer certificate") {
         Some(
-            "name its certificate or authority with --ca-file; if the file was renewed, send the gateway SIGHUP",
+            "name its certificate or authority with --ca-file; if the file was renewed, run `exeat reload`",
         )
     } else if cause.contains("invalid HTTP version") {
         Some("it may speak TLS: write the address with https://")

@@ -28,6 +28,7 @@ type Counting = Box<dyn Fn(&[(Counter, u64)], &Checkpoint) + Send + Sync>;
 
 pub(super) struct Health {
     pub failing: AtomicBool,
+    pub short_of_room: AtomicBool,
     pub checkpoint: Mutex<Checkpoint>,
     pub observer: OnceLock<Box<dyn Fn(Commit) + Send + Sync>>,
     pub counting: OnceLock<Counting>,
@@ -46,6 +47,7 @@ impl Health {
     pub fn start(checkpoint: Checkpoint, tenants: BTreeSet<String>) -> io::Result<Arc<Self>> {
         let health = Arc::new(Self {
             failing: AtomicBool::new(false),
+            short_of_room: AtomicBool::new(false),
             checkpoint: Mutex::new(checkpoint),
             observer: OnceLock::new(),
             counting: OnceLock::new(),

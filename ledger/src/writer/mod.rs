@@ -9,7 +9,7 @@ pub(crate) mod sealer;
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
-    sync::{Arc, mpsc},
+    sync::{Arc, atomic::Ordering::Relaxed, mpsc},
     thread::{self, JoinHandle},
     time::Duration,
 };
@@ -184,9 +184,19 @@ impl Ledger {
         done.map_err(|_| Unrecorded::Dropped)
     }
 
-    /// Returns false while writes fail or hang, and after closing. Start no call while it does.
+    /// Returns false while writes fail or hang, and after closing.
     pub fn is_available(&self) -> bool {
         self.health.is_available()
+    }
+
+    /// Returns false while it is unavailable or short of room. Start no call while it does.
+    pub fn takes_calls(&self) -> bool {
+        self.is_available() && !self.health.short_of_room.load(Relaxed)
+    }
+
+    /// Says whether the room that is left on the disk must be kept from calls.
+    pub fn set_short_of_room(&self, is_short: bool) {
+        self.health.short_of_room.store(is_short, Relaxed);
     }
 
     /// Sets what the writer's thread calls after each batch, once only. It must be quick.

@@ -1,4 +1,4 @@
-//! The files of one deployment, which lie beside its policy.
+//! The files of one deployment, which lie beside its policy unless they are given a folder apart.
 
 mod retired;
 
@@ -20,7 +20,8 @@ pub const POLICY_FILE: &str = "exeat.toml";
 pub struct Deployment {
     /// The policy's path as the user gave it, for messages.
     pub policy: PathBuf,
-    /// The policy's folder. It is absolute, since children start elsewhere.
+    /// The data folder, which holds all that is written, and where the policy's relative paths
+    /// start. It is absolute, since children start elsewhere.
     pub home: PathBuf,
     /// Where the guard is kept, if not in the user's state folder.
     pub state: Option<PathBuf>,
@@ -30,13 +31,16 @@ pub struct Deployment {
 
 impl Deployment {
     pub fn at(policy: &Path) -> Result<Self> {
-        let absolute = std::path::absolute(policy).map_err(Error::file("find", policy))?;
-        Ok(Self {
-            policy: policy.into(),
-            home: absolute.parent().unwrap_or(Path::new("/")).into(),
-            state: None,
-            archived: Vec::new(),
-        })
+        Self::find(Some(policy), None)
+    }
+
+    /// Whichever of the two is not given lies with the other, or else in the current folder.
+    pub fn find(policy: Option<&Path>, data: Option<&Path>) -> Result<Self> {
+        let policy = policy.map_or(data.unwrap_or("".as_ref()).join(POLICY_FILE), Into::into);
+        let within = data.map_or(policy.clone(), |data| data.join(POLICY_FILE));
+        let within = std::path::absolute(&within).map_err(Error::file("find", &within))?;
+        let home = within.parent().unwrap_or(Path::new("/")).into();
+        Ok(Self { policy, home, state: None, archived: Vec::new() })
     }
 
     pub fn ledger(&self) -> PathBuf {
@@ -94,7 +98,7 @@ impl Deployment {
             return Ok(());
         }
         Err(Error::new(format!("there is no deployment in {}", self.home.display()))
-            .help("run `exeat init DIR` and go there, or name its policy with --config"))
+            .help("run `exeat init DIR` and go there, or name its policy with --config, or its folder with --data"))
     }
 
     /// Fails if other users can read a key in `secrets/`.

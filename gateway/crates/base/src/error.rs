@@ -4,7 +4,7 @@ use std::{fmt, path::Path};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Error {
     #[serde(rename = "error")]
     message: String,

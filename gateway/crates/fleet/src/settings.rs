@@ -25,7 +25,7 @@ impl FleetSettings {
 
     /// Reads only `[fleet]` of the deployment's policy, as [`Fleet::load`] does.
     pub fn load(deployment: &Deployment) -> Result<Option<Result<Self>>> {
-        Fleet::load(&deployment.policy, |fleet| Self::resolve(fleet, &deployment.home))
+        Fleet::load(deployment, |fleet| Self::resolve(fleet, &deployment.home))
     }
 
     fn resolve(fleet: &Fleet, home: &Path) -> Result<Self, Problem> {

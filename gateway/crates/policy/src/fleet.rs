@@ -1,8 +1,8 @@
 //! `[fleet]`: the database that several gateways share.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
-use exeat_base::{Result, deployment::read_text};
+use exeat_base::{Deployment, Result, deployment::read_text};
 
 use super::{
     Problem, Template,
@@ -55,13 +55,13 @@ impl Fleet {
     /// Reads nothing else of the policy, so that a mistake there cannot keep a leaked key alive.
     /// The outer error is for a file that cannot say whether it has the table.
     pub fn load<T>(
-        file: &Path,
+        deployment: &Deployment,
         resolve: impl FnOnce(&Self) -> Result<T, Problem>,
     ) -> Result<Option<Result<T>>> {
-        let origin = PolicyFile::new(file, &read_text(file)?);
+        let origin = PolicyFile::new(&deployment.policy, &read_text(&deployment.policy)?);
         let report = |problem: Problem| origin.report(problem.into());
         let document = origin.parse()?;
-        let surroundings = crate::surroundings::Surroundings::of(file);
+        let surroundings = crate::surroundings::Surroundings::of(&deployment.home);
         let table = Table::root(&document, Some(&surroundings)).get("fleet");
         Ok(table.map(|field| Self::read(field).and_then(|it| resolve(&it)).map_err(report)))
     }

@@ -12,6 +12,7 @@ mod observation;
 mod oidc;
 mod paths;
 mod problem;
+mod proxies;
 mod reader;
 mod retention;
 pub mod secret_names;
@@ -31,11 +32,11 @@ mod witness;
 use std::{
     collections::{BTreeMap, HashMap},
     net::SocketAddr,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, LazyLock},
 };
 
-use exeat_base::{Error, Result};
+use exeat_base::{Deployment, Error, Result};
 use exeat_ledger::Hash;
 use serde_json::json;
 
@@ -52,6 +53,7 @@ pub use self::{
     oidc::{CatalogueFrom, Oidc},
     paths::{CAPPED_KEY, FieldPath, Step},
     problem::{Located, Problem},
+    proxies::TrustedProxies,
     retention::Retention,
     secret_names::{is_credential_header, is_secret_name},
     selection::{Node, Selection, Treatment},
@@ -137,6 +139,8 @@ pub struct Policy {
     pub masked_text: String,
     pub hash: Hash,
     origin: PolicyFile,
+    /// The data folder.
+    home: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,7 +150,8 @@ pub enum Tenancy {
 }
 
 impl Policy {
-    pub fn load(file: &Path) -> Result<Self> {
+    pub fn load(deployment: &Deployment) -> Result<Self> {
+        let file = &deployment.policy;
         let name = file.display();
         let size = file.metadata().map_err(|error| {
             Error::new(format!("cannot read {name}: {error}"))
@@ -155,13 +160,15 @@ impl Policy {
         if size.len() > MAX_BYTES {
             return Err(Error::new(format!("{name} is larger than a policy may be (2 MiB)")));
         }
-        Self::parse(&exeat_base::deployment::read_text(file)?, file)?.with_observed_tools()
+        let text = exeat_base::deployment::read_text(file)?;
+        Self::parse_with(&text, file, &deployment.home, &AcceptedTools::new())?
+            .with_observed_tools()
     }
 
     /// The same text, with the tools that are accepted for observation by now.
     pub fn again(&self) -> Result<Self> {
         let PolicyFile { file, text } = &self.origin;
-        Self::parse_with(text, file, &accepted_tools(file.parent().unwrap_or(file))?)
+        Self::parse_with(text, file, &self.home, &accepted_tools(&self.home)?)
     }
 
     fn with_observed_tools(self) -> Result<Self> {
@@ -172,15 +179,15 @@ impl Policy {
         }
     }
 
-    /// Reads no other file, so the result has no observed tools.
+    /// Reads no other file, so the result has no observed tools. Its paths start beside `file`.
     pub fn parse(text: &str, file: &Path) -> Result<Self> {
-        Self::parse_with(text, file, &AcceptedTools::new())
+        Self::parse_with(text, file, &Deployment::at(file)?.home, &AcceptedTools::new())
     }
 
-    fn parse_with(text: &str, file: &Path, accepted: &AcceptedTools) -> Result<Self> {
+    fn parse_with(text: &str, file: &Path, home: &Path, accepted: &AcceptedTools) -> Result<Self> {
         let origin = PolicyFile::new(file, text);
         let document = origin.parse()?;
-        let surroundings = Surroundings::of(file);
+        let surroundings = Surroundings::of(home);
         let root = Table::root(&document, Some(&surroundings));
         Self::read(
             &root,
@@ -300,6 +307,7 @@ impl Policy {
             masked_text,
             hash,
             origin,
+            home: surroundings.home.clone(),
         })
     }
 }

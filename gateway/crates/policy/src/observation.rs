@@ -67,7 +67,7 @@ impl fmt::Display for Observation {
     }
 }
 
-/// Reads them from the pins in `home`, the policy's folder.
+/// Reads them from the pins in `home`, the data folder.
 pub fn accepted_tools(home: &Path) -> Result<AcceptedTools> {
     #[derive(Deserialize)]
     struct Pin {

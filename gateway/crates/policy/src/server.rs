@@ -11,6 +11,7 @@ use url::Url;
 
 use super::{
     Problem, Template,
+    proxies::{self, TrustedProxies},
     reader::{Field, Read, Table},
     setting::{Setting, settings},
     template::Scope,
@@ -26,6 +27,8 @@ pub(super) const SETTINGS: &[Setting] = settings! {
     metrics: Text, default "127.0.0.1:8751", "The address for /metrics, /healthz and /readyz.";
     hosts: Texts, "Names allowed in Host, besides localhost and IP addresses.";
     origins: Texts, "The origins of the web pages that may call the gateway.";
+    trusted_proxies: Texts,
+        "The addresses or CIDR ranges of proxies whose X-Forwarded-For names the client.";
     public_url: Text, "Where clients reach the gateway. Needed for [oidc].";
     keys_socket: Text, "A Unix socket on which an application can only mint and revoke keys.";
     approval_lifetime: Time, default "15m",
@@ -44,7 +47,7 @@ pub(super) const SETTINGS: &[Setting] = settings! {
         "For a client to send its headers, or its body, or to take more of a reply.";
     // The default is above load balancers' one minute, so that they close a connection first.
     idle_timeout: Time, default "75s", "How long a connection is kept between requests.";
-    tls: Table(TLS), "Serve MCP over HTTPS. The files are read again on SIGHUP.";
+    tls: Table(TLS), "Serve MCP over HTTPS. The files are read again at each reload.";
     plain_http: Flag, default false,
         "Listen beyond loopback without tls, as behind a proxy that provides it.";
 };
@@ -60,6 +63,7 @@ pub struct Server {
     /// The host names that are allowed, in lowercase and without a port.
     pub hosts: Vec<String>,
     pub origins: Vec<String>,
+    pub trusted_proxies: TrustedProxies,
     /// The scheme, host and port of `public_url`.
     pub public_origin: Option<String>,
     /// The path of `public_url`, without `/mcp` or a final slash.
@@ -113,6 +117,7 @@ impl Server {
             approval_lifetime: table.value("approval_lifetime", units::up_to_a_week)?,
             approval_wait: table.optional("approval_wait", units::duration)?,
             origins: table.list("origins", origin)?,
+            trusted_proxies: TrustedProxies(table.list("trusted_proxies", proxies::range)?),
             rate,
             ledger_rate: table.optional("ledger_rate", units::byte_rate)?.unwrap_or(usual_bytes),
             max_request_bytes: table.number("max_request_bytes")?,
@@ -197,7 +202,7 @@ impl TlsFiles {
         })
     }
 
-    /// The paths of the certificate and the key. `home` is the policy's folder.
+    /// The paths of the certificate and the key. `home` is the data folder.
     pub fn paths(&self, home: &Path) -> Result<(PathBuf, PathBuf), Problem> {
         let path = |file: &Template| match file.fill(|_| None)? {
             // A key must not be quoted in the log, or recorded with the policy.

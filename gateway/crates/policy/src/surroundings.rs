@@ -14,15 +14,14 @@ pub struct ValueFiles {
     pub folders: BTreeSet<PathBuf>,
 }
 
-/// The policy's folder, and the files that have been named so far while the policy is read.
+/// The data folder, and the files that have been named so far while the policy is read.
 pub(crate) struct Surroundings {
     pub home: PathBuf,
     pub named: RefCell<ValueFiles>,
 }
 
 impl Surroundings {
-    pub fn of(policy: &Path) -> Self {
-        let policy = std::path::absolute(policy).unwrap_or(policy.into());
-        Self { home: policy.parent().unwrap_or(Path::new("/")).into(), named: RefCell::default() }
+    pub fn of(home: &Path) -> Self {
+        Self { home: home.into(), named: RefCell::default() }
     }
 }

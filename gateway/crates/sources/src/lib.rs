@@ -83,7 +83,7 @@ pub enum Finding {
 
 impl Sources {
     /// Checks each source's settings against the environment, and starts nothing. `home` is the
-    /// policy's folder.
+    /// data folder.
     pub fn new(policy: &Policy, home: &Path) -> Result<Self, Vec<Problem>> {
         Self::with_tokens(policy, home, Arc::new(NoTokens))
     }

@@ -1,7 +1,6 @@
 //! The files that no source may reach: the deployment's own, and its state folder.
 
 use std::{
-    ffi::OsStr,
     fs,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -16,9 +15,12 @@ const FOLDERS: [&str; 3] = ["secrets", "ledger", "ledger.successor"];
 
 #[derive(Clone, PartialEq, clap::Args)]
 pub(crate) struct OwnFiles {
-    /// The policy's folder.
+    /// The data folder.
     #[arg(long)]
     pub home: PathBuf,
+    /// The policy, which may lie elsewhere.
+    #[arg(long)]
+    pub policy: PathBuf,
     /// The files and folders whose names are known beforehand. They need not exist.
     #[arg(long)]
     pub named: Vec<PathBuf>,
@@ -33,14 +35,16 @@ impl OwnFiles {
         let usual = FILES.iter().chain(&FOLDERS).map(|name| home.join(name));
         let state = user_state_folder();
         let state = state.iter().flat_map(|it| ["exeat", "exeat-audit"].map(|name| it.join(name)));
-        Self { home: home.into(), named: usual.chain(state).collect(), credentials: Vec::new() }
+        let (policy, named) = (home.join(POLICY_FILE), usual.chain(state).collect());
+        Self { home: home.into(), policy, named, credentials: Vec::new() }
     }
 
     /// The files that every deployment has, and those that the policy adds.
     pub fn of(policy: &Policy, home: &Path) -> Self {
         let (mut files, server) = (Self::at(home), &policy.server);
         let tls_key = server.tls.as_ref().and_then(|tls| Some(tls.paths(home).ok()?.1));
-        files.named.extend(policy.file().file_name().map(|name| home.join(name)));
+        files.policy = std::path::absolute(policy.file()).unwrap_or(policy.file().into());
+        files.named.push(files.policy.clone());
         files.named.extend(server.keys_socket.as_ref().map(|socket| home.join(socket)));
         files.named.extend(tls_key);
         let read = &policy.value_files;
@@ -56,10 +60,11 @@ impl OwnFiles {
     pub fn list(&self) -> Vec<PathBuf> {
         let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
         let is_link = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|it| it.is_symlink());
-        let beside = entries(&self.home).filter(|entry| {
-            let name = entry.file_name();
-            name.as_bytes().starts_with(b"ledger-retired-")
-                || (self.is_copy(&name) && !is_link(entry))
+        let apart = self.policy.parent().filter(|folder| *folder != self.home);
+        let beside = entries(&self.home).chain(apart.into_iter().flat_map(entries));
+        let beside = beside.filter(|entry| {
+            entry.file_name().as_bytes().starts_with(b"ledger-retired-")
+                || (self.is_copy(&entry.path()) && !is_link(entry))
         });
         // A key may be a link to a store of secrets elsewhere.
         let linked = entries(&self.home.join("secrets")).filter(is_link);
@@ -80,10 +85,10 @@ impl OwnFiles {
 
     /// Whether this names a copy of one of the files, such as `keys.toml.new`, or an editor's
     /// `.exeat.toml.swp` and `exeat.toml~`.
-    fn is_copy(&self, name: &OsStr) -> bool {
-        let name = name.as_bytes();
+    fn is_copy(&self, file: &Path) -> bool {
+        let name = file.file_name().unwrap_or_default().as_bytes();
         let bare = name.strip_prefix(b".").or(name.strip_prefix(b"#")).unwrap_or(name);
-        let originals = self.named.iter().filter(|path| path.parent() == Some(&self.home));
+        let originals = self.named.iter().filter(|path| path.parent() == file.parent());
         let mut originals = originals.filter_map(|path| path.extension().and(path.file_name()));
         originals.any(|original| {
             let rest = bare.strip_prefix(original.as_bytes());

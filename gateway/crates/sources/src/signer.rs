@@ -1,9 +1,7 @@
 //! The tokens that tell an application who is calling, and the public key that checks them.
 
 use std::{
-    fs::File,
     io::Write,
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -47,10 +45,16 @@ impl Signer {
     /// Gives a deployment its key, if it has none.
     pub fn create(home: &Path) -> Result<()> {
         let path = Self::path(home);
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
-        match file.and_then(|mut file| {
-            writeln!(file, "{}", random_hex::<32>()).and_then(|()| file.sync_all())
-        }) {
+        if path.symlink_metadata().is_ok() {
+            return Ok(());
+        }
+        // It gets its name only once it is whole, and never takes that from another.
+        let write = || {
+            let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(home))?;
+            writeln!(file, "{}", random_hex::<32>()).and_then(|()| file.as_file().sync_all())?;
+            file.persist_noclobber(&path).map_err(|failed| failed.error)
+        };
+        match write() {
             Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
                 Err(Error::file("write", &path)(error))
             }

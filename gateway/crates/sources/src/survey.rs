@@ -19,7 +19,7 @@ pub async fn survey(
 ) -> Result<Survey> {
     let home = &deployment.home;
     // A draft needs no valid policy.
-    let own_files = Policy::load(&deployment.policy)
+    let own_files = Policy::load(deployment)
         .map_or_else(|_| OwnFiles::at(home), |policy| OwnFiles::of(&policy, home));
     let dialer = kinds::dialer(&source, &Arc::new(own_files), tokens);
     let dialer = dialer.map_err(|problem| Error::new(problem.message).help(problem.help))?;

@@ -198,9 +198,3 @@ pub(crate) fn stored_keys(deployment: &Deployment) -> Result<KeyTable> {
     }
     Ok(table)
 }
-
-pub(crate) fn has_keys(deployment: &Deployment) -> Result<bool> {
-    deployment.check_initialised()?;
-    let table = KeyTable::default();
-    KeyFile::load_end(&deployment.keys_path(), &table).map(|_| !table.is_empty())
-}

@@ -17,9 +17,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
-pub(crate) use self::list::{
-    LastUses, Listed, Listing, has_keys, list_keys, list_offline, stored_keys,
-};
+pub(crate) use self::list::{LastUses, Listed, Listing, list_keys, list_offline, stored_keys};
 use self::sharing::Sharing;
 pub(super) use self::sharing::offline_fleet;
 use super::{Order, record};
@@ -107,7 +105,7 @@ impl Keys {
             return Err(Error::new("the key would have expired already"));
         }
         if let Some(live) = &self.live {
-            grant.check(&live.current().policy).map_err(|error| error.help("the running gateway goes by the policy that it last loaded; send it SIGHUP to load another"))?;
+            grant.check(&live.current().policy).map_err(|error| error.help("the running gateway goes by the policy that it last loaded; `exeat reload` loads another"))?;
         }
         let ledger = self.guarded.ledger.clone();
         if !ledger.is_available() {

@@ -32,6 +32,7 @@ impl Keys {
             return Err(Error::new("name the keys to revoke, by id, user or tenant"));
         }
         self.stop(selector, Timestamp::MAX);
+        let _room = self.guarded.reserve.lend().await;
         let learnt = self.learn().await;
         let keys = self.stop(selector, Timestamp::MAX);
         if let Some(id) = selector.id.as_ref().filter(|_| keys.is_empty() && learnt.is_ok()) {

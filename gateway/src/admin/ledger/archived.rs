@@ -125,6 +125,7 @@ impl LedgerAdmin {
             return read_back.map(|()| "No segment is due, so none was dropped.".to_owned().into());
         };
 
+        let _room = self.room();
         let address = archive.stored.address().to_string();
         // Budgets can then be rebuilt without the archive.
         let mut drafts =

@@ -179,6 +179,7 @@ impl LedgerAdmin {
                     continue;
                 }
                 let (own_id, own_fleet) = (id.clone(), fleet.clone());
+                let _room = self.guarded.reserve.lend().await;
                 match self.work(move |admin| admin.obey_order(&own_fleet, &own_id)).await {
                     Ok(true) => {}
                     Ok(false) if setback.is_some() => {}

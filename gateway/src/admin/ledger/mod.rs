@@ -27,7 +27,11 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::{erase::Erasure, restore::restore, succeed::succeed};
 use super::{Author, api::LEDGER_PATH, keys::offline_fleet, post_or};
-use crate::{archive::Archive, counts::Counts, guard::GuardedLedger};
+use crate::{
+    archive::Archive,
+    counts::Counts,
+    guard::{GuardedLedger, Loan},
+};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -90,12 +94,12 @@ pub(crate) async fn carry_out(
     let body = json!(Request { task: task.clone(), author });
     let alone = async |guarded: Arc<GuardedLedger>| {
         let retention = match task {
-            Task::Prune { .. } => Policy::load(&deployment.policy)?.retention,
+            Task::Prune { .. } => Policy::load(deployment)?.retention,
             _ => Retention::default(),
         };
         let archive = match task {
             Task::Copy | Task::Drop { .. } => {
-                Archive::open(deployment, &Policy::load(&deployment.policy)?)?
+                Archive::open(deployment, &Policy::load(deployment)?)?
             }
             Task::Erase { .. } | Task::Prune { .. } => Archive::of(deployment)?,
             // A hold's reason may be in a segment that was dropped.
@@ -197,6 +201,7 @@ impl LedgerAdmin {
     }
 
     pub(super) async fn carry_out(self: &Arc<Self>, task: Task, who: Attribution) -> Result<Value> {
+        let _room = self.guarded.reserve.lend().await;
         let answer = self.work(move |admin| match task {
             Task::RotateKey => admin.rotate_key(),
             Task::Mark { tenant } => admin.mark(tenant.as_deref()),
@@ -227,6 +232,12 @@ impl LedgerAdmin {
         if let Some(error) = done.err().filter(|_| !self.stopping.is_cancelled()) {
             tracing::error!(%error, "{what}");
         }
+    }
+
+    /// Work by the clock asks only once it has something to remove, since whatever else is filling
+    /// the disk can take the room while it is lent.
+    fn room(&self) -> Loan {
+        self.runtime.block_on(self.guarded.reserve.lend())
     }
 
     fn summary(&self) -> Result<Summary> {

@@ -22,6 +22,7 @@ impl LedgerAdmin {
         if self.guarded.state.journal()?.is_settled(&volumes, last) {
             return Ok(Vec::new());
         }
+        let _room = self.room();
         // A ledger without the order then shows as cut, before it could show as tampered with.
         self.guarded.save()?;
         self.with_lineage(|lineage| lineage.settle(last).map_err(explain))

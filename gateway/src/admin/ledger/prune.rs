@@ -18,7 +18,7 @@ impl LedgerAdmin {
     pub(super) fn prune(&self, confirmed: bool, who: &Attribution) -> Result<Answer> {
         if !self.retention().is_set() {
             return Err(Error::new("the policy keeps everything for ever, so there is nothing to prune").help(
-                "set keep_details or keep_entries under [ledger]. A running gateway goes by the policy that it last loaded; send it SIGHUP",
+                "set keep_details or keep_entries under [ledger]. A running gateway goes by the policy that it last loaded; run `exeat reload`",
             ));
         }
         let _removing = self.removing.lock();
@@ -96,11 +96,13 @@ impl LedgerAdmin {
         who: &Attribution,
     ) -> Result<(Due, Option<u64>, Vec<Fault>)> {
         self.settle()?;
+        let mut _room = None;
         let (mut due, order) = self.with_lineage(|lineage| {
             let mut due = lineage.due(limits).map_err(explain)?;
             if !confirmed {
                 return Ok((due, None));
             }
+            _room = (due.details + due.entries + due.torn_lines > 0).then(|| self.room());
             let order = self.sign(std::mem::take(&mut due.plan).given_by(who), holds)?;
             lineage.note_swept(&due, limits)?;
             Ok((due, order))

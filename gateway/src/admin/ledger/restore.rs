@@ -25,7 +25,7 @@ use crate::{
 
 pub(crate) async fn restore(deployment: &Deployment, force: bool) -> Result<Answer> {
     GuardedLedger::check_user(deployment)?;
-    let policy = Policy::load(&deployment.policy)?;
+    let policy = Policy::load(deployment)?;
     let archive = Archive::open(deployment, &policy)?.ok_or_else(not_configured)?;
     let fetching = Archive::behind(deployment, Some(&archive));
     let fetched = tokio::task::spawn_blocking(move || fetch(&fetching, &archive.stored, force));

@@ -51,7 +51,7 @@ pub(super) async fn run(deployment: &Deployment, file: &Path, port: u16) -> Resu
     let withheld: Vec<_> =
         accepted.filter(|it| it.effect == Effect::Irreversible).map(|it| it.name.clone()).collect();
     files::replace(&deployment.policy, policy(&settings, &withheld).as_bytes(), 0o644)?;
-    let tools = Policy::load(&deployment.policy)?.tools.len();
+    let tools = Policy::load(deployment)?.tools.len();
 
     let user = whoami::username().ok().filter(|user| is_user(user)).unwrap_or("me".into());
     let grant = Grant {
@@ -120,7 +120,7 @@ fn lasting_program(deployment: &Deployment) -> Result<PathBuf> {
 /// Accepts the tools of the servers that answer. Returns those that want a sign-in, which only the
 /// client has.
 async fn ask_servers(deployment: &Deployment) -> Result<Vec<String>> {
-    let policy = Policy::load(&deployment.policy)?;
+    let policy = Policy::load(deployment)?;
     let sources = Sources::new(&policy, &deployment.home).map_err(|it| policy.report(it))?;
     sources.pins().create_file()?;
     // Each source's own start_timeout ends the wait.

@@ -4,6 +4,7 @@
 mod approvals;
 mod connect;
 mod page;
+mod runbook;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -19,6 +20,7 @@ use tokio::time::timeout;
 use url::form_urlencoded;
 
 use self::page::Page;
+pub(crate) use self::runbook::runbook;
 use super::door;
 use crate::gateway::Gateway;
 

@@ -113,10 +113,12 @@ fn classify(row: &Row) -> (Named<'_>, Named<'_>, Value) {
 
 /// The class demands an actor and an endpoint, even where the entry knows none.
 fn request(row: &Row) -> Value {
-    let address = row.text_in("context", "address").and_then(|it| it.parse::<SocketAddr>().ok());
-    let endpoint = match address {
-        Some(address) => json!({ "ip": address.ip().to_canonical(), "port": address.port() }),
-        None => json!({ "name": "unknown" }),
+    let address = row.text_in("context", "address").unwrap_or_default();
+    // An address that a proxy has passed on has no port.
+    let endpoint = match (address.parse::<SocketAddr>(), address.parse::<std::net::IpAddr>()) {
+        (Ok(address), _) => json!({ "ip": address.ip().to_canonical(), "port": address.port() }),
+        (_, Ok(ip)) => json!({ "ip": ip }),
+        _ => json!({ "name": "unknown" }),
     };
     let tables = row.data("tables").and_then(Value::as_array).into_iter().flatten();
     let tables = tables.map(|name| json!({ "type": "table", "name": name }));

@@ -50,7 +50,7 @@ pub(super) fn draft(
     source: Option<&str>,
     existing: &Existing,
 ) -> Result<Draft> {
-    let policy = Policy::load(&deployment.policy)?;
+    let policy = Policy::load(deployment)?;
     let mut accepted = accepted_tools(&deployment.home)?;
     accepted.retain(|name, tools| policy.sources.contains_key(name) && !tools.is_empty());
     if source.is_some_and(|source| !accepted.contains_key(source)) || accepted.is_empty() {

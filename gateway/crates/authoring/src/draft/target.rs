@@ -130,7 +130,7 @@ impl Target {
             }
             Discovery::Described(document)
         } else {
-            let policy = one_source(&name, &settings, existing, &deployment.policy)?;
+            let policy = one_source(&name, &settings, existing, home)?;
             Discovery::Asked(checked(policy, &name, arguments)?)
         };
         secrets.hide_in(&mut settings);
@@ -157,7 +157,7 @@ impl Target {
             }
             Some("files") => Err(cannot().help("write its tool by hand")),
             _ => {
-                let source = checked(Policy::load(&deployment.policy)?, name, arguments)?;
+                let source = checked(Policy::load(deployment)?, name, arguments)?;
                 let discovery = Discovery::Asked(source);
                 Ok(Self { name: name.into(), settings: None, variables: Vec::new(), discovery })
             }
@@ -208,11 +208,11 @@ fn one_source(
     name: &str,
     settings: &Map<String, Value>,
     existing: &Existing,
-    beside: &Path,
+    home: &Path,
 ) -> Result<Policy> {
     let tenancy = if existing.has_tenants() { "multi" } else { "single" };
     let text = format!("tenancy = \"{tenancy}\"\nsources.{name} = {}", inline(&json!(settings)));
-    Policy::parse(&text, &beside.with_file_name("the drafted source"))
+    Policy::parse(&text, &home.join("the drafted source"))
 }
 
 fn checked(policy: Policy, name: &str, arguments: &Arguments) -> Result<Arc<Source>> {

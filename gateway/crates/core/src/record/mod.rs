@@ -51,7 +51,7 @@ impl Recorder {
     }
 
     pub fn is_available(&self) -> bool {
-        self.ledger.is_available()
+        self.ledger.takes_calls()
     }
 
     /// Puts a tool list on record, unless the caller's tenant has been shown the same one today.

@@ -117,6 +117,7 @@ impl Plan {
         launcher.args(self.serving.then_some("--serving"));
         for (option, paths) in [
             ("--home", std::slice::from_ref(&self.own_files.home)),
+            ("--policy", std::slice::from_ref(&self.own_files.policy)),
             ("--named", &self.own_files.named),
             ("--credentials", &self.own_files.credentials),
             ("--visible", &self.neighbours.visible),
