@@ -12,8 +12,7 @@ use crate::{
 
 const WARM_UP: Duration = Duration::from_millis(500);
 const ROUND: Duration = Duration::from_secs(3);
-pub const HEADING: &str =
-    "| connections | path | calls/s | median | p99 | ratio (range) |\n|---|---|---|---|---|---|";
+pub const HEADING: &str = "| connections | path | calls/s | median | p99 | worst | ratio (range) |\n|---|---|---|---|---|---|---|";
 /// With its text copy, such a result is 5 MB.
 const LARGE_ROWS: usize = 15_100;
 
@@ -111,14 +110,23 @@ pub fn beside_peer(command: &[&str]) -> Result<()> {
 
 pub fn compare(
     connections: usize,
+    theirs: (&str, &Arc<Target>),
+    ours: (&str, &Arc<Target>),
+) -> Result<Turns<Measured>> {
+    compare_for(ROUND, connections, theirs, ours)
+}
+
+pub fn compare_for(
+    round: Duration,
+    connections: usize,
     (their_name, theirs): (&str, &Arc<Target>),
     (our_name, ours): (&str, &Arc<Target>),
 ) -> Result<Turns<Measured>> {
     theirs.run(connections, WARM_UP)?;
     ours.run(connections, WARM_UP)?;
     let turns = in_turns(
-        || theirs.run(connections, ROUND),
-        || ours.run(connections, ROUND),
+        || theirs.run(connections, round),
+        || ours.run(connections, round),
         |measured| measured.per_second,
     )?;
     println!("| {connections} | {their_name} | {} | |", turns.theirs);

@@ -10,7 +10,7 @@ use std::{
 };
 
 use memchr::memmem::find;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -25,7 +25,7 @@ pub struct Target {
     requests: Vec<String>,
     sent: AtomicUsize,
     /// Every reply must hold this, or the run fails.
-    proof: &'static str,
+    proof: String,
     reply_bytes: AtomicUsize,
 }
 
@@ -35,6 +35,7 @@ pub struct Measured {
     pub bytes: usize,
     pub median: Duration,
     p99: Duration,
+    worst: Duration,
 }
 
 impl Target {
@@ -42,10 +43,20 @@ impl Target {
     pub fn new(
         address: &str,
         calls: impl IntoIterator<Item = (String, String)>,
-        proof: &'static str,
+        proof: &str,
     ) -> Arc<Self> {
-        let request = |(key, tool)| {
-            let params = json!({ "name": tool, "arguments": { "status": "confirmed", "page": 1 } });
+        let arguments = json!({ "status": "confirmed", "page": 1 });
+        let params = |(key, tool)| (key, json!({ "name": tool, "arguments": arguments }));
+        Self::with_params(address, calls.into_iter().map(params), proof)
+    }
+
+    /// `calls` gives each one's key and its `params`.
+    pub fn with_params(
+        address: &str,
+        calls: impl IntoIterator<Item = (String, Value)>,
+        proof: &str,
+    ) -> Arc<Self> {
+        let request = |(key, params)| {
             let body =
                 json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params })
                     .to_string();
@@ -57,7 +68,7 @@ impl Target {
         };
         let (requests, (sent, reply_bytes)) =
             (calls.into_iter().map(request).collect(), Default::default());
-        Arc::new(Self { address: address.into(), requests, sent, proof, reply_bytes })
+        Arc::new(Self { address: address.into(), requests, sent, proof: proof.into(), reply_bytes })
     }
 
     /// Over all runs.
@@ -87,14 +98,16 @@ impl Target {
             per_second: calls as f64 / elapsed.as_secs_f64(),
             median: percentile(50),
             p99: percentile(99),
+            worst: latencies.last().copied().unwrap_or_default(),
         })
     }
 }
 
 impl fmt::Display for Measured {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [median, p99] = [self.median, self.p99].map(|time| time.as_secs_f64() * 1000.0);
-        write!(f, "{:.0} | {median:.2} ms | {p99:.2} ms", self.per_second)
+        let [median, p99, worst] =
+            [self.median, self.p99, self.worst].map(|time| time.as_secs_f64() * 1000.0);
+        write!(f, "{:.0} | {median:.2} ms | {p99:.2} ms | {worst:.1} ms", self.per_second)
     }
 }
 
@@ -126,7 +139,10 @@ async fn call_until(
 
 fn whole_length(response: &[u8]) -> Option<usize> {
     let head = str::from_utf8(response.get(..find(response, b"\r\n\r\n")? + 4)?).ok()?;
-    let length: usize =
-        head.lines().find_map(|line| line.strip_prefix("content-length: "))?.parse().ok()?;
-    Some(head.len() + length)
+    let mut headers = head.lines().filter_map(|line| line.split_once(": "));
+    match headers.find(|(name, _)| name.eq_ignore_ascii_case("content-length")) {
+        Some((_, length)) => Some(head.len() + length.parse::<usize>().ok()?),
+        // It comes in chunks, and JSON holds nothing like the last.
+        None => response.ends_with(b"\r\n0\r\n\r\n").then_some(response.len()),
+    }
 }

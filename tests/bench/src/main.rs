@@ -9,6 +9,7 @@ mod fleet;
 mod guard;
 mod history;
 mod load;
+mod pair;
 mod programs;
 mod servers;
 mod start;
@@ -28,7 +29,7 @@ fn main() -> Result<()> {
         ["subjects"] => calls::under_a_limit(),
         ["appends"] => appends::measure(),
         ["start"] => start::measure(),
-        ["peer", command @ ..] => calls::beside_peer(command),
+        ["contextforge", command @ ..] => calls::beside_peer(command),
         ["fleet", tables] => fleet::measure(tables),
         ["guard", corpora] => guard::measure(corpora.as_ref()),
         ["audit", sizes @ ..] => audit::measure(sizes),
@@ -39,9 +40,11 @@ fn main() -> Result<()> {
         }
         ["source", rows, tools] => servers::source(rows.parse()?, tools.parse()?, false),
         ["strangers", rows] => servers::source(rows.parse()?, 1, true),
+        ["child", rows] => servers::child(rows.parse()?),
+        ["pair", json] => pair::measure(json),
         ["hop", source] => servers::hop(source),
         _ => Err(
-            "usage: tests/bench/run [calls|large|many|subjects|appends|start|peer|fleet|audit|console|sql]"
+            "usage: tests/bench/run [calls|large|many|subjects|appends|start|peers|features|contextforge|fleet|audit|console|sql]"
                 .into(),
         ),
     }
