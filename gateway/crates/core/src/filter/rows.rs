@@ -1,14 +1,17 @@
 //! A database's rows, as `{"columns": […], "rows": [[…]]}`.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{borrow::Cow, collections::HashMap, hash::Hash, sync::Arc};
 
-use exeat_base::{json::string, text::clip_chars};
+use exeat_base::{
+    json::{Members, string},
+    text::clip_chars,
+};
 use exeat_ledger::Reason;
 use exeat_policy::{CAPPED_KEY, Caps, Release, Selection, Tool, Treatment};
 use exeat_sql_guard::{Guarded, Lineage, WITHHELD};
 use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
-use serde_json::{Map, json, value::RawValue};
+use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{Block, Presented, Pseudonyms, Trace, fields, origins, result::is_document};
 use crate::{refusal::Refusal, subject::subject};
@@ -29,21 +32,47 @@ pub struct Rows {
     pub lineage: Arc<[Lineage]>,
 }
 
-/// One row, as it would leave.
+/// Rows as they would leave.
 #[derive(Default)]
-struct Row {
+struct Shown {
+    /// The rows' lists, with commas between them.
     json: String,
+    /// Where each ends in `json`.
+    ends: Vec<usize>,
     trace: Trace,
-    /// What was cut inside it.
-    cuts: Map<String, serde_json::Value>,
+    /// What was cut inside them.
+    cuts: Map<String, Value>,
 }
 
-impl Row {
+impl Shown {
+    /// Adds a row, and returns whether there is room for more.
+    fn push(&mut self, values: &[impl AsRef<str>], caps: Caps) -> bool {
+        self.json.push_str(if self.ends.is_empty() { "[" } else { ",[" });
+        for (place, value) in values.iter().enumerate() {
+            self.json.extend([if place == 0 { "" } else { "," }, value.as_ref()]);
+        }
+        self.json.push(']');
+        self.ends.push(self.json.len());
+        self.json.len() <= caps.bytes
+    }
+
     fn note_withheld(&mut self, path: &str) {
         if let Some(note) = self.cuts.entry(path).or_insert(json!({})).as_object_mut() {
             note.insert("why".into(), WHY_WITHHELD.into());
         }
         self.trace.capped.push("shape");
+    }
+
+    fn render(&self, columns: &[&String], is_cut: bool) -> String {
+        let inside = self.cuts.iter().map(|(path, note)| (format!("rows[].{path}"), note.clone()));
+        let cut = is_cut.then(|| ("rows".into(), json!({ "shown": self.ends.len() })));
+        let cuts: Map<_, _> = cut.into_iter().chain(inside).collect();
+        let note = match cuts.is_empty() {
+            true => String::new(),
+            false => format!(r#","{CAPPED_KEY}":{}"#, json!(cuts)),
+        };
+        let columns = serde_json::to_string(columns).unwrap_or_default();
+        [r#"{"columns":"#, &columns, r#","rows":["#, &self.json, "]", &note, "}"].concat()
     }
 }
 
@@ -63,41 +92,33 @@ pub(super) fn present(
     };
     let columns: Vec<_> = rows.columns.iter().filter(leaves).collect();
 
-    let (mut shown, mut bytes, mut cut) = (Vec::new(), 0, rows.too_long.then_some("max_bytes"));
-    for cells in &rows.rows {
-        if shown.len() == caps.items {
-            cut = Some("max_items");
-            break;
-        }
-        let row = match selection {
-            Some(selection) => named(selection, tool, pseudonyms, rows, cells, &columns)?,
-            None => rows.guarded.as_ref().map(|it| guarded(tool, it, cells)).unwrap_or_default(),
+    let mut most = caps.items;
+    let mut cut = rows.too_long.then_some("max_bytes");
+    cut = (rows.rows.len() > most).then_some("max_items").or(cut);
+    // The trace must be of just the rows that leave, so those that fit are read again by themselves.
+    let (json, shown) = loop {
+        let first = rows.rows.get(..most).unwrap_or(&rows.rows);
+        let shown = match selection {
+            Some(selection) => named(selection, tool, pseudonyms, &rows.columns, first, &columns)?,
+            None => rows.guarded.as_ref().map(|it| guarded(tool, it, first)).unwrap_or_default(),
         };
-        bytes += row.json.len() + 1;
-        if bytes > caps.bytes {
-            cut = Some("max_bytes");
-            break;
+        let json = shown.render(&columns, cut.is_some());
+        if json.len() <= caps.bytes {
+            break (json, shown);
+        } else if shown.ends.is_empty() {
+            return Err(Refusal::new(
+                Reason::TooLarge,
+                "The result's column names alone are over this tool's limit of bytes. Ask for fewer.",
+            ));
         }
-        shown.push(row);
-    }
-
-    // The names and the note of the cut need room too.
-    let mut json = render(&columns, &shown, cut.is_some());
-    while json.len() > caps.bytes {
-        let mut excess = json.len() - caps.bytes;
-        while excess > 0 {
-            let too_wide = || {
-                Refusal::new(
-                    Reason::TooLarge,
-                    "The result's column names alone are over this tool's limit of bytes. Ask for fewer.",
-                )
-            };
-            excess = excess.saturating_sub(shown.pop().ok_or_else(too_wide)?.json.len() + 1);
-        }
+        // The names and the notes need room too.
         cut = Some("max_bytes");
-        json = render(&columns, &shown, true);
-    }
-    let mut trace = merged(&shown, cut);
+        let room = caps.bytes.saturating_sub(shown.render(&columns, true).len() - shown.json.len());
+        most = shown.ends.partition_point(|end| *end <= room);
+    };
+    let Shown { ends, mut trace, .. } = shown;
+    trace.items = Some(ends.len() as u64);
+    trace.capped = distinct(cut.into_iter().chain(trace.capped));
     if let Some(guarded) = &rows.guarded {
         (trace.fields, trace.withheld) = (guarded.fields.clone(), guarded.redacted.clone());
         trace.total |= guarded.has_total;
@@ -105,38 +126,44 @@ pub(super) fn present(
         trace.fields = vec!["$all".into()];
     }
     let origins = origins::of(rows, &trace.fields);
-    trace.fields_unknown |= origins.incomplete && !shown.is_empty();
+    trace.fields_unknown |= origins.incomplete && !ends.is_empty();
     trace.columns = Some(origins.columns.into_iter().collect());
     Ok(Presented { blocks: vec![Block::Text(json)], structured: true, trace })
 }
 
-/// A row of the agent's query: every value in it may leave.
-fn guarded(tool: &Tool, guarded: &Guarded, cells: &[Box<RawValue>]) -> Row {
-    let (mut row, mut values) = (Row::default(), Vec::new());
-    for (name, cell) in guarded.columns.iter().zip(cells) {
-        if !guarded.keys.is_empty() && cell.get().contains(WITHHELD) {
-            row.note_withheld(name);
-        }
-        let is_named = |key: &str| guarded.keys.iter().chain(&guarded.columns).any(|it| it == key);
-        row.trace.fields_unknown |=
-            guarded.reads_text && origins::has_other_keys(cell.get(), is_named);
-        match clipped(cell.get(), tool) {
-            Some(json) => {
-                values.push(json);
-                row.cuts.insert(name.clone(), json!({ "shown": tool.caps.chars, "unit": "chars" }));
-                row.trace.capped.push("max_chars");
+/// Rows of the agent's query: every value in them may leave.
+fn guarded(tool: &Tool, guarded: &Guarded, rows: &[Vec<Box<RawValue>>]) -> Shown {
+    let (mut shown, mut values) = (Shown::default(), Vec::new());
+    let is_named = |key: &str| guarded.keys.iter().chain(&guarded.columns).any(|it| it == key);
+    for cells in rows {
+        values.clear();
+        for (name, cell) in guarded.columns.iter().zip(cells) {
+            let clipped = clipped(cell.get(), tool);
+            if clipped.is_some() {
+                let note = json!({ "shown": tool.caps.chars, "unit": "chars" });
+                shown.cuts.insert(name.clone(), note);
+                shown.trace.capped.push("max_chars");
             }
-            None => values.push(cell.get().into()),
+            if !guarded.keys.is_empty() && cell.get().contains(WITHHELD) {
+                shown.note_withheld(name);
+            }
+            shown.trace.fields_unknown |=
+                guarded.reads_text && origins::has_other_keys(cell.get(), is_named);
+            values.push(clipped.map_or(Cow::Borrowed(cell.get()), Cow::Owned));
+        }
+        let ids = cells.iter().skip(guarded.columns.len());
+        for (kind, cell) in guarded.subject_columns.iter().zip(ids) {
+            // A row that an outer join made up has NULL here, or in ClickHouse an empty text.
+            if let Some(ids) = string(cell).filter(|ids| !ids.is_empty()) {
+                note_subjects(kind, &ids, &mut shown.trace);
+            }
+        }
+        if !shown.push(&values, tool.caps) {
+            break;
         }
     }
-    for (kind, cell) in guarded.subject_columns.iter().zip(cells.iter().skip(guarded.columns.len()))
-    {
-        // A row that an outer join made up has NULL here, or in ClickHouse an empty text.
-        if let Some(ids) = string(cell).filter(|ids| !ids.is_empty()) {
-            note_subjects(kind, &ids, &mut row.trace);
-        }
-    }
-    Row { json: format!("[{}]", values.join(",")), ..row }
+    shown.trace.subjects = distinct(std::mem::take(&mut shown.trace.subjects));
+    shown
 }
 
 /// Adds the subjects in `ids`, which is JSON as [`Guarded::subject_columns`] describes it.
@@ -186,43 +213,48 @@ fn clipped(json: &str, tool: &Tool) -> Option<String> {
     was_cut.then(|| shown + rest)
 }
 
-/// A row of the operator's statement, filtered as an object of its columns.
+/// Rows of the operator's statement, each filtered as an object of its columns.
 fn named(
     selection: &Selection,
     tool: &Tool,
     pseudonyms: &Pseudonyms<'_>,
-    rows: &Rows,
-    cells: &[Box<RawValue>],
+    columns: &[String],
+    rows: &[Vec<Box<RawValue>>],
     leaving: &[&String],
-) -> Result<Row, Refusal> {
-    let object: IndexMap<_, _> = rows.columns.iter().zip(cells).collect();
-    let object = serde_json::to_string(&object).unwrap_or_default();
-    let filtered = fields::filter(
-        &object,
-        selection,
-        Caps { bytes: usize::MAX, ..tool.caps },
-        &tool.scrubber,
-        pseudonyms,
-        fields::Gaps::default(),
-    )?;
-    let passed: HashMap<String, &RawValue> =
-        serde_json::from_str(&filtered.json).unwrap_or_default();
+) -> Result<Shown, Refusal> {
+    let keys = Vec::from_iter(columns.iter().map(|name| format!("{}:", json!(name))));
+    let object = |cells: &Vec<Box<RawValue>>| {
+        let mut object = String::with_capacity(256);
+        for (key, cell) in keys.iter().zip(cells) {
+            object.extend([if object.is_empty() { "{" } else { "," }, key, cell.get()]);
+        }
+        object + "}"
+    };
+    let (mut shown, mut missing, mut stayed_in) =
+        (Shown::default(), IndexSet::new(), IndexSet::new());
     let withheld = json!(WITHHELD).to_string();
-    let values: Vec<_> = leaving
-        .iter()
-        .map(|name| passed.get(*name).map_or(&*withheld, |value| value.get()))
-        .collect();
-    let cuts = passed
-        .get(CAPPED_KEY)
-        .and_then(|cuts| serde_json::from_str(cuts.get()).ok())
-        .unwrap_or_default();
-    let mut row = Row { json: format!("[{}]", values.join(",")), trace: filtered.trace, cuts };
-    leaving
-        .iter()
-        .filter(|name| !passed.contains_key(**name))
-        .for_each(|name| row.note_withheld(name));
+    let take = |index, filtered: &[u8], left_out| {
+        if index == 0 {
+            (shown, missing, stayed_in) = Default::default();
+        }
+        stayed_in.extend(left_out);
+        // What passed is in the columns' order.
+        let passed = serde_json::from_slice(filtered).map(|Members(all)| all).unwrap_or_default();
+        let mut passed = passed.into_iter().peekable();
+        let value = |name: &&String| match passed.next_if(|(key, _)| key == *name) {
+            Some((_, value)) => value.get(),
+            None => {
+                missing.insert((*name).clone());
+                &withheld
+            }
+        };
+        shown.push(&Vec::from_iter(leaving.iter().map(value)), tool.caps)
+    };
+    let all = fields::filter_rows(rows.iter().map(object), selection, tool, pseudonyms, take)?;
+    let notes: HashMap<String, _> = serde_json::from_str(&all.json).unwrap_or_default();
+    (shown.cuts, shown.trace) = (notes.into_values().next().unwrap_or_default(), all.trace);
+    missing.iter().for_each(|name| shown.note_withheld(name));
     // The filter leaves out a named key that holds objects, which would read as an absent key.
-    let stayed_in = std::mem::take(&mut row.trace.withheld);
     for named in
         [Treatment::Plain, Treatment::Pseudonym].into_iter().flat_map(|it| selection.paths_with(it))
     {
@@ -232,52 +264,13 @@ fn named(
                 && selection.paths_with(Treatment::Redact).all(|redacted| redacted != path)
         };
         if stayed_in.iter().any(is_within) {
-            row.note_withheld(named);
+            shown.note_withheld(named);
         }
     }
-    row.trace.withheld = stayed_in;
-    Ok(row)
+    shown.trace.withheld = stayed_in.into_iter().collect();
+    Ok(shown)
 }
 
-fn render(columns: &[&String], rows: &[Row], cut: bool) -> String {
-    let inside = rows
-        .iter()
-        .flat_map(|row| &row.cuts)
-        .map(|(path, note)| (format!("rows[].{path}"), note.clone()));
-    let cuts: Map<_, _> = cut
-        .then(|| ("rows".into(), json!({ "shown": rows.len() })))
-        .into_iter()
-        .chain(inside)
-        .collect();
-    let note =
-        if cuts.is_empty() { String::new() } else { format!(r#","{CAPPED_KEY}":{}"#, json!(cuts)) };
-    let rows: Vec<_> = rows.iter().map(|row| row.json.as_str()).collect();
-    format!(r#"{{"columns":{},"rows":[{}]{note}}}"#, json!(columns), rows.join(","))
-}
-
-fn merged(rows: &[Row], cut: Option<&'static str>) -> Trace {
-    let all = |part: fn(&Trace) -> &Vec<String>| {
-        rows.iter()
-            .flat_map(|row| part(&row.trace))
-            .collect::<IndexSet<_>>()
-            .into_iter()
-            .cloned()
-            .collect()
-    };
-    let capped: IndexSet<_> = cut
-        .into_iter()
-        .chain(rows.iter().flat_map(|row| row.trace.capped.iter().copied()))
-        .collect();
-    Trace {
-        fields: all(|trace| &trace.fields),
-        items: Some(rows.len() as u64),
-        capped: capped.into_iter().collect(),
-        subjects: all(|trace| &trace.subjects),
-        returned: all(|trace| &trace.returned),
-        withheld: all(|trace| &trace.withheld),
-        fields_unknown: rows.iter().any(|row| row.trace.fields_unknown),
-        subjects_unknown: rows.iter().any(|row| row.trace.subjects_unknown),
-        total: rows.iter().any(|row| row.trace.total),
-        ..Trace::default()
-    }
+fn distinct<T: Hash + Eq>(all: impl IntoIterator<Item = T>) -> Vec<T> {
+    IndexSet::<_>::from_iter(all).into_iter().collect()
 }

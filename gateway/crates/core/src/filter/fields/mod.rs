@@ -7,7 +7,8 @@ mod walk;
 
 use exeat_identifiers::Scrubber;
 use exeat_ledger::Reason;
-use exeat_policy::{Caps, Selection};
+use exeat_policy::{Caps, Selection, Tool};
+use indexmap::IndexSet;
 
 use self::{output::Output, walk::Walk};
 use super::{NextPage, Pseudonyms, Trace};
@@ -38,12 +39,48 @@ pub(super) fn filter(
     pseudonyms: &Pseudonyms<'_>,
     gaps: Gaps<'_>,
 ) -> Result<Filtered, Refusal> {
+    let read = |walk: &mut Walk<'_>| walk.document(document, &selection.root);
+    filter_with(read, selection, caps, scrubber, pseudonyms, gaps)
+}
+
+/// Filters each of a database's rows as an object, and gives `take` its index, its JSON and the paths
+/// that stayed in, until that returns false. It may start again from the first row. The result has
+/// the notes and the trace of them all.
+pub(super) fn filter_rows(
+    rows: impl Iterator<Item = String> + Clone,
+    selection: &Selection,
+    tool: &Tool,
+    pseudonyms: &Pseudonyms<'_>,
+    mut take: impl FnMut(usize, &[u8], IndexSet<String>) -> bool,
+) -> Result<Filtered, Refusal> {
+    let read = |walk: &mut Walk<'_>| {
+        for (index, row) in rows.clone().enumerate() {
+            walk.out.json.clear();
+            walk.document(&row, &selection.root)?;
+            if !take(index, &walk.out.json, std::mem::take(&mut walk.out.withheld)) {
+                break;
+            }
+        }
+        walk.out.json = b"{}".into();
+        Ok(())
+    };
+    let caps = Caps { bytes: usize::MAX, ..tool.caps };
+    filter_with(read, selection, caps, &tool.scrubber, pseudonyms, Gaps::default())
+}
+
+fn filter_with(
+    mut read: impl FnMut(&mut Walk<'_>) -> serde_json::Result<()>,
+    selection: &Selection,
+    caps: Caps,
+    scrubber: &Scrubber,
+    pseudonyms: &Pseudonyms<'_>,
+    gaps: Gaps<'_>,
+) -> Result<Filtered, Refusal> {
     // What follows a cut list, and the note of the cut, need room too; how much shows only afterwards.
     let (mut room, mut margin, mut hide_cursor) = (caps.bytes, 0, false);
     loop {
         let mut walk = Walk { out: Output::new(room, hide_cursor), caps, scrubber, pseudonyms };
-        let walked = walk.document(document, &selection.root);
-        walked.map_err(|error| {
+        read(&mut walk).map_err(|error| {
             if walk.out.is_too_much_to_record() {
                 return Refusal::of(Reason::TooLarge)
                     .because("its fields' names and subjects would not fit a ledger entry");

@@ -51,7 +51,7 @@ pub(super) struct Output {
     pub cursor_shown: bool,
     rows_were_cut: bool,
     returned: IndexSet<String>,
-    withheld: IndexSet<String>,
+    pub withheld: IndexSet<String>,
     cuts: IndexMap<String, (Cap, usize)>,
 }
 
