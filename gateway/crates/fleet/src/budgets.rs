@@ -1,10 +1,12 @@
 //! Daily budgets. Each share is taken in the database before its call runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use exeat_base::Error;
 use exeat_ledger::BudgetKey;
 use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio_postgres::Row;
 
 use super::{Away, Database, Fleet, Params, only_row};
@@ -18,18 +20,87 @@ pub(crate) struct Account {
     pub unused: u64,
 }
 
+/// Whether a share was left, and the time by the database's clock, which says of which day.
+type Share = (bool, Timestamp);
+/// A tenant, a tool and its budget.
+type Wanted = (Option<String>, String, u64);
+type Waiter = oneshot::Sender<Result<Share, Away>>;
+
+/// The calls that wait for a share of each budget. The first takes the shares of all.
+#[derive(Default)]
+pub(crate) struct ShareQueues(Mutex<HashMap<Wanted, Vec<Waiter>>>);
+
+/// The duty of a queue's first call. If it is dropped undone, the others are told.
+struct Leader<'a>(&'a ShareQueues, Option<Wanted>);
+
+impl Leader<'_> {
+    /// Closes the queue, so that later calls start another.
+    fn waiters(&mut self) -> Vec<Waiter> {
+        self.1.take().and_then(|wanted| self.0.0.lock().remove(&wanted)).unwrap_or_default()
+    }
+}
+
+impl Drop for Leader<'_> {
+    fn drop(&mut self) {
+        self.waiters();
+    }
+}
+
 impl Fleet {
-    /// Whether a share was left, and the time by the database's clock, which says of which day.
-    ///
-    /// In a new life of the database, none is taken until the gateways of the last have reported
-    /// what they spent, or have had 5 s for it. A budget that is spent is only read, so refusals
-    /// do not queue for its row's lock.
+    /// Calls that wait together share one statement, since each would wait for the row's lock and
+    /// for a commit of its own.
     pub(crate) async fn take_share(
         &self,
         tenant: Option<&str>,
         tool: &str,
         budget: u64,
-    ) -> Result<(bool, Timestamp), Away> {
+    ) -> Result<Share, Away> {
+        let (wanted, (waiter, share)) =
+            ((tenant.map(String::from), tool.to_owned(), budget), oneshot::channel());
+        let leader = {
+            let mut queues = self.share_queues.0.lock();
+            let queue = queues.entry(wanted.clone()).or_default();
+            queue.push(waiter);
+            (queue.len() == 1).then(|| Leader(&self.share_queues, Some(wanted)))
+        };
+        if let Some(mut leader) = leader {
+            let mut waiters = VecDeque::new();
+            let serving = async {
+                waiters = leader.waiters().into();
+                let mut count = waiters.len();
+                while !waiters.is_empty() {
+                    let (is_left, now) = self.take_shares(tenant, tool, budget, count).await?;
+                    // The budget's last shares go one at a time, and then the rest are refused.
+                    let served = match (is_left, count) {
+                        (true, _) => count,
+                        (false, 1) => waiters.len(),
+                        (false, _) => 0,
+                    };
+                    waiters.drain(..served).for_each(|it| drop(it.send(Ok((is_left, now)))));
+                    count = 1;
+                }
+                Ok(())
+            };
+            if let Err(away) = self.in_turn(tenant, serving).await {
+                let unserved = waiters.into_iter().chain(leader.waiters());
+                unserved.for_each(|waiter| drop(waiter.send(Err(away.clone()))));
+            }
+        }
+        share.await.unwrap_or_else(|_| Err(Away("the request for a share was given up".into())))
+    }
+
+    /// Takes all of `count` shares, or none.
+    ///
+    /// In a new life of the database, none is taken until the gateways of the last have reported
+    /// what they spent, or have had 5 s for it. A budget that is spent is only read, so refusals
+    /// do not queue for its row's lock.
+    async fn take_shares(
+        &self,
+        tenant: Option<&str>,
+        tool: &str,
+        budget: u64,
+        count: usize,
+    ) -> Result<Share, Away> {
         let take = "
             WITH fleet AS (
                 SELECT coalesce(bool_or(origin = $1 AND life = current) AND (
@@ -39,21 +110,22 @@ impl Fleet {
                 FROM exeat.gateways, exeat.life() AS current WHERE departed IS NULL
             ), taken AS (
                 INSERT INTO exeat.budgets AS kept
-                SELECT (now() AT TIME ZONE 'UTC')::date, $3, $4, jsonb_build_object($2::text, 1)
-                FROM fleet WHERE has_reported AND NOT EXISTS (
+                SELECT (now() AT TIME ZONE 'UTC')::date, $3, $4, jsonb_build_object($2::text, $6::bigint)
+                FROM fleet WHERE has_reported AND $6::bigint <= $5::bigint AND NOT EXISTS (
                     SELECT FROM exeat.budgets
                     WHERE (day, tenant, tool) = ((now() AT TIME ZONE 'UTC')::date, $3::text, $4::text)
-                      AND (SELECT sum(value::bigint) FROM jsonb_each_text(spent)) >= $5::bigint
+                      AND (SELECT sum(value::bigint) FROM jsonb_each_text(spent)) > $5::bigint - $6::bigint
                 )
                 ON CONFLICT (day, tenant, tool) DO UPDATE
-                SET spent = kept.spent || jsonb_build_object($2, coalesce((kept.spent ->> $2)::bigint, 0) + 1)
-                WHERE (SELECT sum(value::bigint) FROM jsonb_each_text(kept.spent)) < $5::bigint
+                SET spent = kept.spent || jsonb_build_object($2, coalesce((kept.spent ->> $2)::bigint, 0) + $6::bigint)
+                WHERE (SELECT sum(value::bigint) FROM jsonb_each_text(kept.spent)) <= $5::bigint - $6::bigint
                 RETURNING 1
             )
             SELECT has_reported, EXISTS (SELECT FROM taken), now() FROM fleet";
         let (spender, name) = (&self.membership.spender, tenant.unwrap_or_default());
-        let params: Params<'_> = &[&self.origin(), spender, &name, &tool, &whole(budget)];
-        let row = only_row(self.in_turn(tenant, self.database.query(take, params)).await?)?;
+        let params: Params<'_> =
+            &[&self.origin(), spender, &name, &tool, &whole(budget), &whole(count as u64)];
+        let row = only_row(self.database.query(take, params).await?)?;
         if !row.try_get::<_, bool>(0)? {
             return Err(Away(
                 "it has restarted, and waits for what the gateways have spent".into(),

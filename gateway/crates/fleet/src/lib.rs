@@ -27,6 +27,7 @@ use exeat_ledger::VerifierKey;
 use tokio_postgres::Row;
 
 use self::{
+    budgets::ShareQueues,
     contact::Contact,
     database::{Params, Transaction, only_row},
     joining::Joined,
@@ -58,6 +59,7 @@ pub struct Fleet {
     pub membership: Membership,
     pub name: String,
     queues: TenantQueues,
+    share_queues: ShareQueues,
     rates: Rates,
     deployment: Deployment,
 }
@@ -200,7 +202,17 @@ impl Fleet {
         let (contact, deployment) = (Contact::new(grace, away), deployment.clone());
         let (queues, rates) =
             (TenantQueues::new(CONNECTIONS_A_TENANT, CONNECTIONS - 2), Rates::default());
-        Arc::new(Self { database, contact, membership, name, queues, rates, deployment })
+        let share_queues = ShareQueues::default();
+        Arc::new(Self {
+            database,
+            contact,
+            membership,
+            name,
+            queues,
+            share_queues,
+            rates,
+            deployment,
+        })
     }
 }
 
