@@ -242,14 +242,14 @@ class MariadbServer(MysqlServer):
 
 
 @contextmanager
-def pgbouncer(server, size=2):
+def pgbouncer(server, size=2, more=""):
     """A pooler in transaction mode, which takes its connections in turn. Gives its port."""
     install("pgbouncer")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     file = server.folder / f"pgbouncer-{port}.ini"
     file.write_text(
-        f"[databases]\n* = host=127.0.0.1 port={server.port} user=postgres\n[pgbouncer]\n"
+        f"[databases]\n* = host=127.0.0.1 port={server.port} user=postgres {more}\n[pgbouncer]\n"
         f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
         f"pool_mode = transaction\ndefault_pool_size = {size}\nserver_round_robin = 1\n"
         "ignore_startup_parameters = options\n"

@@ -1,6 +1,7 @@
 """Sources and a fleet behind a real PgBouncer in transaction mode."""
 
 import time
+from contextlib import ExitStack
 
 import psycopg
 import pytest
@@ -81,6 +82,22 @@ def test_a_tenants_schema_or_role_holds_where_the_pooler_drops_options(
         for it in tenants:
             assert deployment.call(deployment.mint(tenant=it), "own").data["rows"] == [[it]]
         assert_clean(url)
+
+
+def test_a_pooler_that_passes_for_the_server_is_found_out(deployment, new_database):
+    database = new_database("postgres")
+    database.run(f"ALTER DATABASE {database.name} SET bytea_output = escape")
+    with pgbouncer(database.server, size=3, more="application_name=exeat") as port:
+        url = f"postgres://postgres@127.0.0.1:{port}/{database.name}"
+        # Three transactions at once fill the pool, whose sessions then take turns.
+        with ExitStack() as stack:
+            for _ in range(3):
+                other = stack.enter_context(psycopg.connect(url, application_name="exeat"))
+                other.execute("SELECT 1")
+        database.address = f'url = "{url}"'
+        serve(deployment, database, statement("bytes", "SELECT 'A'::bytea AS a", "shared = true"))
+        for _ in range(20):
+            assert deployment.call(deployment.key, "bytes").data["rows"] == [["\\x41"]]
 
 
 def test_a_hang_up_stops_the_query_behind_the_pooler(deployment, new_database):

@@ -34,9 +34,6 @@ const POOLED_BEGIN: &str = "
     SET LOCAL statement_timeout = '2s';
     SET LOCAL idle_in_transaction_session_timeout = '5s';
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
-/// This gives a row only if the server's session began with our own first message. A pooler opens
-/// its sessions under its own name or none, and sets a client's later.
-const IS_DIRECT: &str = "SELECT FROM pg_settings WHERE name = 'application_name' AND source = 'client' AND setting = $1";
 /// The types of all parameters. Each is the first that takes the value.
 const TYPES: [Type; 14] = [
     Type::TEXT,
@@ -142,9 +139,7 @@ impl Database {
 
     async fn connect(&self) -> Result<Connection, Away> {
         let session = self.server.connect(HostRole::Primary, PATIENCE).await?;
-        let name = self.server.application_name();
-        let is_pooled =
-            session.client.query_typed(IS_DIRECT, &[(&name, Type::TEXT)]).await?.is_empty();
+        let is_pooled = self.server.is_pooled(&session).await?;
         if !is_pooled {
             session.client.batch_execute(SESSION).await?;
         }

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
-use tokio_postgres::{Client, Config, SimpleQueryMessage};
+use tokio_postgres::{Client, Config, SimpleQueryMessage, types::Type};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -82,8 +82,14 @@ impl Server {
         }
     }
 
-    pub fn application_name(&self) -> &str {
-        self.hosts.first().and_then(Config::get_application_name).unwrap_or_default()
+    /// Whether a pooler may give each of the connection's transactions another session. A pooler
+    /// opens its sessions under its own name or none, and sets a client's name later.
+    pub async fn is_pooled(&self, connection: &Connection) -> Result<bool, tokio_postgres::Error> {
+        let began_with_our_name = "SELECT FROM pg_catalog.pg_settings \
+            WHERE name = 'application_name' AND source = 'client' AND setting = $1";
+        let name = self.hosts.first().and_then(Config::get_application_name).unwrap_or_default();
+        let rows = connection.client.query_typed(began_with_our_name, &[(&name, Type::TEXT)]).await;
+        Ok(rows?.is_empty())
     }
 
     /// How long one host may be silent before the next is asked too, if there is another.

@@ -55,7 +55,7 @@ pub(crate) struct Databases {
     settings: Arc<Database>,
     own_files: Arc<OwnFiles>,
     limit: AnswerLimit,
-    sqlite: Arc<ConnectionPool<sqlite::Reader>>,
+    sqlite: Arc<ConnectionPool<sqlite::OpenFile>>,
     postgres: Arc<ConnectionPool<postgres::Connection>>,
     mysql: Arc<ConnectionPool<mysql::Connection>>,
     /// Requests to cancel a query, which shutdown waits for.
@@ -143,7 +143,13 @@ impl Databases {
             Dialect::Sqlite => {
                 let (path, pool) = (self.own_files.home.join(address), self.sqlite.part());
                 Engine::Sqlite(
-                    sqlite::Sqlite { path, max_memory: settings.max_memory, pool }.into(),
+                    sqlite::Sqlite {
+                        path,
+                        max_memory: settings.max_memory,
+                        pool,
+                        writer: Arc::default(),
+                    }
+                    .into(),
                 )
             }
             Dialect::Postgres | Dialect::Mysql
@@ -158,6 +164,7 @@ impl Databases {
                     .map_err(wrong)?,
                 database: settings.clone(),
                 pool: self.postgres.part(),
+                is_pooled: false.into(),
                 cancellations: self.cancellations.clone(),
             })),
             Dialect::Mysql => Engine::Mysql(mysql::Mysql {

@@ -1,12 +1,16 @@
 //! Connections to PostgreSQL are made as they are needed, and kept for a while.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use exeat_core::{Failure, FailureKind};
 use tokio::time::timeout;
 use tokio_postgres::Client;
 
-use super::Postgres;
+use super::{Postgres, busy::BusyStatements, errors::trouble, session::SessionSettings};
 use crate::{
     connection_pool::ConnectionSlot,
     postgres::{self, HostRole, NotConnected},
@@ -22,8 +26,8 @@ const QUICK_CONNECTION: Duration = Duration::from_secs(1);
 
 pub(in crate::sql) struct Connection {
     session: Arc<postgres::Connection>,
-    /// Setting `temp_file_limit` takes a right that most users lack.
-    may_limit_files: bool,
+    settings: SessionSettings,
+    busy: BusyStatements,
 }
 
 /// A connection in use. Unless it is given back, what runs on it is cancelled and it is closed.
@@ -83,9 +87,11 @@ impl Postgres {
                 None => unreachable(postgres::describe(error)),
             })
         })?;
-        let trial = "SELECT set_config('temp_file_limit', '0', true)";
-        let may_limit_files = session.client.batch_execute(trial).await.is_ok();
-        Ok(Connection { session: session.into(), may_limit_files })
+        let is_pooled = self.is_pooled.load(Relaxed)
+            || self.server.is_pooled(&session).await.map_err(trouble)?;
+        let settings = SessionSettings::tell(&session.client, &self.database, is_pooled).await;
+        let (settings, busy) = (settings.map_err(trouble)?, BusyStatements::default());
+        Ok(Connection { session: session.into(), settings, busy })
     }
 }
 
@@ -94,8 +100,13 @@ impl Borrowed<'_> {
         &self.connection.session.client
     }
 
-    pub fn may_limit_files(&self) -> bool {
-        self.connection.may_limit_files
+    pub fn settings(&self) -> &SessionSettings {
+        &self.connection.settings
+    }
+
+    /// Only a session of our own can keep statements.
+    pub fn busy(&mut self) -> Option<&mut BusyStatements> {
+        self.settings().are_kept().then_some(&mut self.connection.busy)
     }
 
     /// Waits for the answer to a message that takes no work. A connection that was idle may lead

@@ -1,31 +1,41 @@
 //! PostgreSQL: each statement in a transaction of its own, read-only unless it appends.
 
+mod busy;
 mod connect;
 mod errors;
 mod probe;
 mod row_security;
+mod session;
 mod typing;
 
-use std::{error::Error, pin::pin, sync::Arc, time::Duration};
+use std::{
+    error::Error,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use bytes::BytesMut;
+use exeat_base::json::Members;
 use exeat_core::FailureKind;
 use exeat_policy::Database;
 use futures_util::{
     TryStreamExt,
     future::{Either, OptionFuture, join, select, try_join},
 };
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_json::value::RawValue;
 use tokio::time::Instant;
 use tokio_postgres::{
-    Client,
+    Client, Statement,
     types::{Format, IsNull, ToSql, Type, to_sql_checked},
 };
 use tokio_util::task::TaskTracker;
 
 pub(super) use self::connect::Connection;
 use self::{
+    busy::StatementKey,
     connect::Borrowed,
     errors::trouble,
     row_security::{check_stamps, stamps_query},
@@ -36,20 +46,21 @@ use crate::{
     postgres::{HostRole, Server},
 };
 
-/// Whatever the database's defaults, floats keep their digits, bytes and intervals have one form,
-/// and a literal ends where our parser saw it end.
-const SPELLING: &str = "SET LOCAL extra_float_digits = 1; SET LOCAL bytea_output = hex; \
-    SET LOCAL intervalstyle = postgres; SET LOCAL standard_conforming_strings = on";
-
 pub(super) struct Postgres {
     pub server: Server,
     pub database: Arc<Database>,
     pub pool: DatabasePool<Connection>,
     pub cancellations: TaskTracker,
+    /// A session that seemed to be our own has turned out to be a pooler's.
+    pub is_pooled: AtomicBool,
 }
 
-/// The transaction did not begin, so the statement did not run, and may be tried again.
-struct NotBegun(Trouble);
+/// The statement did not run.
+enum NotRun {
+    /// The fault was the connection's, so another one is worth trying.
+    Stale,
+    Failed(Trouble),
+}
 
 impl Postgres {
     pub async fn fetch(&self, request: &Request, setup: &Setup, time: Duration) -> Result<Fetched> {
@@ -61,33 +72,53 @@ impl Postgres {
         };
         loop {
             let connection = self.borrow(wanted).await?;
-            let (was_idle, time) = (connection.was_idle, deadline - Instant::now());
+            let time = deadline - Instant::now();
             let done = match request.access {
                 Access::Append => self.append(connection, request, setup, time).await,
                 _ => self.read(connection, request, setup, time).await,
             };
             match done {
-                // The server closed it while it was idle, as at a restart, or has hung.
-                Err(NotBegun(Trouble::Connection(_))) if was_idle => {}
                 Ok(done) => return done,
-                Err(NotBegun(trouble)) => return Err(trouble),
+                Err(NotRun::Stale) => {}
+                Err(NotRun::Failed(trouble)) => return Err(trouble),
             }
         }
     }
 
     async fn read(
         &self,
-        connection: Borrowed<'_>,
+        mut connection: Borrowed<'_>,
         request: &Request,
         setup: &Setup,
         time: Duration,
-    ) -> Result<Result<Fetched>, NotBegun> {
+    ) -> Result<Result<Fetched>, NotRun> {
+        let sql = as_json_rows(request);
+        let key = || {
+            let types = params(request).into_iter().map(|(_, it)| it).collect();
+            StatementKey { sql: sql.clone(), types, settings: setup.0.clone() }
+        };
+        // An agent's queries seldom repeat.
+        let busy = connection.busy().filter(|_| matches!(request.access, Access::Read));
+        let mut busy = busy.map(std::mem::take);
+        let place = busy.as_mut().and_then(|busy| busy.count(key()));
+        let was_prepared = place.as_ref().is_some_and(|it| it.is_some());
+
         // All is sent before any of it is answered. If the beginning fails, so does the query.
         let begun = self.begin(&connection, "READ ONLY", setup, time);
-        let fetched = async { Ok(self.rows_and_end(connection.client(), request).await) };
+        let client = connection.client();
+        let fetched = async { Ok(self.rows_and_end(client, request, &sql, place).await) };
         let ((), (fetched, has_ended)) = try_join(begun, fetched).await?;
+        // An altered table can make a prepared statement fail where a new one would not.
+        let is_stale = was_prepared
+            && matches!(fetched, Err(Trouble::Invalid { .. } | Trouble::Failed { .. }));
+        if let Some((kept, busy)) = connection.busy().zip(busy).filter(|_| !is_stale) {
+            *kept = busy;
+        }
         if has_ended {
             connection.give_back();
+        }
+        if is_stale {
+            return Err(NotRun::Stale);
         }
         // A query that was ended by hand, or that brought the server down, is not run again.
         Ok(fetched.map_err(|trouble| match trouble {
@@ -102,7 +133,7 @@ impl Postgres {
         request: &Request,
         setup: &Setup,
         time: Duration,
-    ) -> Result<Result<Fetched>, NotBegun> {
+    ) -> Result<Result<Fetched>, NotRun> {
         self.begin(&connection, "READ WRITE", setup, time).await?;
         let client = connection.client();
         let added = async {
@@ -119,7 +150,7 @@ impl Postgres {
         // The agent is told that nothing was added, so nothing that a trigger did may stay.
         if matches!(added, Ok(0) | Err(_)) {
             connection.roll_back().await;
-        } else if let Err(error) = client.batch_execute("COMMIT").await {
+        } else if let Err(error) = client.batch_execute(&connection.settings().commit()).await {
             return Ok(Err(match trouble(error) {
                 Trouble::Connection(_) | Trouble::Timeout => Trouble::connection(
                     FailureKind::Lost,
@@ -140,8 +171,8 @@ impl Postgres {
         mode: &str,
         Setup(settings): &Setup,
         time: Duration,
-    ) -> Result<(), NotBegun> {
-        let (client, begin) = (connection.client(), self.begin_text(connection, mode, time));
+    ) -> Result<(), NotRun> {
+        let (client, begin) = (connection.client(), connection.settings().begin(mode, time));
         let settings = Vec::from_iter(self.server.settings.iter().chain(settings));
         let calls =
             (1..=settings.len()).map(|n| format!("set_config(${}, ${}, true)", 2 * n - 1, 2 * n));
@@ -150,35 +181,44 @@ impl Postgres {
         let values: Vec<_> = values.map(|text| (text as &(dyn ToSql + Sync), Type::TEXT)).collect();
         let set =
             OptionFuture::from((!values.is_empty()).then(|| client.execute_typed(&set, &values)));
-        let (begun, set) =
-            connection.promptly(join(client.batch_execute(&begin), set)).await.map_err(NotBegun)?;
-        begun.and(set.transpose()).map(drop).map_err(|error| NotBegun(trouble(error)))
-    }
-
-    fn begin_text(&self, connection: &Borrowed<'_>, mode: &str, time: Duration) -> String {
-        let (milliseconds, kib) =
-            (time.as_millis().max(1), (self.database.max_memory >> 10).min(i32::MAX as usize));
-        let spill = if connection.may_limit_files() {
-            format!("; SET LOCAL temp_file_limit = {kib}")
-        } else {
-            String::new()
+        let not_run = |trouble| match trouble {
+            // The server closed it while it was idle, as at a restart, or has hung.
+            Trouble::Connection(_) if connection.was_idle => NotRun::Stale,
+            trouble => NotRun::Failed(trouble),
         };
-        // When it is off, a statement that row security would filter fails instead.
-        let row_security = if self.database.settings.accept_row_security { "on" } else { "off" };
-        // A query has a work_mem for each sort and hash. Compiling one cannot be interrupted.
-        format!(
-            "BEGIN {mode}; SET LOCAL statement_timeout = {milliseconds}; SET LOCAL work_mem = {}; SET LOCAL jit = off{spill}; SET LOCAL row_security = {row_security}; {SPELLING}",
-            (kib / 32).max(64)
-        )
+        let answers = connection.promptly(join(client.batch_execute(&begin), set)).await;
+        let (begun, set) = answers.map_err(not_run)?;
+        if begun.as_ref().is_err_and(|error| connection.settings().were_lost(error)) {
+            self.is_pooled.store(true, Relaxed);
+            return Err(NotRun::Stale);
+        }
+        begun.and(set.transpose()).map(drop).map_err(|error| not_run(trouble(error)))
     }
 
     /// Sends the end of the transaction right behind the query, and says whether it came to pass.
-    async fn rows_and_end(&self, client: &Client, request: &Request) -> (Result<Fetched>, bool) {
+    /// The query is prepared if there is a `place` for it.
+    async fn rows_and_end(
+        &self,
+        client: &Client,
+        request: &Request,
+        sql: &str,
+        place: Option<&mut Option<Statement>>,
+    ) -> (Result<Fetched>, bool) {
         let end = pin!(client.batch_execute("ROLLBACK"));
-        if let Err(trouble) = self.check_cost(client, request).await {
-            return (Err(trouble), end.await.is_ok());
-        }
-        match select(pin!(self.rows(client, request)), end).await {
+        let ready = async {
+            self.check_cost(client, request).await?;
+            let Some(place) = place else { return Ok(None) };
+            if place.is_none() {
+                let types: Vec<_> = params(request).into_iter().map(|(_, it)| it).collect();
+                *place = Some(client.prepare_typed(sql, &types).await.map_err(trouble)?);
+            }
+            Ok(place.as_ref())
+        };
+        let prepared = match ready.await {
+            Ok(prepared) => prepared,
+            Err(trouble) => return (Err(trouble), end.await.is_ok()),
+        };
+        match select(pin!(rows(client, request, sql, prepared)), end).await {
             // What is left of a result that was too long is cancelled, not read.
             Either::Left((Ok(fetched), _)) if fetched.too_long => (Ok(fetched), false),
             Either::Left((fetched, end)) => (fetched, end.await.is_ok()),
@@ -201,53 +241,51 @@ impl Postgres {
             Ok(())
         }
     }
+}
 
-    /// The server writes each row as JSON, which keeps every type's digits and zone, and cuts it
-    /// short before it can fill our memory. The query must be sent at the first poll.
-    async fn rows(&self, client: &Client, request: &Request) -> Result<Fetched> {
-        let Request { sql, max_rows, max_bytes, stamps, .. } = request;
-        let mut sql = format!(
-            "SELECT left(to_json(result.*)::text, {max_bytes}) FROM ({sql}) AS result LIMIT {max_rows}"
-        );
-        // Within one statement the tables are locked, so no rule changes between check and read.
-        if !stamps.is_empty() {
-            sql = format!("({}) UNION ALL ({sql})", stamps_query(stamps.keys()));
-        }
-        let mut rows = pin!(client.query_typed_raw(&sql, params(request)).await.map_err(trouble)?);
-        if !stamps.is_empty() {
-            check_stamps(stamps, rows.try_next().await.map_err(trouble)?.as_ref())?;
-        }
-        let mut fetched = Fetched::default();
-        while let Some(row) = rows.try_next().await.map_err(trouble)? {
-            let json: &str = row.try_get(0).map_err(Trouble::failed)?;
-            fetched.too_long = json.len() >= *max_bytes;
-            if !fetched.too_long {
-                let cells = serde_json::Deserializer::from_str(json).deserialize_map(Cells);
-                fetched.push(cells.map_err(|_| Trouble::failed("a row is not JSON"))?, request);
-            }
-            if fetched.too_long {
-                break;
-            }
-        }
-        Ok(fetched)
+/// The server writes each row as JSON, which keeps every type's digits and zone, and cuts it short
+/// before it can fill our memory.
+fn as_json_rows(Request { sql, max_rows, max_bytes, stamps, .. }: &Request) -> String {
+    let sql = format!(
+        "SELECT left(to_json(result.*)::text, {max_bytes}) FROM ({sql}) AS result LIMIT {max_rows}"
+    );
+    // Within one statement the tables are locked, so no rule changes between check and read.
+    if stamps.is_empty() {
+        sql
+    } else {
+        format!("({}) UNION ALL ({sql})", stamps_query(stamps.keys()))
     }
 }
 
-/// Reads the values of a row's object in order. Its keys may repeat.
-struct Cells;
-
-impl<'de> Visitor<'de> for Cells {
-    type Value = Vec<Box<RawValue>>;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("a row")
+/// The query must be sent at the first poll.
+async fn rows(
+    client: &Client,
+    request: &Request,
+    sql: &str,
+    prepared: Option<&Statement>,
+) -> Result<Fetched> {
+    let rows = match prepared {
+        Some(statement) => client.query_raw(statement, &request.params).await,
+        None => client.query_typed_raw(sql, params(request)).await,
+    };
+    let mut rows = pin!(rows.map_err(trouble)?);
+    if !request.stamps.is_empty() {
+        check_stamps(&request.stamps, rows.try_next().await.map_err(trouble)?.as_ref())?;
     }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut row: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| row.next_entry::<IgnoredAny, _>().transpose())
-            .map(|cell| Ok(cell?.1))
-            .collect()
+    let mut fetched = Fetched::default();
+    while let Some(row) = rows.try_next().await.map_err(trouble)? {
+        let json: &str = row.try_get(0).map_err(Trouble::failed)?;
+        fetched.too_long = json.len() >= request.max_bytes;
+        if !fetched.too_long {
+            let Members(cells) =
+                serde_json::from_str(json).map_err(|_| Trouble::failed("a row is not JSON"))?;
+            fetched.push(cells.into_iter().map(|(_, cell)| cell.to_owned()).collect(), request);
+        }
+        if fetched.too_long {
+            break;
+        }
     }
+    Ok(fetched)
 }
 
 /// Binds each parameter as text, and most with no type, which the server reads as whatever the

@@ -12,7 +12,7 @@ use tokio_postgres::{
 };
 
 use super::{
-    NotBegun, Postgres,
+    NotRun, Postgres,
     errors::trouble,
     row_security::{RULES_QUERY, Rules, Use, read_stamps, stamps_query},
     typing::{self, Taken, Told, Trial},
@@ -42,8 +42,8 @@ impl Postgres {
             let connection = self.borrow(HostRole::Any).await?;
             match self.begin(&connection, "READ ONLY", setup, time).await {
                 Ok(()) => break connection,
-                Err(NotBegun(Trouble::Connection(_))) if connection.was_idle => {}
-                Err(NotBegun(trouble)) => return Err(trouble),
+                Err(NotRun::Stale) => {}
+                Err(NotRun::Failed(trouble)) => return Err(trouble),
             }
         };
         let client = connection.client();

@@ -1,26 +1,31 @@
-//! SQLite, in this process: read-only connections, an authorizer, and a handler that stops a query.
+//! SQLite, in this process: read-only connections for reads, an authorizer, and a handler that stops a query.
 
 mod authorizer;
+mod errors;
 mod functions;
 
 use std::{
     os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::Arc,
+    thread::sleep,
     time::{Duration, Instant},
 };
 
-use exeat_core::{FailureKind, Message, message};
+use exeat_core::FailureKind;
 use exeat_sql_guard::SQLITE_MAX_NEEDLE_BYTES;
+use futures_util::future::OptionFuture;
 use rusqlite::{
-    Connection, ErrorCode, OpenFlags, Statement,
+    Connection, OpenFlags, Statement,
     config::DbConfig,
     limits::Limit,
     types::{Value, ValueRef},
 };
 use serde_json::value::{RawValue, to_raw_value};
+use tokio::{sync::Mutex, time::timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::errors::{text_of, while_compiling, while_running};
 use super::{
     probe::Probed,
     request::{Access, Fetched, Param, Request, Result, Trouble},
@@ -30,27 +35,40 @@ use crate::connection_pool::{ConnectionSlot, DatabasePool};
 /// The limit on one value that a query reads or builds.
 const MAX_VALUE_BYTES: i32 = 16 << 20;
 const STEPS_BETWEEN_CHECKS: i32 = 1000;
+/// The pauses between tries for a lock. SQLite's own grow to 100 ms, and miss the short gaps between
+/// other connections' writes.
+const LOCK_PAUSE: Duration = Duration::from_micros(100);
+const MAX_LOCK_PAUSE: Duration = Duration::from_millis(5);
 
-/// A read-only connection, and the inode that it has open: a file may be replaced by a newer one.
-pub(super) type Reader = (Connection, u64);
+pub(super) struct OpenFile {
+    connection: Connection,
+    /// A file may be replaced by a newer one.
+    inode: u64,
+    writes: bool,
+    /// Whether its authorizer is the one for the operator's statements. Setting one makes SQLite
+    /// compile every statement again.
+    is_for_operator: bool,
+}
 
 pub(super) struct Sqlite {
     pub path: PathBuf,
     pub max_memory: usize,
     /// A slot is held for each thread, which may outlive a call that has timed out.
-    pub pool: DatabasePool<Reader>,
+    pub pool: DatabasePool<OpenFile>,
+    /// Appends take turns here. At SQLite's own lock they would sleep, and the oldest the longest.
+    pub writer: Arc<Mutex<()>>,
 }
 
 impl Sqlite {
     pub async fn fetch(self: &Arc<Self>, request: &Request, time: Duration) -> Result<Fetched> {
-        self.on_a_thread(request, time, |connection, request| {
-            let fetched = run(connection, request);
+        self.on_a_thread(request, time, |file, request| {
+            let fetched = run(file, request);
             match (&fetched, &request.access) {
                 // A view may have been redefined, and read other columns than it did.
                 (Err(Trouble::Failed { advice: None, .. }), Access::Guarded(allowed))
-                    if authorizer::relearn(connection, allowed) =>
+                    if authorizer::relearn(&mut file.connection, allowed) =>
                 {
-                    run(connection, request)
+                    run(file, request)
                 }
                 _ => fetched,
             }
@@ -59,9 +77,11 @@ impl Sqlite {
     }
 
     pub async fn probe(self: &Arc<Self>, request: &Request) -> Result<Probed> {
-        self.on_a_thread(request, Duration::from_secs(10), |connection, request| {
-            let used = authorizer::observe(connection).map_err(while_running)?;
-            let statement = prepare(connection, request)?;
+        self.on_a_thread(request, Duration::from_secs(10), |file, request| {
+            file.is_for_operator = false;
+            let used = authorizer::observe(&mut file.connection).map_err(while_running)?;
+            let mut statement = file.connection.prepare(&request.sql).map_err(while_compiling)?;
+            bind(&mut statement, request)?;
             let is_json = |name: &str| name.to_ascii_uppercase().contains("JSON");
             let has_keys =
                 statement.columns().map(|it| it.decl_type().is_some_and(is_json)).collect();
@@ -75,23 +95,32 @@ impl Sqlite {
         self: &Arc<Self>,
         request: &Request,
         time: Duration,
-        work: fn(&mut Connection, &Request) -> Result<T>,
+        work: fn(&mut OpenFile, &Request) -> Result<T>,
     ) -> Result<T> {
         let (engine, request, deadline, dropped) =
             (self.clone(), request.clone(), Instant::now() + time, CancellationToken::new());
         let _on_drop = dropped.clone().drop_guard();
+        let writes = matches!(request.access, Access::Append);
+        let turn = writes.then(|| timeout(time, self.writer.clone().lock_owned()));
+        let turn = OptionFuture::from(turn).await.transpose().map_err(|_| Trouble::Timeout)?;
         let slot = self.pool.slot().await;
         let working = tokio::task::spawn_blocking(move || {
-            let writes = matches!(request.access, Access::Append);
-            let (mut connection, inode) = engine.connection(&slot, writes)?;
+            let (_turn, mut file) = (turn, engine.file(&slot, writes)?);
             let stop = move || dropped.is_cancelled() || Instant::now() > deadline;
+            let keeps_waiting = {
+                let stop = stop.clone();
+                move |tries: i32| {
+                    sleep((LOCK_PAUSE * (tries.unsigned_abs() + 1)).min(MAX_LOCK_PAUSE));
+                    !stop()
+                }
+            };
+            let connection = &mut file.connection;
             connection.progress_handler(STEPS_BETWEEN_CHECKS, Some(stop)).map_err(while_running)?;
-            connection
-                .busy_timeout(deadline.saturating_duration_since(Instant::now()))
-                .map_err(while_running)?;
-            let done = work(&mut connection, &request);
-            if !writes {
-                engine.pool.give_back((connection, inode), slot);
+            connection.busy_handler(Some(keeps_waiting)).map_err(while_running)?;
+            let done = work(&mut file, &request);
+            // A write that failed must not leave a lock behind.
+            if !writes || done.is_ok() {
+                engine.pool.give_back(file, slot);
             }
             done
         });
@@ -100,7 +129,7 @@ impl Sqlite {
             .unwrap_or_else(|_| Err(Trouble::connection(FailureKind::Lost, "its thread panicked")))
     }
 
-    fn connection(&self, slot: &ConnectionSlot, writes: bool) -> Result<Reader> {
+    fn file(&self, slot: &ConnectionSlot, writes: bool) -> Result<OpenFile> {
         let unreachable = |why: String| {
             Trouble::connection(
                 FailureKind::Unreachable,
@@ -108,13 +137,13 @@ impl Sqlite {
             )
         };
         let inode = self.path.metadata().map_err(|error| unreachable(error.to_string()))?.ino();
-        self.pool.close_idle(|(_, open)| *open != inode);
-        if let Some(reader) = self.pool.take(slot, |_| !writes) {
-            return Ok(reader);
+        self.pool.close_idle(|file| file.inode != inode);
+        if let Some(file) = self.pool.take(slot, |file| file.writes == writes) {
+            return Ok(file);
         }
         self.open(writes)
-            .map(|connection| (connection, inode))
-            .map_err(|error| unreachable(message(&error)))
+            .map(|connection| OpenFile { connection, inode, writes, is_for_operator: false })
+            .map_err(|error| unreachable(text_of(&error)))
     }
 
     fn open(&self, writes: bool) -> rusqlite::Result<Connection> {
@@ -142,17 +171,41 @@ impl Sqlite {
     }
 }
 
-fn run(connection: &mut Connection, request: &Request) -> Result<Fetched> {
-    authorizer::enforce(connection, request.access.clone()).map_err(while_running)?;
-    let mut statement = prepare(connection, request)?;
-    if matches!(request.access, Access::Append) {
-        let rows = statement.raw_execute().map_err(while_running)? as u64;
-        // What a view's trigger adds is counted only in the total. The connection is a new one.
-        return Ok(Fetched::added((rows > 0 || connection.total_changes() == 0).then_some(rows)));
+fn run(file: &mut OpenFile, request: &Request) -> Result<Fetched> {
+    let is_operators = !matches!(request.access, Access::Guarded(_));
+    let was_for_operator = std::mem::take(&mut file.is_for_operator);
+    if !(is_operators && was_for_operator) {
+        authorizer::enforce(&mut file.connection, request.access.clone()).map_err(while_running)?;
     }
-    let (width, mut fetched, mut rows) =
-        (statement.column_count(), Fetched::default(), statement.raw_query());
+    file.is_for_operator = is_operators;
+    let connection = &file.connection;
+    // An agent's queries seldom repeat, and may be large.
+    if is_operators {
+        let mut statement = connection.prepare_cached(&request.sql).map_err(while_compiling)?;
+        execute(connection, &mut statement, request)
+    } else {
+        let mut statement = connection.prepare(&request.sql).map_err(while_compiling)?;
+        execute(connection, &mut statement, request)
+    }
+}
+
+fn execute(
+    connection: &Connection,
+    statement: &mut Statement<'_>,
+    request: &Request,
+) -> Result<Fetched> {
+    bind(statement, request)?;
+    if matches!(request.access, Access::Append) {
+        let before = connection.total_changes();
+        let rows = statement.raw_execute().map_err(while_running)? as u64;
+        // What a view's trigger adds is counted only in the total.
+        let is_counted = rows > 0 || connection.total_changes() == before;
+        return Ok(Fetched::added(is_counted.then_some(rows)));
+    }
+    let (mut fetched, mut rows) = (Fetched::default(), statement.raw_query());
     while let Some(row) = rows.next().map_err(while_running)? {
+        // The first step compiles a kept statement again if a table has changed.
+        let width = row.as_ref().column_count();
         let (mut cells, mut bytes) = (Vec::with_capacity(width), 0);
         // A row can be far larger than any one value.
         while cells.len() < width && bytes <= request.max_bytes {
@@ -167,20 +220,7 @@ fn run(connection: &mut Connection, request: &Request) -> Result<Fetched> {
     Ok(fetched)
 }
 
-fn prepare<'c>(connection: &'c Connection, request: &Request) -> Result<Statement<'c>> {
-    let mut statement = connection.prepare(&request.sql).map_err(|error| {
-        let said = message(&error);
-        // Every name was resolved by the guard, so one that is missing is the operator's.
-        let is_the_agents = code(&error) == Some(ErrorCode::Unknown)
-            && !["no such column", "no such table", "not authorized"]
-                .iter()
-                .any(|words| said.contains(words));
-        if is_the_agents {
-            Trouble::Invalid { advice: fault_in_text(&said), said }
-        } else {
-            while_running(error)
-        }
-    })?;
+fn bind(statement: &mut Statement<'_>, request: &Request) -> Result<()> {
     for (place, param) in (1..=statement.parameter_count()).zip(&request.params) {
         let value = match param.clone() {
             Param::Null => Value::Null,
@@ -195,7 +235,7 @@ fn prepare<'c>(connection: &'c Connection, request: &Request) -> Result<Statemen
         };
         statement.raw_bind_parameter(place, value).map_err(while_running)?;
     }
-    Ok(statement)
+    Ok(())
 }
 
 /// Bytes, and what JSON has no number for, are written as PostgreSQL writes them.
@@ -213,86 +253,4 @@ fn json(value: ValueRef<'_>) -> Result<Box<RawValue>> {
         }
     };
     json.map_err(Trouble::failed)
-}
-
-/// SQLite has one code for every fault in a query's text, so they are told apart by its words.
-fn fault_in_text(said: &str) -> Message {
-    let faults = [
-        ("wrong number of arguments", message!("a function has the wrong number of arguments")),
-        ("no such function", message!("a function is unknown to this version of SQLite")),
-        (
-            "misuse of aggregate",
-            message!("an aggregate stands in WHERE or inside another; use HAVING or a subquery"),
-        ),
-        ("aggregate", message!("an aggregate stands where none may, or a clause needs one")),
-        (
-            "window",
-            message!(
-                "a window function lacks OVER, stands outside the select list and ORDER BY, or has a clause that it does not take"
-            ),
-        ),
-        ("frame", message!("a window's frame is not valid")),
-        ("RANGE", message!("a RANGE frame with an offset needs exactly one ORDER BY term")),
-        (
-            "number of result columns",
-            message!("the two sides of a set operation have different numbers of columns"),
-        ),
-        ("number of terms", message!("the rows of VALUES have different numbers of columns")),
-        ("columns", message!("a subquery or a row has the wrong number of columns")),
-        ("row value", message!("a row stands where one value is expected")),
-        ("BY term", message!("a term of ORDER BY or GROUP BY is not a column of the result")),
-        (
-            "recursive",
-            message!("a recursive CTE may refer to itself only once, in the FROM after UNION"),
-        ),
-        (
-            "circular",
-            message!("a recursive CTE may refer to itself only once, in the FROM after UNION"),
-        ),
-        ("collation", message!("a collation is unknown")),
-        ("syntax", message!("its syntax is not SQLite's")),
-    ];
-    advice_on(said, faults).unwrap_or(message!("it uses a form that SQLite does not allow"))
-}
-
-fn advice_on<const N: usize>(said: &str, by_words: [(&str, Message); N]) -> Option<Message> {
-    by_words.into_iter().find(|(words, _)| said.contains(words)).map(|(_, advice)| advice)
-}
-
-fn while_running(error: rusqlite::Error) -> Trouble {
-    let said = message(&error);
-    let advice = [
-        ("overflow", message!("a number overflowed")),
-        ("JSON", message!("a value or a path is not valid JSON")),
-        ("ntile", message!("ntile takes a positive number")),
-        ("mismatch", message!("a value has the wrong type")),
-    ];
-    match code(&error) {
-        Some(
-            ErrorCode::OperationInterrupted | ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked,
-        ) => Trouble::Timeout,
-        Some(ErrorCode::OutOfMemory | ErrorCode::TooBig) => Trouble::TooCostly,
-        _ if said.contains("too complex") || said == functions::NEEDLE_TOO_LONG => {
-            Trouble::TooCostly
-        }
-        Some(ErrorCode::SystemIoFailure) => {
-            Trouble::connection(FailureKind::Lost, "its file cannot be read or written")
-        }
-        _ => Trouble::Failed { advice: advice_on(&said, advice), said },
-    }
-}
-
-fn code(error: &rusqlite::Error) -> Option<ErrorCode> {
-    match error {
-        rusqlite::Error::SqlInputError { error, .. } => Some(error.code),
-        other => other.sqlite_error_code(),
-    }
-}
-
-/// An error's message without the SQL, which rusqlite adds to some.
-fn message(error: &rusqlite::Error) -> String {
-    match error {
-        rusqlite::Error::SqlInputError { msg, .. } => msg.clone(),
-        other => other.to_string(),
-    }
 }

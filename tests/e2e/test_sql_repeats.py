@@ -1,0 +1,86 @@
+"""A statement that is run again and again is kept ready, and still gives today's answer."""
+
+import pytest
+from setups import at_once
+from sql_setups import serve, statement
+
+OFTEN = 12
+ID = 'params.id = { type = "string" }'
+
+
+def repeated(deployment, tool, arguments=None, key=None):
+    """The rows of the last of many calls, which must all be the same."""
+    replies = [deployment.call(key or deployment.key, tool, arguments) for _ in range(OFTEN)]
+    assert len({reply.text for reply in replies}) == 1
+    return replies[-1].data["rows"]
+
+
+def test_postgres_prepares_a_busy_statement(deployment, new_database):
+    count = "SELECT count(*) AS n FROM pg_prepared_statements"
+    serve(deployment, new_database("postgres"), statement("count", count, "shared = true"))
+    counts = [deployment.call(deployment.key, "count").data["rows"] for _ in range(3 * OFTEN)]
+    assert counts[0] == [[0]]
+    assert [[1]] in counts
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "postgres"])
+def test_a_table_that_is_made_anew_is_read_at_once(deployment, new_database, engine):
+    database = new_database(engine)
+    database.script("CREATE TABLE t (id int, name text);\nINSERT INTO t VALUES (1, 'old')")
+    tool = statement("name", "SELECT name FROM t WHERE id = :id", ID, "shared = true")
+    serve(deployment, database, tool)
+    assert repeated(deployment, "name", {"id": "1"}) == [["old"]]
+    database.script(
+        "DROP TABLE t;\nCREATE TABLE t (name text, id text);\nINSERT INTO t VALUES ('new', '1')"
+    )
+    assert repeated(deployment, "name", {"id": "1"}) == [["new"]]
+
+
+def test_one_tenants_plan_does_not_serve_another(deployment, new_database):
+    database = new_database("postgres")
+    database.run(
+        "CREATE FUNCTION tenant() RETURNS text IMMUTABLE LANGUAGE plpgsql"
+        " AS $$ BEGIN RETURN current_setting('app.tenant'); END $$"
+    )
+    tool = statement("whose", "SELECT tenant() AS name", "shared = true")
+    serve(deployment, database, tool, 'settings = { "app.tenant" = "{tenant}" }')
+    south = deployment.mint(tenant="south")
+    assert repeated(deployment, "whose") == [["north"]]
+    assert repeated(deployment, "whose", key=south) == [["south"]]
+
+
+def test_the_literal_now_does_not_stand_still(deployment, new_database):
+    tool = statement("time", "SELECT 'now'::timestamptz AS at", "shared = true")
+    serve(deployment, new_database("postgres"), tool)
+    assert len({deployment.call(deployment.key, "time").text for _ in range(OFTEN)}) == OFTEN
+
+
+def test_no_statement_changes_the_settings_of_the_next(deployment, new_database):
+    database = new_database("postgres")
+    change = "set_config('bytea_output', 'escape', false)"
+    database.run("CREATE TABLE t (said text)")
+    tools = statement("read", f"SELECT {change} AS said", "shared = true")
+    tools += statement("add", f"INSERT INTO t VALUES ({change})", "shared = true", effect="append")
+    tools += statement("bytes", "SELECT 'A'::bytea AS a", "shared = true")
+    serve(deployment, database, tools)
+    for tool in "read", "add":
+        assert deployment.call(deployment.key, tool).reason is None
+        assert repeated(deployment, "bytes") == [["\\x41"]]
+
+
+def test_sqlite_takes_appends_and_reads_at_once(deployment, new_database):
+    database = new_database("sqlite")
+    database.run("CREATE TABLE t (owner text, id text UNIQUE)")
+    tools = statement("add", "INSERT INTO t VALUES (:tenant, :id)", ID, effect="append")
+    tools += statement("count", "SELECT count(*) AS n FROM t WHERE owner = :tenant")
+    serve(deployment, database, tools)
+
+    def add_and_count(number):
+        added = deployment.call(deployment.key, "add", {"id": str(number % 40)})
+        assert deployment.call(deployment.key, "count").data["rows"][0][0] > 0
+        return added.reason
+
+    reasons = at_once(add_and_count, range(50))
+    assert (reasons.count(None), reasons.count("source_error")) == (40, 10)
+    # No lock is left behind.
+    database.run("DELETE FROM t")
