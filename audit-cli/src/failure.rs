@@ -21,6 +21,8 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 pub enum Failure {
     #[error("the ledger is not intact, so do not rely on this answer: {0}")]
     Broken(Fault),
+    #[error("{} was cut or replaced after its entries were forwarded: {source}", ledger.display())]
+    Diverged { ledger: PathBuf, source: Error },
     #[error("there is no ledger in {}; name its folder with --ledger DIR", .0.display())]
     NoLedger(PathBuf),
     #[error(transparent)]
@@ -65,7 +67,10 @@ impl Failure {
     }
 
     pub fn exit(&self) -> Exit {
-        if matches!(self, Self::Broken(_)) { Exit::NotIntact } else { Exit::CouldNotCheck }
+        match self {
+            Self::Broken(_) | Self::Diverged { .. } => Exit::NotIntact,
+            _ => Exit::CouldNotCheck,
+        }
     }
 
     /// Says whether the reader of the output, such as `head`, has stopped reading.

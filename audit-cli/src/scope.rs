@@ -1,9 +1,11 @@
 //! Opens the ledgers and keys that a question is asked of.
 
-use std::{collections::HashSet, path::PathBuf, sync::Arc};
+use std::{collections::HashSet, path::PathBuf, sync::Arc, time::Duration};
 
 use clap::Args;
-use exeat_ledger::{Error, LedgerStore, Reader, Start, Successors, VerifierKey, handovers};
+use exeat_ledger::{
+    Error, LedgerStore, Reader, Start, Successors, VerifierKey, address::is_address, handovers,
+};
 
 use crate::{Failure, Fleet, Observer, Result, archived, files::real_path, keys::Keys, row::Label};
 
@@ -94,6 +96,12 @@ impl Scope {
 
     pub fn has_several(&self) -> bool {
         self.ledgers.len() > 1
+    }
+
+    /// Says how often to look for new entries. Each look at an archive is paid for.
+    pub fn follow_every(&self) -> Duration {
+        let archived = self.ledgers.iter().any(|dir| is_address(dir));
+        Duration::from_millis(if archived { 2000 } else { 200 })
     }
 
     /// Drops a fleet's gateways of which an archive has nothing, so they are missing and no fault.

@@ -153,6 +153,11 @@ impl Scanner {
             .then(|| Tail { file: self.segment.path.clone(), bytes: self.tail_bytes })
     }
 
+    /// Describes the open file, which may no longer be the one at the segment's path.
+    pub fn metadata(&self) -> Option<std::fs::Metadata> {
+        self.file.get_ref().as_file()?.metadata().ok()
+    }
+
     /// Makes what was read durable, so that a checkpoint from it cannot outlive it.
     pub fn sync(&self) -> Result<()> {
         let Some(file) = self.file.get_ref().as_file() else { return Ok(()) };

@@ -3,13 +3,17 @@
 use exeat_ledger::{Anchor, Checkpoint};
 use serde_json::{Deserializer, Value, value::RawValue};
 
-/// These point to the receipt in a reply, a result, an error reply, an error, and `_meta` alone.
-const PLACES: [&str; 5] = [
+/// These point to the receipt in a reply, a result, an error reply, an error, and `_meta` alone,
+/// and then in a forwarded event: as OCSF, and in Splunk's envelope.
+const PLACES: [&str; 8] = [
     "/result/_meta/exeat~1receipt",
     "/_meta/exeat~1receipt",
     "/error/data/exeat~1receipt",
     "/data/exeat~1receipt",
     "/exeat~1receipt",
+    "/unmapped",
+    "/event/unmapped",
+    "/event",
 ];
 
 /// Adds every receipt that it can. The error is about the first item that gave none.

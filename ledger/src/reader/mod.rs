@@ -1,10 +1,15 @@
 //! Reads a ledger in order, live or not, and yields only what a good seal covers.
 
+mod follower;
+mod orders;
 mod successors;
 
 use std::{cell::LazyCell, path::Path};
 
-pub use self::successors::Successors;
+pub use self::{
+    follower::{Follower, Place},
+    successors::Successors,
+};
 use crate::{
     Batch, Bookmark, Checkpoint, Damage, Error, LedgerStore, Removals, Result, Tail, VerifierKey,
     fleet::Roster,

@@ -15,7 +15,7 @@ use exeat_audit::{
 };
 use exeat_ledger::subject::SubjectId;
 
-use crate::{console, export, output::Format, prove, report, witness};
+use crate::{console, export, forward, output::Format, prove, report, witness};
 
 /// Verifies and searches an Exeat ledger, offline. It never writes to the ledger.
 #[derive(Parser)]
@@ -116,6 +116,8 @@ pub enum Command {
     Prove(prove::Arguments),
     /// Write out entries: a tenant's pack that verifies by itself, CSV or OCSF
     Export(export::Arguments),
+    /// Send verified entries to a SIEM as they are sealed, in order and at least once
+    Forward(forward::Arguments),
     /// Write a report to file, as one HTML page
     Report(report::Arguments),
     /// Open a read-only console in the browser, which answers all of these
@@ -154,6 +156,10 @@ impl Cli {
     pub fn definition(is_wanted: impl Fn(&str) -> bool) -> clap::Command {
         Self::command().mut_subcommands(|command| match command.get_name() {
             name if name == "completions" || !is_wanted(name) => command,
+            "forward" => {
+                let command = Shared::augment_args(command).next_help_heading(None);
+                command.mut_arg("format", forward::format_flag)
+            }
             _ => Shared::augment_args(command).next_help_heading(None),
         })
     }

@@ -4,11 +4,13 @@ mod answers;
 mod cli;
 mod console;
 mod export;
+mod forward;
 mod output;
 mod people;
 mod progress;
 mod prove;
 mod report;
+mod service;
 mod show;
 mod verdicts;
 mod witness;
@@ -48,6 +50,7 @@ fn run() -> Result<Exit> {
         }
         Command::Prove(it) => return prove::run(&open()?, it),
         Command::Export(it) => return export::run(&open()?, format, it),
+        Command::Forward(it) => return forward::run(inputs, format, it),
         Command::Report(it) => return report::run(&open()?, format, it),
         Command::Serve(it) => return open().and_then(|_| console::run(inputs, it)),
         Command::Witness(it) => return witness::run(&open()?, it),

@@ -10,7 +10,6 @@ use exeat_audit::{
     search::{self, Merge, Step},
     verify::KnownAnchors,
 };
-use exeat_ledger::address::is_address;
 
 use crate::{
     output::{self, Format, Printer, tell, tell_all},
@@ -19,9 +18,6 @@ use crate::{
 
 /// How long a match waits for others to be printed with.
 const HOLD: Duration = Duration::from_millis(250);
-const FOLLOW_EVERY: Duration = Duration::from_millis(200);
-/// Each look at an archive is a few requests, which are paid for.
-const FOLLOW_ARCHIVE_EVERY: Duration = Duration::from_secs(2);
 
 pub fn query(scope: &Scope, format: Format, filter: &Filter, limit: u64) -> Result<()> {
     announce(&filter.selection.period)?;
@@ -53,9 +49,8 @@ pub fn tail(
     if !follow {
         return Ok(());
     }
-    let archived = scope.ledgers.iter().any(|dir| is_address(dir));
     loop {
-        thread::sleep(if archived { FOLLOW_ARCHIVE_EVERY } else { FOLLOW_EVERY });
+        thread::sleep(scope.follow_every());
         matches.resume();
         list(&mut matches, &mut printer, "catching up")?;
     }

@@ -1,7 +1,6 @@
 //! `serve`: a read-only console in the browser, over the same library as the commands.
 
 mod address;
-mod connections;
 mod door;
 mod follow;
 mod page;
@@ -10,22 +9,23 @@ mod screens;
 mod standing;
 mod work;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
 
 use clap::Args;
 use exeat_audit::{Exit, Failure, Inputs, Result, verify::AnchorFiles};
-use tokio::{
-    net::TcpListener,
-    runtime,
-    signal::unix::{SignalKind, signal},
-};
 
 use self::{
     door::{Door, VisitLog},
     follow::Follower,
     routes::Console,
 };
-use crate::output::{self, escape};
+use crate::{
+    output::{self, escape},
+    service::{self, Service},
+};
+
+/// This is time enough for a large download, and frees the place of a client that never reads.
+const PATIENCE: Duration = Duration::from_secs(3600);
 
 #[derive(Args)]
 pub struct Arguments {
@@ -54,39 +54,32 @@ pub struct Arguments {
 pub fn run(inputs: Inputs, arguments: Arguments) -> Result<Exit> {
     arguments.check_reach()?;
     let Arguments { listen, person, host, tls_certificate, tls_key, log, anchors } = arguments;
-    let tls = tls_certificate.zip(tls_key).map(|(chain, key)| connections::tls(&chain, &key));
+    let tls = tls_certificate.zip(tls_key).map(|(chain, key)| service::tls(&chain, &key));
     let (tls, log) = (tls.transpose()?, VisitLog::open(log)?);
 
-    let cannot = |error| Failure::Unanswerable(format!("cannot listen on {listen}: {error}"));
-    let runtime = runtime::Builder::new_current_thread().enable_all().build().map_err(cannot)?;
-    runtime.block_on(async {
-        let mut terminate = signal(SignalKind::terminate()).map_err(cannot)?;
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot)?;
-        let listener = TcpListener::bind(listen).await.map_err(cannot)?;
-        let bound = listener.local_addr().map_err(cannot)?;
-        let (door, addresses) = Door::new(bound, host, tls.is_some(), &person);
-        let lines = addresses.iter().map(|(name, url)| format!("  {}: {url}\n", escape(name)));
-        output::print(&format!(
-            "The console is open until you press Ctrl-C. Each address lets its holder in:\n\n{}\n\
-             Who looks at what is recorded in {}\n",
-            lines.collect::<String>(),
-            escape(&log.path.to_string_lossy()),
-        ))?;
+    let mut service = Service::new()?;
+    let (listener, bound) = service.listen(listen)?;
+    let (door, addresses) = Door::new(bound, host, tls.is_some(), &person);
+    let lines = addresses.iter().map(|(name, url)| format!("  {}: {url}\n", escape(name)));
+    output::print(&format!(
+        "The console is open until you press Ctrl-C. Each address lets its holder in:\n\n{}\n\
+         Who looks at what is recorded in {}\n",
+        lines.collect::<String>(),
+        escape(&log.path.to_string_lossy()),
+    ))?;
 
-        let anchors = AnchorFiles { memory_only_accuses: true, ..anchors };
-        let follower = Arc::new(Follower::new(inputs, anchors));
-        let following = follower.clone();
-        let following = thread::spawn(move || following.run());
-        let console = Console { door, log, follower, following };
-        let console = Arc::new(console);
-        tokio::select! {
-            () = connections::serve(listener, tls, console.clone()) => {}
-            () = console.keep_tidy() => {}
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        Ok(Exit::Success)
-    })
+    let anchors = AnchorFiles { memory_only_accuses: true, ..anchors };
+    let follower = Arc::new(Follower::new(inputs, anchors));
+    let following = follower.clone();
+    let following = thread::spawn(move || following.run());
+    let console = Arc::new(Console { door, log, follower, following });
+    let answering = console.clone();
+    service.serve(listener, tls, PATIENCE, move |request, peer| {
+        let console = answering.clone();
+        async move { console.answer(request, peer).await }
+    });
+    service.until_stopped(console.keep_tidy());
+    Ok(Exit::Success)
 }
 
 impl Arguments {

@@ -1,6 +1,6 @@
 //! `export`: its flags, and which of them go together.
 
-mod ocsf;
+pub mod ocsf;
 mod pack;
 mod rows;
 
@@ -10,6 +10,7 @@ use clap::{Args, ValueEnum};
 use exeat_audit::{Exit, Failure, Filter, Period, Result, Scope, Selection};
 
 use self::pack::PackJob;
+pub use self::rows::leave_out_details;
 use crate::output::Format;
 
 #[derive(Args)]

@@ -24,14 +24,15 @@ const OTHER: u64 = 99;
 
 pub fn event(row: Row) -> Result<Value> {
     let untimed = || Failure::Unanswerable(format!("entry {} has no readable time", row.seq));
-    let time = row.time.ok_or_else(untimed)?.as_millisecond();
+    let time = row.time.or(row.opened).ok_or_else(untimed)?.as_millisecond();
     let (class, activity, particulars) = classify(&row);
-    let (status, severity) = match (row.text("outcome"), row.text("kind")) {
-        (Some("refused" | "failed"), _) | (_, Some("turned_away")) => ((2, "Failure"), (2, "Low")),
-        (_, Some("intent")) => ((OTHER, "Started"), (1, "Informational")),
+    let (status, severity) = match row.text("kind") {
+        _ if is_failure(&row) => ((2, "Failure"), (2, "Low")),
+        Some("intent") => ((OTHER, "Started"), (1, "Informational")),
         _ => ((1, "Success"), (1, "Informational")),
     };
     let intent = row.number("intent").or(row.is("intent").then_some(row.seq));
+    let source = row.source().or(row.text("origin"));
     let common = json!({
         "metadata": {
             "product": product(),
@@ -40,8 +41,8 @@ pub fn event(row: Row) -> Result<Value> {
             "sequence": row.seq,
             "event_code": row.text("kind"),
             "tenant_uid": row.text("tenant"),
-            "correlation_uid": intent.map(|seq| row.source().map_or(seq.to_string(), |it| format!("{it}:{seq}"))),
-            "log_name": row.source(),
+            "correlation_uid": intent.map(|seq| source.map_or(seq.to_string(), |it| format!("{it}:{seq}"))),
+            "log_name": source,
         },
         "time": time,
         "category_uid": class.0 / 1000,
@@ -62,8 +63,12 @@ pub fn event(row: Row) -> Result<Value> {
     Ok(event.into())
 }
 
+pub fn is_failure(row: &Row) -> bool {
+    matches!(row.text("outcome"), Some("refused" | "failed")) || row.is("turned_away")
+}
+
 fn classify(row: &Row) -> (Named<'_>, Named<'_>, Value) {
-    let kind = row.text("kind").unwrap_or_default();
+    let kind = row.text("kind").unwrap_or("pruned");
     let lifecycle = |activity| (APPLICATION_LIFECYCLE, activity, json!({ "app": product() }));
     let managed = |activity, name: &str, uid: Option<&str>| {
         let entity = json!({ "name": name, "type": name, "uid": uid });

@@ -27,7 +27,7 @@ const ENTRY_KEYS: &[&str] = &[
     "seq", "time", "kind", "tenant", "tenant_seq", "agent", "key_id", "role", "tool", "outcome",
     "reason", "fields", "items", "capped", "intent", "policy", "data", "erased", "hash",
 ];
-const CHAIN_KEYS: &[&str] = &["prev", "admin_seq", "detail_hash", "gateway", "ledger"];
+const CHAIN_KEYS: &[&str] = &["prev", "admin_seq", "detail_hash", "pruned", "gateway", "ledger"];
 #[rustfmt::skip]
 const DETAIL_COLUMNS: &[&str] = &[
     "user", "unknown_tool", "arguments", "arguments_bytes", "sql", "subjects", "returned",
@@ -55,6 +55,11 @@ struct Sink<'a> {
     doubts: Doubts,
     /// The rows are from a pack without details, so they look erased and are not.
     left_out: bool,
+}
+
+pub fn leave_out_details(row: &mut Row) {
+    let kept = |key: &str| ENTRY_KEYS.contains(&key) || CHAIN_KEYS.contains(&key);
+    row.keys.retain(|key, _| kept(key));
 }
 
 impl RowsJob<'_> {
@@ -130,8 +135,7 @@ impl<'a> Sink<'a> {
             row.keys.extend(label);
         }
         if !self.job.details {
-            let kept = |key: &str| ENTRY_KEYS.contains(&key) || CHAIN_KEYS.contains(&key);
-            row.keys.retain(|key, _| kept(key));
+            leave_out_details(&mut row);
         }
         if self.left_out {
             row.keys.shift_remove("erased");

@@ -16,7 +16,11 @@ use exeat_audit::{Failure, Result, Sentence};
 use serde_json::Value;
 
 pub use self::{
-    diversion::divert, entry::sheet, escape::escape, out_file::OutFile, printer::Printer,
+    diversion::divert,
+    entry::sheet,
+    escape::escape,
+    out_file::{OutFile, outside_ledgers},
+    printer::Printer,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Default, clap::ValueEnum)]

@@ -64,7 +64,7 @@ impl OutFile {
     }
 }
 
-fn outside_ledgers(folder: &Path) -> io::Result<()> {
+pub fn outside_ledgers(folder: &Path) -> io::Result<()> {
     if folder.ancestors().any(|folder| exeat_ledger::LedgerStore::local(folder).segments().is_ok())
     {
         return Err(io::Error::other("it is in a ledger's folder; choose another place"));

@@ -1,27 +1,22 @@
 //! `witness`: a C2SP witness for the auditor to run. It cosigns only checkpoints that extend the
 //! last one that it cosigned.
 
-mod connections;
 mod identity;
 mod routes;
 mod store;
 
 use std::{
+    future::pending,
     net::SocketAddr,
     path::{Path, PathBuf},
 };
 
 use clap::Args;
-use exeat_audit::{Exit, Failure, Result, Scope};
+use exeat_audit::{Exit, Result, Scope};
 use exeat_ledger::witness::WitnessKey;
-use tokio::{
-    net::TcpListener,
-    runtime,
-    signal::unix::{SignalKind, signal},
-};
 
 use self::store::Witness;
-use crate::output;
+use crate::{output, service::Service};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -38,21 +33,13 @@ pub struct Arguments {
 
 pub fn run(scope: &Scope, Arguments { dir, listen, name }: Arguments) -> Result<Exit> {
     let store = Witness::open(&dir, name.as_deref(), scope.keys()?)?;
-    let cannot = |error| Failure::Unanswerable(format!("cannot listen on {listen}: {error}"));
-    let runtime = runtime::Builder::new_current_thread().enable_all().build().map_err(cannot)?;
-    runtime.block_on(async {
-        let mut terminate = signal(SignalKind::terminate()).map_err(cannot)?;
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot)?;
-        let listener = TcpListener::bind(listen).await.map_err(cannot)?;
-        output::print(&greeting(listener.local_addr().map_err(cannot)?, store.key(), &dir))?;
-        // What was answered is on disk, so there is nothing to finish.
-        tokio::select! {
-            () = connections::serve(listener, routes::router(store)) => {}
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        Ok(Exit::Success)
-    })
+    let mut service = Service::new()?;
+    let (listener, bound) = service.listen(listen)?;
+    output::print(&greeting(bound, store.key(), &dir))?;
+    service.route(listener, routes::router(store));
+    // What was answered is on disk, so there is nothing to finish.
+    service.until_stopped(pending::<()>());
+    Ok(Exit::Success)
 }
 
 /// The greeting is valid TOML, which can be added to a policy as it is.
