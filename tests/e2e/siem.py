@@ -163,7 +163,6 @@ class Forwarder:
 
     def start(self):
 
-
         command = [BIN / "exeat-audit", "forward", *self.flags, "--metrics=127.0.0.1:0"]
         home, env = self.deployment.home, self.deployment.env
         with self.out.open("a") as out, self.log_file.open("w") as log:

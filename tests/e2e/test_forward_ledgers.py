@@ -73,7 +73,9 @@ def test_any_event_is_an_anchor(deployment, format):
     install(deployment, ledger)
     last = deployment.audit(*ONCE, "--format", format).stdout.splitlines()[-1]
     (deployment.home / "event").write_text(last)
-    (deployment.home / "note").write_text(json.loads(last).get("unmapped", json.loads(last))["checkpoint"])
+    (deployment.home / "note").write_text(
+        json.loads(last).get("unmapped", json.loads(last))["checkpoint"]
+    )
     for code in 0, 1:
         for anchor in "--receipt=event", "--checkpoint=note":
             shutil.rmtree(deployment.root / "state", ignore_errors=True)

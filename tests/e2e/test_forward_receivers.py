@@ -12,7 +12,7 @@ import pytest
 from harness import REPOSITORY, eventually
 from siem import PROTOBUF, TOKEN, Forwarder, SiemProcess, hec, whole_lines
 from test_proofs import install
-from test_tls import CHAIN, MIDDLE, OWN, ROOT, Certificate
+from test_tls import CHAIN, OWN, ROOT, Certificate
 from watchers import attributes
 
 pytest_plugins = ["siem"]
