@@ -137,6 +137,18 @@ groups:
           summary: "An erasure or pruning has not reached the archive of {{ $labels.instance }}"
           runbook_url: "http://{{ $labels.instance }}/runbook#exeatarchiveremovalpending"
 
+      # A forwarder stops when a ledger or a setting is wrong, and then has no lag to report.
+      - alert: ExeatForwarderBehind
+        expr: |
+          exeat_forward_lag_seconds > 60
+          or (up == 0 and on (job, instance) last_over_time(exeat_forward_lag_seconds[1d]))
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The forwarder {{ $labels.instance }} is over a minute behind, or has stopped"
+          description: Its last log line says why. It goes on from its cursor.
+          runbook: docs/runbook.md#exeatforwarderbehind
+
   - name: exeat-fleet
     rules:
       - alert: ExeatFleetCutOff

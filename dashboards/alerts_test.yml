@@ -440,6 +440,30 @@ tests:
               summary: The webhook of a does not take notices of calls that wait
               runbook_url: http://a/runbook#exeatapprovalnoticefailing
 
+  # One forwarder falls behind and one stops. A third keeps up, and the node is not ours.
+  - interval: 1m
+    input_series:
+      - { series: 'exeat_forward_lag_seconds{job="siem", instance="a"}', values: 0 30 90+60x9 }
+      - { series: 'exeat_forward_lag_seconds{job="siem", instance="b"}', values: 0 0 stale }
+      - { series: 'up{job="siem", instance="b"}', values: 1 1 0x9 }
+      - { series: 'exeat_forward_lag_seconds{job="siem", instance="c"}', values: 5x11 }
+      - { series: 'up{job="node", instance="d"}', values: 0x11 }
+    alert_rule_test:
+      - { alertname: ExeatForwarderBehind, eval_time: 3m }
+      - alertname: ExeatForwarderBehind
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: siem, instance: a }
+            exp_annotations:
+              summary: The forwarder a is over a minute behind, or has stopped
+              description: Its last log line says why. It goes on from its cursor.
+              runbook: docs/runbook.md#exeatforwarderbehind
+          - exp_labels: { severity: warning, job: siem, instance: b }
+            exp_annotations:
+              summary: The forwarder b is over a minute behind, or has stopped
+              description: Its last log line says why. It goes on from its cursor.
+              runbook: docs/runbook.md#exeatforwarderbehind
+
   # The observation of app ends 7 days and 90 seconds after the start, and db has none.
   - interval: 1m
     input_series:

@@ -339,6 +339,13 @@ HEALTH: list[str | list[Json]] = [
             "s",
             each_gateway("exeat_archive_lag_seconds{@}"),
         ),
+        graph(
+            "SIEM lag",
+            "How long the oldest entry that `exeat-audit forward` has not delivered has waited."
+            " Choose all gateways, unless a forwarder is scraped as its gateway's instance.",
+            "s",
+            {"{{job}} on {{instance}}": "exeat_forward_lag_seconds{@}"},
+        ),
     ],
     "Fleet",
     [

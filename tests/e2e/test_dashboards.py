@@ -162,7 +162,7 @@ def test_the_links_can_be_pointed_at_another_copy():
     assert subprocess.run([*build, "docs/runbook.md"], capture_output=True).returncode == 2
 
 
-def test_status_knows_each_alert_that_needs_no_history():
+def test_status_knows_each_alert_of_a_gateway_that_needs_no_history():
     concerns = (REPOSITORY / "gateway/src/status/concerns.rs").read_text()
     known = set(re.findall(r'"(Exeat\w+)"', concerns))
-    assert known == RULES.keys() - {"ExeatDown", "ExeatDiskFilling"}
+    assert known == RULES.keys() - {"ExeatDown", "ExeatDiskFilling", "ExeatForwarderBehind"}

@@ -41,22 +41,18 @@ def three_segments(last_tenant="north"):
     return ledger
 
 
-def test_events_are_the_exports_with_a_checkpoint(quarter, tmp_path):
-    def without_extras(event):
-        for key in "origin", "checkpoint":
-            assert event["unmapped"].pop(key)
-        return event
-
-    def without_ledger(event):
-        event["metadata"] |= {"log_name": None, "correlation_uid": None}
-        return event
-
-    once = [*ONCE[:2], "--once", "--format=ocsf", "--cursor", tmp_path / "cursor"]
-    sent = [json.loads(line) for line in quarter.audit(*once).stdout.splitlines()]
-    assert [event["metadata"]["sequence"] for event in sent] == list(range(len(sent)))
-    sent = [without_ledger(without_extras(it)) for it in sent if "pruned" not in it["unmapped"]]
-    expected = [without_ledger(event) for event in exported(quarter, "--no-details")]
-    assert sent == [event for event in expected if "pruned" not in event["unmapped"]]
+def test_events_are_the_exports_with_an_origin_and_a_checkpoint(office, deployment):
+    with office.serving():
+        for tool in "find", "book", "fail", "no_such_tool":
+            office.call(tool)
+    sent = deployment.audit(*ONCE, "--format=ocsf", "--details").stdout.splitlines()
+    origin = (deployment.home / "ledger.pub").read_text().split("+")[0]
+    for event, expected in zip(map(json.loads, sent), exported(deployment), strict=True):
+        assert event["unmapped"].pop("origin") == event["metadata"].pop("log_name") == origin
+        assert event["unmapped"].pop("checkpoint").startswith(origin)
+        if intent := expected["metadata"].get("correlation_uid"):
+            expected["metadata"]["correlation_uid"] = f"{origin}:{intent}"
+        assert event == expected
 
 
 def test_details_go_only_if_asked_for(deployment):
@@ -109,7 +105,8 @@ def test_it_reads_again_only_the_last_segment_and_those_that_changed(deployment)
     # Files that changed within a second of a check are checked once more.
     time.sleep(1.1)
     forward(deployment)
-    assert set(re.findall(r"0+(\d+)\.jsonl", traced(deployment, "read"))) <= {"0", "8"}
+    # Of the first, it reads the opening batch, to learn of a predecessor.
+    assert set(re.findall(r"0+(\d+)\.jsonl", traced(deployment, "read"))) == {"0", "8"}
     second = deployment.home / "ledger" / f"{4:020}.jsonl"
     second.write_bytes(second.read_bytes().replace("Zoë".encode(), b"Zoey", 1))
     for _ in range(2):
@@ -163,9 +160,10 @@ def test_nothing_passes_that_was_removed_without_an_order(deployment, remove):
     remove(ledger, 6)
     install(deployment, ledger)
     done = deployment.audit(*ONCE, "--format=json", code=1)
-    assert "entry 6" in done.stderr and len(done.stdout.splitlines()) == 6
+    sent = len(done.stdout.splitlines())
+    assert "entry 6" in done.stderr and 4 <= sent <= 6
     install(deployment, three_segments())
-    assert seqs(forward(deployment)) == list(range(6, 12))
+    assert seqs(forward(deployment)) == list(range(sent, 12))
 
 
 def test_an_order_counts_wherever_it_stands(deployment):

@@ -163,7 +163,10 @@ def test_the_cursor_and_the_lag_wait_for_the_indexer(deployment, siem, closing):
 
 @pytest.mark.needs("prometheus")
 def test_its_metrics_are_well_formed_and_in_the_manual(deployment, closing):
-    text = closing(Forwarder(deployment, "-")).metrics
+    forwarder = closing(Forwarder(deployment, "-"))
+    runbook = deployment.request("GET", "/runbook", port=forwarder.metrics_port).body
+    assert runbook.startswith(b"ExeatForwarderBehind\n") and b"exeat-audit verify" in runbook
+    text = forwarder.metrics
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
     manual = (REPOSITORY / "docs/forwarding.md").read_text()
     names = [line.split()[2] for line in text.splitlines() if line.startswith("# TYPE")]

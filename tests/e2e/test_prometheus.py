@@ -17,6 +17,7 @@ from harness import REPOSITORY, Deployment, eventually
 from object_store import Archive
 from scripted import Source, prose, structured
 from setups import echo, key_id, tool
+from siem import Forwarder
 from watchers import BOARDS, RULES, Prometheus
 from witnesses import Standard
 
@@ -63,7 +64,9 @@ class Site(Deployment):
         self.north = self.start('rate = "10000/s"\n' + source.policy + "".join(tools) + others)
         stack.callback(self.stop)
         self.origin = (self.home / "ledger.pub").read_text().split("+")[0]
-        self.at_start = self.health("/metrics").body.decode()
+        self.forwarder = Forwarder(self, "-")
+        stack.callback(self.forwarder.close)
+        self.at_start = self.health("/metrics").body.decode() + self.forwarder.metrics
         self.south = self.mint("--expires", "3d", tenant="south", agent="planner")
 
     def traffic(self):
@@ -90,10 +93,12 @@ def world(tmp_path_factory, new_database, minio):
         newcomer = sites["one"].mint(agent="newcomer")
         for _ in range(STORM):
             assert sites["one"].call(newcomer, "echo", {"bad": 1}).reason == "bad_arguments"
-        prometheus = Prometheus(tmp_path_factory.mktemp("prometheus"), sites)
+        forwarders = {name: site.forwarder for name, site in sites.items()}
+        prometheus = Prometheus(tmp_path_factory.mktemp("prometheus"), sites, forwarders)
         stack.callback(prometheus.close)
         prometheus.wait_until_ready()
         eventually(lambda: len(prometheus.query("exeat_build_info")) == 2, 60)
+        eventually(lambda: len(prometheus.query("exeat_forward_lag_seconds")) == 2)
         sites["two"].traffic()
         for name, site in sites.items():
             calls = site.metric("exeat_calls_total")

@@ -20,12 +20,13 @@ BOARDS = {file.name: json.loads(file.read_text()) for file in sorted(DASHBOARDS.
 
 
 class Prometheus:
-    """Scrapes the gateways, which are by `instance`, and evaluates the shipped rules."""
+    """Scrapes the gateways and forwarders, which are by `instance`, and evaluates the rules."""
 
-    def __init__(self, folder, gateways):
+    def __init__(self, folder, gateways, forwarders=None):
         targets = [
-            {"targets": [f"127.0.0.1:{gateway.metrics_port}"], "labels": {"instance": name}}
-            for name, gateway in gateways.items()
+            {"targets": [f"127.0.0.1:{it.metrics_port}"], "labels": {"instance": name, "job": job}}
+            for job, programs in [("exeat", gateways), ("siem", forwarders or {})]
+            for name, it in programs.items()
         ]
         settings = {
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},

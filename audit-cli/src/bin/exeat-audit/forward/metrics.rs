@@ -8,6 +8,9 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::{Gauge, IntCounter, Registry, TEXT_FORMAT, TextEncoder};
 
+/// The alert's link leads to the instance that it is about, so a forwarder serves its own entry.
+const RUNBOOK: &str = include_str!("../../../../templates/runbook.md");
+const ALERT: &str = "ExeatForwarderBehind";
 /// No ledger has this origin.
 const UNREADABLE: &str = "";
 
@@ -58,8 +61,9 @@ impl Metrics {
     }
 
     pub fn router(self: Arc<Self>) -> Router {
-        Router::new()
-            .route("/metrics", get(async move || ([(CONTENT_TYPE, TEXT_FORMAT)], self.text())))
+        let metrics = async move || ([(CONTENT_TYPE, TEXT_FORMAT)], self.text());
+        let entry = RUNBOOK.split("\n## ").find(|it| it.starts_with(ALERT)).unwrap_or_default();
+        Router::new().route("/metrics", get(metrics)).route("/runbook", get(entry))
     }
 
     /// The lag is worked out here, so that it grows while a request hangs.
