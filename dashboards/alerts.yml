@@ -147,7 +147,7 @@ groups:
         annotations:
           summary: "The forwarder {{ $labels.instance }} is over a minute behind, or has stopped"
           description: Its last log line says why. It goes on from its cursor.
-          runbook: docs/runbook.md#exeatforwarderbehind
+          runbook_url: "http://{{ $labels.instance }}/runbook#exeatforwarderbehind"
 
   - name: exeat-fleet
     rules:

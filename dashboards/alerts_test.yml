@@ -457,12 +457,12 @@ tests:
             exp_annotations:
               summary: The forwarder a is over a minute behind, or has stopped
               description: Its last log line says why. It goes on from its cursor.
-              runbook: docs/runbook.md#exeatforwarderbehind
+              runbook_url: http://a/runbook#exeatforwarderbehind
           - exp_labels: { severity: warning, job: siem, instance: b }
             exp_annotations:
               summary: The forwarder b is over a minute behind, or has stopped
               description: Its last log line says why. It goes on from its cursor.
-              runbook: docs/runbook.md#exeatforwarderbehind
+              runbook_url: http://b/runbook#exeatforwarderbehind
 
   # The observation of app ends 7 days and 90 seconds after the start, and db has none.
   - interval: 1m
