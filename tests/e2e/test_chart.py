@@ -232,7 +232,6 @@ def test_one_gateway_serves_follows_its_files_and_restarts(install, source):
     replies.append(call(pod, key, certificate=renewed))
     assert [reply.data for reply in replies] == [{"value": 1}] * 4
     verify(pod, [reply.receipt for reply in replies])
-    pod.exec("exeat", "status")
 
 
 def test_a_restored_volume_is_noticed_and_mended_in_maintenance(install, source, tmp_path):
