@@ -2,6 +2,7 @@
 
 mod aliases;
 mod clickhouse;
+mod escapes;
 mod items;
 mod marker;
 pub(crate) mod mysql;
@@ -147,10 +148,10 @@ pub(crate) fn tokens(dialect: Dialect, sql: &str) -> Result<Vec<TokenWithSpan>> 
                 *token = Token::Number(format!("0x{hex}"), false);
             }
             Token::SingleQuotedString(text) if keeps_escapes => {
-                *text = clickhouse_text(text, '\'')?
+                *text = escapes::in_clickhouse(text, '\'')?
             }
             Token::Word(Word { value, quote_style: Some(quote), .. }) if keeps_escapes => {
-                *value = clickhouse_text(value, *quote)?;
+                *value = escapes::in_clickhouse(value, *quote)?;
             }
             _ => {}
         }
@@ -249,37 +250,4 @@ fn starts_other_statement(first: &TokenWithSpan) -> bool {
         INSERT KILL LISTEN LOAD LOCK MERGE MOVE NOTIFY OPTIMIZE PRAGMA PREPARE REASSIGN REFRESH REINDEX RELEASE RENAME REPLACE \
         RESET RESTORE REVOKE ROLLBACK SAVEPOINT SET SHOW START SYSTEM TRUNCATE UNDROP UPDATE USE VACUUM";
     matches!(&first.token, Token::Word(word) if is_among(&word.value, VERBS))
-}
-
-/// ClickHouse keeps the backslash of an escape that it does not know, so `'\d'` is a regular
-/// expression's digit. The tokenizer would drop it.
-fn clickhouse_text(raw: &str, quote: char) -> Result<String> {
-    let (mut text, mut chars) = (String::new(), raw.chars());
-    while let Some(c) = chars.next() {
-        if c != '\\' {
-            text.extend(if c == quote { chars.next() } else { Some(c) });
-            continue;
-        }
-        match chars.next().unwrap_or('\\') {
-            'N' => {}
-            'x' => match u8::from_str_radix(&chars.by_ref().take(2).collect::<String>(), 16) {
-                Ok(byte) if byte.is_ascii() => text.push(byte.into()),
-                _ => {
-                    return refuse!(
-                        Unsupported,
-                        "Write characters beyond ASCII as themselves, not as \\x escapes."
-                    );
-                }
-            },
-            same @ ('\\' | '\'' | '"' | '`' | '/' | '=' | '\0'..='\x1f') => text.push(same),
-            other => match "abefnrtv0"
-                .find(other)
-                .and_then(|at| "\x07\x08\x1b\x0c\n\r\t\x0b\0".chars().nth(at))
-            {
-                Some(control) => text.push(control),
-                None => text.extend(['\\', other]),
-            },
-        }
-    }
-    Ok(text)
 }

@@ -10,7 +10,7 @@ use sqlparser::{
 };
 
 use super::{
-    TIME_UNITS, is_among,
+    TIME_UNITS, escapes, is_among,
     marker::marker,
     respell::{Stream, keyword},
 };
@@ -52,10 +52,10 @@ pub(super) fn read_tokens(tokens: &mut [TokenWithSpan]) -> Result<()> {
     for TokenWithSpan { token, .. } in tokens {
         match token {
             Token::SingleQuotedString(raw) | Token::NationalStringLiteral(raw) => {
-                *token = Token::SingleQuotedString(unescaped(raw, '\''));
+                *token = Token::SingleQuotedString(escapes::in_mysql(raw, '\'')?);
             }
             Token::DoubleQuotedString(raw) => {
-                *token = Token::SingleQuotedString(unescaped(raw, '"'));
+                *token = Token::SingleQuotedString(escapes::in_mysql(raw, '"')?);
             }
             Token::Word(Word { value, quote_style: Some(_), .. }) => {
                 *value = value.replace("``", "`");
@@ -289,24 +289,4 @@ fn is_word_among(stream: &Stream, place: usize, words: &str) -> bool {
 /// A function's name that the parser must not take for a keyword.
 fn plain_name(name: &str) -> Token {
     Token::Word(Word { value: name.into(), quote_style: None, keyword: K::NoKeyword })
-}
-
-/// The tokenizer would read `\a` and `\f` as control characters, which here they are not.
-fn unescaped(raw: &str, quote: char) -> String {
-    let (mut text, mut chars) = (String::new(), raw.chars());
-    while let Some(c) = chars.next() {
-        if c != '\\' {
-            text.extend(if c == quote { chars.next() } else { Some(c) });
-            continue;
-        }
-        match chars.next().unwrap_or('\\') {
-            wildcard @ ('%' | '_') => text.extend(['\\', wildcard]),
-            other => {
-                let control =
-                    "0bnrtZ".find(other).and_then(|at| "\0\x08\n\r\t\x1a".chars().nth(at));
-                text.push(control.unwrap_or(other));
-            }
-        }
-    }
-    text
 }
