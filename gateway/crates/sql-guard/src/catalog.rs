@@ -45,6 +45,8 @@ pub(crate) struct Column {
     pub in_primary_key: bool,
     /// A unique index covers this column alone, in the whole table.
     pub unique: bool,
+    /// The names of the indexes that hold it beside a row's key, in the engines that have such keys.
+    pub indexes: Vec<String>,
     pub comment: String,
 }
 
@@ -78,7 +80,7 @@ impl Catalog {
     /// A query with a row for each column of these tables. Its columns are all text: the rule's
     /// name, namespace, table, whether a view, the table's comment, column, type, a hint at the
     /// type's class, whether in the primary key, whether unique, and the column's comment. An enum's
-    /// values follow the hint, each after a unit separator.
+    /// values follow the hint, and the column's indexes whether it is unique, each after a unit separator.
     pub fn query<'a>(dialect: Dialect, rules: impl IntoIterator<Item = &'a TableRule>) -> String {
         let tables = rules.into_iter().map(|rule| {
             let (namespace, table) = rule.name.split_once('.').unwrap_or(("", &rule.name));
@@ -121,6 +123,7 @@ impl Catalog {
             let [name, type_name, hint, in_key, unique, comment] = column;
             let mut hints = hint.split('\x1f').map(String::from);
             let base_type = hints.next().unwrap_or_default();
+            let mut indexes = unique.split('\x1f').map(String::from);
             let column = Column {
                 name,
                 class: Class::of(dialect, &type_name, &base_type),
@@ -132,7 +135,8 @@ impl Catalog {
                 base_type,
                 labels: hints.collect(),
                 in_primary_key: in_key == "1",
-                unique: unique == "1",
+                unique: indexes.next().is_some_and(|it| it == "1"),
+                indexes: indexes.collect(),
                 comment,
             };
             if let Some(table) = tables.last_mut() {

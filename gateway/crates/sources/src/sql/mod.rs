@@ -244,7 +244,15 @@ impl Link for DatabaseLink {
         };
         let setup = Setup::of_call(&self.database.settings, permit.grant())?;
         let mut room = self.limit.room();
-        let trouble = match self.fetch_within(&mut room, request, &setup, permit.deadline()).await {
+        let mut fetched = self.fetch_within(&mut room, request, &setup, permit.deadline()).await;
+        if let Some(sql) = guarded.as_ref().and_then(|it| it.fallback.as_ref())
+            && let Err(Trouble::TooCostly | Trouble::Invalid { .. } | Trouble::Failed { .. }) = fetched
+        {
+            tracing::info!("a grouped query failed, and is run again in its slower form");
+            let slower = Request { sql: sql.clone(), ..request.clone() };
+            fetched = self.fetch_within(&mut room, &slower, &setup, permit.deadline()).await;
+        }
+        let trouble = match fetched {
             Ok(Fetched { added: Some(0), .. }) => {
                 let message = message!(
                     "Nothing was added: the statement found no row to add to. Check the arguments."

@@ -5,7 +5,12 @@ SELECT wanted.asked_as, 'main', t.name, CAST(t.type = 'view' AS TEXT), '', c.nam
         SELECT 1 FROM pragma_index_list(t.name) AS i
         WHERE i.`unique` AND NOT i.partial
             AND (SELECT count(*) = 1 AND min(name) = c.name FROM pragma_index_info(i.name))
-    ) AS TEXT),
+    ) AS TEXT) || coalesce((
+        SELECT group_concat(char(31) || i.name, '') FROM pragma_index_list(t.name) AS i
+        WHERE c.name IN (SELECT name FROM pragma_index_info(i.name))
+            -- Only a table without a rowid is itself an index.
+            AND NOT EXISTS (SELECT 1 FROM pragma_index_info(t.name))
+    ), ''),
     ''
 FROM wanted
 JOIN main.sqlite_master AS t ON t.name = wanted.name COLLATE NOCASE AND t.type IN ('table', 'view')

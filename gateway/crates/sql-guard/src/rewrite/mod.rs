@@ -21,6 +21,7 @@
 //!
 //! `subjects.rs` adds columns that say whose each row of the result is.
 
+mod by_keys;
 mod call;
 mod condition;
 mod cte;
@@ -47,6 +48,7 @@ mod totals;
 use std::collections::HashMap;
 
 use self::{
+    by_keys::ByKeys,
     cte::Cte,
     names::{ColumnRef, Scope, Stored, Traits},
     pieces::{Derived, Piece},
@@ -72,6 +74,9 @@ const MAX_TABLES: usize = 200;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Guarded {
     pub sql: String,
+    /// Slower SQL with the same result, to be run if `sql` fails. This is set where `sql` lists the
+    /// keys of each group's rows, since an engine has a limit on the length of a list.
+    pub fallback: Option<String>,
     /// The names of the result's first columns, which are the agent's. They may repeat.
     pub columns: Vec<String>,
     /// The type of subject whose ids are in each further column. These are for the ledger alone.
@@ -128,6 +133,7 @@ struct Rewriter<'s> {
     fails_early: bool,
     /// An expression is being written a second time, for the columns of subjects.
     is_repeating: bool,
+    by_keys: ByKeys,
     subjects_known: bool,
     has_total: bool,
     /// The query says WITH TOTALS.
@@ -163,7 +169,7 @@ impl Schema {
     pub fn guard(&self, sql: &str, tenant: Option<&str>, limit: u64) -> Result<Guarded> {
         let sql = parse::without_markdown(sql);
         let mut guarded = parse::with_stack_for(sql, || {
-            rewrite(self, &*parse::query(self.dialect, sql)?, tenant, limit)
+            rewrite(self, &*parse::query(self.dialect, sql)?, tenant, limit, ByKeys::Allowed)
         })?;
         let has_named_keys = |name: &str| {
             let mut columns = self.tables.iter().flat_map(|table| &table.columns);
@@ -177,9 +183,10 @@ impl Schema {
 
 fn rewrite(
     schema: &Schema,
-    Parsed { query, item_texts }: &Parsed,
+    parsed @ Parsed { query, item_texts }: &Parsed,
     tenant: Option<&str>,
     limit: u64,
+    by_keys: ByKeys,
 ) -> Result<Guarded> {
     let mut rewriter = Rewriter {
         schema,
@@ -200,6 +207,7 @@ fn rewrite(
         counts: Counts::default(),
         fails_early: false,
         is_repeating: false,
+        by_keys,
         subjects_known: true,
         has_total: false,
         has_totals_row: false,
@@ -220,8 +228,11 @@ fn rewrite(
     read().for_each(|column| origins.add(&column.origins));
     fields.iter().for_each(|field| _ = origins.columns.remove(field));
     let all_declared = rewriter.stand_ins.iter().all(|stand_in| stand_in.table.subjects.declared);
+    let fallback = (rewriter.by_keys == ByKeys::Used)
+        .then(|| rewrite(schema, parsed, tenant, limit, ByKeys::Never));
     Ok(Guarded {
         sql: rewriter.fill_in(&result.sql, tenant)?,
+        fallback: fallback.transpose()?.map(|it| it.sql),
         columns: result.columns.into_iter().map(|column| column.name).collect(),
         subject_columns: result.carried.into_iter().map(|ids| ids.kind).collect(),
         subjects_known: rewriter.subjects_known && all_declared,

@@ -139,7 +139,13 @@ impl Rewriter<'_> {
             self.scopes.pop();
             return Ok(relation);
         }
-        if modifiers.is_empty() && ids.iter().any(Ids::needs_sort) {
+        let can_defer = is_grouped
+            && can_wrap
+            && place.gives.is_none()
+            && (distinct.is_empty() && modifiers.is_empty() && !self.scope().sorts_by_others)
+            && (self.counts.windows, self.counts.volatile) == (before.windows, before.volatile);
+        let deferred = can_defer.then(|| self.defer_subjects(&ids, &grouped)).flatten();
+        if modifiers.is_empty() && (deferred.is_some() || ids.iter().any(Ids::needs_sort)) {
             let texts = grouped
                 .keys
                 .iter()
@@ -153,7 +159,10 @@ impl Rewriter<'_> {
         if merges {
             distinct.clear();
         }
-        let (relation, ids) = self.carrying(ids);
+        let (relation, ids) = match &deferred {
+            Some(deferred) => (Relation::default(), deferred.outputs.clone()),
+            None => self.carrying(ids),
+        };
         let values = outputs.details.iter().zip(&outputs.columns);
         let values = values.map(|(output, column)| format!("{} AS {}", output.sql, column.alias));
         let sql = [
@@ -172,7 +181,11 @@ impl Rewriter<'_> {
             has_made_up_rows: scope.has_made_up_rows,
             ..relation
         };
-        let mut relation = if merges { self.merged(relation, "") } else { relation };
+        let mut relation = match deferred {
+            Some(deferred) => self.looked_up(relation, deferred),
+            None if merges => self.merged(relation, ""),
+            None => relation,
+        };
         relation.sql += &tail;
         Ok(relation)
     }

@@ -12,6 +12,8 @@ use crate::{
 
 /// The column that is 0 in a row that the tenant may not see.
 pub(super) const CHECK: &str = "#ours";
+/// The column by which a row's subjects can be looked up later.
+pub(super) const ROW_KEY: &str = "#row";
 
 pub(super) struct StandIn<'s> {
     pub table: &'s Table,
@@ -22,6 +24,7 @@ pub(super) struct StandIn<'s> {
     /// The columns by which the agent can choose among its rows before their owner is known.
     pub tested: Vec<usize>,
     pub carries_subjects: bool,
+    pub carries_row_key: bool,
     /// The indexes of its own subjects that the query has made equal to another table's.
     pub repeated_subjects: Vec<usize>,
     /// An outer join may give rows where all its columns are NULL.
@@ -67,6 +70,7 @@ impl<'s> StandIn<'s> {
             uses: vec![Use::None; table.columns.len()],
             tested: Vec::new(),
             carries_subjects: false,
+            carries_row_key: false,
             repeated_subjects: Vec::new(),
             nullable: false,
             meets_parent: false,
@@ -112,6 +116,8 @@ impl<'s> StandIn<'s> {
         for (place, sql) in ids.iter().enumerate() {
             values.push(format!("{sql} AS {}", Self::subject_name(dialect, place)));
         }
+        let key = table.subjects.row_key.as_ref().filter(|_| self.carries_row_key);
+        values.extend(key.map(|key| format!("{} AS {}", key.sql, dialect.quote(ROW_KEY))));
         if self.is_checked || values.is_empty() {
             let is_open = self.is_checked && !fenced;
             let check = if is_open { table.rows.check(tenant)? } else { "1".into() };

@@ -12,13 +12,13 @@ use super::{
     order::{Grouped, Outputs},
     pieces::{Piece, mark},
     query::{Context, Relation},
-    stand_in::StandIn,
+    stand_in::{ROW_KEY, StandIn},
     totals::{Keeps, Mixing, Pick},
 };
 use crate::{
     dialect::Protection,
     refusal::Result,
-    schema::{Form, Ids, Several},
+    schema::{Form, Ids, Row, Several},
 };
 
 /// Beyond this much SQL for the rows that aggregates pick, a group counts as everyone's in it.
@@ -294,11 +294,15 @@ impl Rewriter<'_> {
             let Some(stand_in) = self.stand_ins.get_mut(place) else { continue };
             let (subjects, known) = (&stand_in.table.subjects, all.len());
             let inherited = if stand_in.meets_parent { Vec::new() } else { subjects.inherited() };
-            for (place, ids) in subjects.own.iter().chain(&inherited).enumerate() {
-                let name = StandIn::subject_name(self.dialect, place);
+            for (subject, ids) in subjects.own.iter().chain(&inherited).enumerate() {
+                let (alias, name) = (&stand_in.alias, StandIn::subject_name(self.dialect, subject));
+                let row = (ids.form == Form::Scalar && subjects.row_key.is_some()).then(|| {
+                    let key = format!("{alias}.{}", self.dialect.quote(ROW_KEY));
+                    Row { stand_in: place, subject, key }
+                });
                 // An outer join may keep the rows of only one of the other table's people.
-                let is_new = stand_in.nullable || !stand_in.repeated_subjects.contains(&place);
-                all.extend(is_new.then(|| ids.with(format!("{}.{name}", stand_in.alias))));
+                let is_new = stand_in.nullable || !stand_in.repeated_subjects.contains(&subject);
+                all.extend(is_new.then(|| Ids { row, ..ids.with(format!("{alias}.{name}")) }));
             }
             let key = stand_in
                 .table
@@ -317,9 +321,8 @@ impl Rewriter<'_> {
                 || (stand_in.nullable && stand_in.read().any(|column| !column.plain));
         }
         let if_there = |key| {
-            all.iter().map(move |ids| {
-                ids.with(format!("CASE WHEN {key} IS NOT NULL THEN {} END", ids.sql))
-            })
+            let before = format!("CASE WHEN {key} IS NOT NULL THEN ");
+            all.iter().map(move |ids| ids.picked(&before, " END"))
         };
         let more: Vec<_> = optional.iter().flat_map(if_there).collect();
         [all, more].concat()
@@ -359,7 +362,7 @@ impl Rewriter<'_> {
         has_bare |= self.refs.iter().skip(end).filter(is_open).any(is_bare);
         let if_one = |ids: &Ids| match has_bare && dialect.extremes_pick_the_row() {
             true => ids.if_at_most(dialect, 1),
-            false => ids.if_one(dialect, "", Several::Total),
+            false => Ids { row: ids.row.clone(), ..ids.if_one(dialect, "", Several::Total) },
         };
 
         let aggregates = mixings.iter().filter_map(|mixing| match mixing {

@@ -85,7 +85,7 @@ struct Choice<'e> {
 
 impl Pick {
     pub fn of(&self, ids: &Ids) -> Ids {
-        ids.with(format!("{}{}{}", self.before, ids.sql, self.after))
+        ids.picked(&self.before, &self.after)
     }
 
     pub fn len(&self) -> usize {

@@ -1,7 +1,9 @@
 //! Fits one rule to its table.
 
+use std::collections::BTreeMap;
+
 use super::{
-    Column, Form, ParentKey, Part, Rows, Subjects, Table, columns, mysql,
+    Column, Form, ParentKey, Part, RowKey, Rows, Subjects, Table, columns, mysql,
     rows::{ParentRows, RowOwner},
     subjects, values,
 };
@@ -146,8 +148,16 @@ fn rows(
 /// The caller must run [`rows`] first, which checks that the chain of parents ends.
 fn subjects(stored: &StoredTable<'_>, rules: &[TableRule], catalog: &Catalog) -> Fit<Subjects> {
     let (dialect, declared) = (stored.dialect, stored.rule.subjects.is_some());
-    let mut own =
-        Subjects { own: Vec::new(), parent: None, declared, can_fail: false, are_the_rows: false };
+    let row_key = RowKey::of(dialect, stored.table, stored.table_sql());
+    let mut own = Subjects {
+        own: Vec::new(),
+        parent: None,
+        declared,
+        can_fail: false,
+        are_the_rows: false,
+        bare_indexes: stored.bare_indexes(row_key.as_ref()),
+        row_key,
+    };
     for (kind, path) in stored.rule.subjects.iter().flatten() {
         let (sql, column) = (stored.sql(&path.column)?, stored.column(&path.column)?);
         let ids = subjects::ids(dialect, kind, &sql, column, &path.steps);
@@ -179,8 +189,9 @@ fn subjects(stored: &StoredTable<'_>, rules: &[TableRule], catalog: &Catalog) ->
         keys = keys.map(|key| values::as_text(dialect, &key));
     }
     let (table, rows) = (parent.table_sql(), rows(&parent, rules, catalog, 0)?);
-    own.parent =
-        Some(Box::new(subjects::Parent { table, keys, is_single, rows, subjects: inherited }));
+    let costs_a_read = inherited.cost_a_read(&[&parent.column(references)?.name], true);
+    let parent = subjects::Parent { table, keys, is_single, costs_a_read, rows, subjects: inherited };
+    own.parent = Some(Box::new(parent));
     Ok(own)
 }
 
@@ -210,6 +221,32 @@ impl<'a> StoredTable<'a> {
 
     fn has_key(&self) -> bool {
         self.table.columns.iter().any(|column| column.in_primary_key)
+    }
+
+    /// The columns of each index that has those of the rule's tie and filter, and lacks a subject's.
+    /// A mistake here costs only time.
+    fn bare_indexes(&self, row_key: Option<&RowKey>) -> Vec<Vec<String>> {
+        let (mut indexes, columns) = (BTreeMap::<_, Vec<_>>::new(), &self.table.columns);
+        for column in columns {
+            for index in &column.indexes {
+                indexes.entry(index).or_default().push(column.name.clone());
+            }
+        }
+        let tie = match &self.rule.tie {
+            Tie::Tenant(column) | Tie::Parent { column, .. } => Some(column.as_str()),
+            Tie::Shared => None,
+        };
+        let filter = self.rule.filter.as_deref().unwrap_or_default();
+        let words = filter.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let needed: Vec<_> = words.filter(|it| self.column(it).is_ok()).chain(tie).collect();
+        let mut indexes: Vec<_> = indexes.into_values().collect();
+        indexes.retain_mut(|index| {
+            index.extend(row_key.and_then(|key| key.column.clone()));
+            let has = |name: &str| index.iter().any(|it| self.dialect.same(it, name));
+            let mut subjects = self.rule.subjects.iter().flatten();
+            needed.iter().all(|it| has(it)) && subjects.any(|(_, path)| !has(&path.column))
+        });
+        indexes
     }
 
     fn table_sql(&self) -> String {

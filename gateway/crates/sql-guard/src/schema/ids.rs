@@ -26,11 +26,33 @@ pub(crate) struct Ids {
     pub kind: String,
     pub sql: String,
     pub form: Form,
+    /// This is set for a row's id that can also be found by the row's key, and for the
+    /// [`Self::if_one`] of a group of such rows.
+    pub row: Option<Row>,
+}
+
+/// The row of a table that an id is from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Row {
+    /// The index of the table's stand-in, and of the subject among the table's.
+    pub stand_in: usize,
+    pub subject: usize,
+    /// SQL for the row's key, which is NULL where the id does not count.
+    pub key: String,
 }
 
 impl Ids {
     pub fn with(&self, sql: String) -> Self {
-        Self { kind: self.kind.clone(), sql, form: self.form }
+        Self { kind: self.kind.clone(), sql, form: self.form, row: None }
+    }
+
+    /// The id in only those rows for which the SQL around it is not NULL.
+    pub fn picked(&self, before: &str, after: &str) -> Self {
+        let around = |sql: &str| format!("{before}{sql}{after}");
+        // A condition on a whole group picks none of its rows.
+        let row = self.row.as_ref().filter(|_| self.form == Form::Scalar);
+        let row = row.map(|row| Row { key: around(&row.key), ..*row });
+        Self { row, ..self.with(around(&self.sql)) }
     }
 
     /// Whether working it out makes the engine sort the group's rows.
@@ -126,7 +148,7 @@ pub(crate) enum Several {
 }
 
 impl Several {
-    fn sql(self) -> &'static str {
+    pub(super) fn sql(self) -> &'static str {
         match self {
             Self::Total => "'true'",
             Self::Unknown => "'{}'",

@@ -7,6 +7,7 @@ mod ids;
 mod json;
 mod keys;
 mod mysql;
+mod row_keys;
 mod rows;
 mod subjects;
 mod values;
@@ -15,7 +16,8 @@ use std::collections::{BTreeSet, HashSet};
 
 pub(crate) use self::{
     describe::as_typed,
-    ids::{FEW, Form, Ids, Several},
+    ids::{FEW, Form, Ids, Row, Several},
+    row_keys::{GroupKeys, RowKey},
     rows::Rows,
     subjects::{Reading, Subjects},
 };
@@ -186,7 +188,10 @@ impl Schema {
             let Reading { join, condition: rows, ids } = for_tenant(Some("0"))
                 .or_else(|| for_tenant(Some("00000000-0000-0000-0000-000000000000")))
                 .unwrap_or_default();
+            // SQLite lets a query read only what the probes do.
+            let key = table.subjects.row_key.as_ref().filter(|_| self.dialect.is_embedded());
             let values = table.columns.iter().map(|column| &column.sql).chain(&ids);
+            let values = values.chain(key.map(|key| &key.sql));
             let values: Vec<_> = ["1"].into_iter().chain(values.map(String::as_str)).collect();
             let rows = rows.as_deref().unwrap_or("1 = 1");
             format!("SELECT {} FROM {}{join} WHERE {rows} LIMIT 0", values.join(", "), table.sql)

@@ -1,7 +1,7 @@
 //! SQL for whose data a row is: the ids in its own columns, and those of its parents.
 
 use super::{
-    Form, Ids, Rows, json,
+    Form, Ids, RowKey, Rows, json,
     values::{as_text, column_text},
 };
 use crate::{
@@ -24,6 +24,9 @@ pub(crate) struct Subjects {
     pub can_fail: bool,
     /// The table's key is a subject's id, so each row describes a person.
     pub are_the_rows: bool,
+    pub row_key: Option<RowKey>,
+    /// The columns of each index that tells which rows a tenant may see, but not whose they are.
+    pub(super) bare_indexes: Vec<Vec<String>>,
 }
 
 /// The table whose subjects a row inherits. The names in it are already written as SQL.
@@ -34,6 +37,8 @@ pub(super) struct Parent {
     pub keys: [String; 2],
     /// A child has at most one parent, which an index finds.
     pub is_single: bool,
+    /// An index of the parent serves the join, unless the parent's subjects are read.
+    pub costs_a_read: bool,
     pub rows: Rows,
     pub subjects: Subjects,
 }
@@ -55,6 +60,24 @@ impl Subjects {
         let all = parent.subjects.own.iter().cloned().chain(parent.subjects.inherited());
         all.map(|ids| if parent.is_single { ids } else { Ids { form: Form::Json, ..ids } })
             .collect()
+    }
+
+    /// The table's ids over its own name, as far as each parent can be looked up.
+    pub fn of_row(&self) -> Vec<Ids> {
+        let inherited = self.parent.iter().filter(|it| it.is_single).flat_map(|parent| {
+            let Parent { table, keys: [column, references], subjects, .. } = &**parent;
+            subjects.of_row().into_iter().map(move |ids| {
+                ids.with(format!("(SELECT {} FROM {table} WHERE {references} = {column})", ids.sql))
+            })
+        });
+        self.own.iter().cloned().chain(inherited).collect()
+    }
+
+    /// Whether the ids keep an index from serving alone a query that reads these columns.
+    pub fn cost_a_read(&self, columns: &[&str], with_inherited: bool) -> bool {
+        let has_all = |index: &Vec<String>| columns.iter().all(|it| index.iter().any(|c| c == it));
+        self.bare_indexes.iter().any(has_all)
+            || self.parent.as_ref().is_some_and(|parent| with_inherited && parent.costs_a_read)
     }
 
     pub fn are_nobody(&self) -> bool {
@@ -101,7 +124,7 @@ impl Rows {
         let mut reading =
             Reading { condition: self.condition(tenant)?, ..self.beside_parent(subjects) };
         let Some(parent) = subjects.and_then(|it| it.parent.as_ref()) else { return Ok(reading) };
-        let Parent { table, keys: [column, references], is_single, rows, subjects } = &**parent;
+        let Parent { table, keys: [column, references], is_single, rows, subjects, .. } = &**parent;
         let mut above = rows.looked_up(Some(subjects), tenant, depth + 1)?;
         if *is_single {
             let from = format!("FROM {table}{} WHERE {references} = {column}", above.join);
@@ -185,5 +208,5 @@ pub(super) fn ids(
         // An outer join fills only a type that can be NULL with NULL.
         Dialect::Clickhouse => format!("toNullable({text})"),
     };
-    Ids { kind: kind.into(), sql, form }
+    Ids { kind: kind.into(), sql, form, row: None }
 }
