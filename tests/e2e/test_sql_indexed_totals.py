@@ -89,6 +89,8 @@ def test_each_group_is_told_apart_by_itself(shop):
         "SELECT slot, sum(qty) FROM ORDERS o LEFT JOIN LINES l ON l.order_id = o.id AND qty < 20"
         " GROUP BY slot HAVING slot = {}",
         "SELECT n, count(l.id) FROM slots LEFT JOIN LINES l ON qty = n WHERE n = {} GROUP BY n",
+        "WITH RECURSIVE d (n) AS (SELECT {} UNION ALL SELECT n + 1 FROM d WHERE n < 4)"
+        " SELECT n, count(o.id) FROM d LEFT JOIN ORDERS o ON slot BETWEEN n AND n GROUP BY 1 ORDER BY 1",
         "WITH c AS (SELECT slot, count(*) AS k FROM ORDERS GROUP BY slot)"
         " SELECT sum(k) FROM c WHERE slot IN (0, {})",
         "SELECT count(*) FROM ORDERS WHERE slot = {} UNION SELECT n FROM slots WHERE n < 3 ORDER BY 1",

@@ -246,7 +246,8 @@ impl Link for DatabaseLink {
         let mut room = self.limit.room();
         let mut fetched = self.fetch_within(&mut room, request, &setup, permit.deadline()).await;
         if let Some(sql) = guarded.as_ref().and_then(|it| it.fallback.as_ref())
-            && let Err(Trouble::TooCostly | Trouble::Invalid { .. } | Trouble::Failed { .. }) = fetched
+            && let Err(Trouble::TooCostly | Trouble::Invalid { .. } | Trouble::Failed { .. }) =
+                fetched
         {
             tracing::info!("a grouped query failed, and is run again in its slower form");
             let slower = Request { sql: sql.clone(), ..request.clone() };

@@ -46,8 +46,7 @@ impl Rewriter<'_> {
             };
             let subjects = &self.stand_ins.get(row.stand_in)?.table.subjects;
             let names = GroupKeys::of(dialect, &row.key).0.map(|sql| output(self, &sql));
-            let stored = subjects.of_row().into_iter().nth(row.subject)?;
-            outer.push(subjects.row_key.as_ref()?.if_one(dialect, &stored, &GroupKeys(names)));
+            outer.push(subjects.if_one_by_keys(dialect, row.subject, &GroupKeys(names))?);
         }
         for place in places {
             let Some(stand_in) = self.stand_ins.get_mut(place) else { continue };

@@ -139,8 +139,9 @@ impl Rewriter<'_> {
             self.scopes.pop();
             return Ok(relation);
         }
+        // No engine groups within a recursion, so any recursive CTE here is complete.
         let can_defer = is_grouped
-            && can_wrap
+            && self.keeps_its_columns(refs, self.scopes.len() - 1)
             && place.gives.is_none()
             && (distinct.is_empty() && modifiers.is_empty() && !self.scope().sorts_by_others)
             && (self.counts.windows, self.counts.volatile) == (before.windows, before.volatile);

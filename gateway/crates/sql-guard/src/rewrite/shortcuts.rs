@@ -36,7 +36,9 @@ impl Rewriter<'_> {
                     "SELECT {hint}DISTINCT {0} AS {id} FROM {from} WHERE {0} IS NOT NULL LIMIT {enough}",
                     row.sql
                 );
-                if let Some(ids) = ids.iter_mut().find(|it| it.sql == of_all.sql && it.kind == row.kind) {
+                if let Some(ids) =
+                    ids.iter_mut().find(|it| it.sql == of_all.sql && it.kind == row.kind)
+                {
                     *ids = ids.with(format!("(SELECT {} FROM ({some}) AS {alias})", of_some.sql));
                 }
             }

@@ -210,9 +210,13 @@ impl Rewriter<'_> {
     /// Whether what was written since `before` and `refs` may stand in FROM. `scopes` is how many
     /// there are around it.
     pub(super) fn can_wrap(&self, before: Counts, refs: usize, scopes: usize) -> bool {
+        self.counts.recursions == before.recursions && self.keeps_its_columns(refs, scopes)
+    }
+
+    /// Whether it would still see the outer queries' columns there, if it reads any.
+    pub(super) fn keeps_its_columns(&self, refs: usize, scopes: usize) -> bool {
         let is_correlated = self.refs.iter().skip(refs).any(|it| it.scope < scopes);
-        self.counts.recursions == before.recursions
-            && (!is_correlated || self.dialect.limit_takes_outer_columns())
+        !is_correlated || self.dialect.limit_takes_outer_columns()
     }
 
     /// Writes a subquery within an expression, in parentheses.

@@ -190,7 +190,8 @@ fn subjects(stored: &StoredTable<'_>, rules: &[TableRule], catalog: &Catalog) ->
     }
     let (table, rows) = (parent.table_sql(), rows(&parent, rules, catalog, 0)?);
     let costs_a_read = inherited.cost_a_read(&[&parent.column(references)?.name], true);
-    let parent = subjects::Parent { table, keys, is_single, costs_a_read, rows, subjects: inherited };
+    let parent =
+        subjects::Parent { table, keys, is_single, costs_a_read, rows, subjects: inherited };
     own.parent = Some(Box::new(parent));
     Ok(own)
 }

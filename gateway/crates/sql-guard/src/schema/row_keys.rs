@@ -3,7 +3,7 @@
 //! A count that an index answers alone takes several times as long if it must also read each row's
 //! subject. Its rows' keys cost nothing, and two of them are mostly enough to show a total.
 
-use super::{Ids, Several};
+use super::{Ids, Several, Subjects};
 use crate::{
     Dialect,
     catalog::{self, Class},
@@ -46,31 +46,38 @@ impl RowKey {
             type_name: column.map(|it| it.type_name.clone()).unwrap_or_default(),
         })
     }
+}
 
-    /// Gives the same as [`Ids::if_one`] of the group's rows. `ids` is written over the real table.
-    /// The whole list is looked up only if the first and the last row do not settle it.
-    pub fn if_one(&self, dialect: Dialect, ids: &Ids, group: &GroupKeys) -> Ids {
-        let (Self { table, sql: key, type_name, .. }, [least, greatest, count, list]) =
-            (self, &group.0);
-        let [first, last] = [least, greatest]
-            .map(|it| format!("(SELECT {} FROM {table} WHERE {key} = {it})", ids.sql));
-        let keys = dialect.quote("#keys");
-        let rows = match dialect {
-            Dialect::Mysql => format!(
-                "JSON_TABLE({list}, '$[*]' COLUMNS (value {type_name} PATH '$')) AS {keys} STRAIGHT_JOIN"
+impl Subjects {
+    /// Gives the same as [`Ids::if_one`] of the nth subject of a group's rows. The whole list is
+    /// looked up only if the first and the last row do not settle it.
+    pub fn if_one_by_keys(&self, dialect: Dialect, nth: usize, group: &GroupKeys) -> Option<Ids> {
+        let RowKey { table, sql: key, type_name, .. } = self.row_key.as_ref()?;
+        let ([least, greatest, count, list], keys) = (&group.0, dialect.quote("#keys"));
+        // These joins keep their order, so that no table is scanned for each group.
+        let (listed, join) = match dialect {
+            Dialect::Sqlite => (format!("json_each({list})"), "CROSS JOIN"),
+            Dialect::Mysql => (
+                format!("JSON_TABLE({list}, '$[*]' COLUMNS (value {type_name} PATH '$'))"),
+                "STRAIGHT_JOIN",
             ),
-            Dialect::Sqlite | Dialect::Postgres | Dialect::Clickhouse => {
-                format!("json_each({list}) AS {keys} CROSS JOIN")
-            }
+            Dialect::Postgres | Dialect::Clickhouse => return None,
         };
-        let (of_all, unknown) = (ids.if_one(dialect, "", Several::Total), Several::Unknown.sql());
-        of_all.with(format!(
-            "CASE WHEN {least} = {greatest} THEN {} WHEN {first} <> {last} THEN {} WHEN {count} > 0 THEN \
-             (SELECT CASE WHEN count(*) = {count} THEN {} ELSE {unknown} END FROM {rows} {table} ON {key} = {keys}.value) END",
-            ids.with(first.clone()).json(dialect).sql,
-            Several::Total.sql(),
+        let (ids, parents) = self.of_row(nth, join)?;
+        let [first, last] = [least, greatest]
+            .map(|it| format!("(SELECT {} FROM {table}{parents} WHERE {key} = {it})", ids.sql));
+        let (one, of_all) =
+            (ids.with(first.clone()).json(dialect).sql, ids.if_one(dialect, "", Several::Total));
+        let [total, unknown] = [Several::Total, Several::Unknown].map(Several::sql);
+        let all = format!(
+            "SELECT CASE WHEN count(*) = {count} THEN {} ELSE {unknown} END \
+             FROM {listed} AS {keys} {join} {table} ON {key} = {keys}.value{parents}",
             of_all.sql
-        ))
+        );
+        Some(of_all.with(format!(
+            "CASE WHEN {least} = {greatest} THEN {one} WHEN {first} <> {last} THEN {total} \
+             WHEN {count} > 0 THEN ({all}) END"
+        )))
     }
 }
 

@@ -62,15 +62,16 @@ impl Subjects {
             .collect()
     }
 
-    /// The table's ids over its own name, as far as each parent can be looked up.
-    pub fn of_row(&self) -> Vec<Ids> {
-        let inherited = self.parent.iter().filter(|it| it.is_single).flat_map(|parent| {
-            let Parent { table, keys: [column, references], subjects, .. } = &**parent;
-            subjects.of_row().into_iter().map(move |ids| {
-                ids.with(format!("(SELECT {} FROM {table} WHERE {references} = {column})", ids.sql))
-            })
-        });
-        self.own.iter().cloned().chain(inherited).collect()
+    /// The nth of the table's own and inherited ids, over the real tables, and the joins that lead
+    /// from a row to it. `join` is the engine's words for one.
+    pub(super) fn of_row(&self, nth: usize, join: &str) -> Option<(&Ids, String)> {
+        if let Some(ids) = self.own.get(nth) {
+            return Some((ids, String::new()));
+        }
+        let Parent { table, keys: [column, references], subjects, .. } =
+            self.parent.as_deref().filter(|it| it.is_single)?;
+        let (ids, rest) = subjects.of_row(nth - self.own.len(), join)?;
+        Some((ids, format!(" {join} {table} ON {references} = {column}{rest}")))
     }
 
     /// Whether the ids keep an index from serving alone a query that reads these columns.
