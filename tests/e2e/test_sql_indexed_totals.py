@@ -44,7 +44,9 @@ def shop(request, new_database, tmp_path_factory):
     line_rows = ", ".join(lines)
     key = f"id {'integer' if db.kind == 'sqlite' else 'bigint'} PRIMARY KEY"
     for kind in "plain", "quick":
-        columns = "tenant_id varchar(9), gone int, slot int, person int, clerk varchar(9), total int"
+        columns = (
+            "tenant_id varchar(9), gone int, slot int, person int, clerk varchar(9), total int"
+        )
         table(db, f"{kind}_orders", f"{key}, {columns}", order_rows)
         table(db, f"{kind}_lines", "id bigint PRIMARY KEY, order_id bigint, qty int", line_rows)
     db.run("CREATE INDEX by_slot ON quick_orders (tenant_id, slot, gone)")
@@ -83,17 +85,20 @@ def test_each_group_is_told_apart_by_itself(shop):
     "sql",
     [
         "SELECT count(*) FROM ORDERS WHERE slot = {}",
-        "SELECT slot, count(*) FROM ORDERS WHERE slot < 3 + {} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 2",
+        "SELECT slot, count(*) FROM ORDERS WHERE slot < 3 + {} GROUP BY 1"
+        " ORDER BY 2 DESC, 1 LIMIT 2",
         "SELECT count(*), sum(CASE WHEN slot = {} THEN 1 ELSE 0 END) FROM ORDERS WHERE slot >= 0",
         "SELECT qty, count(*) FROM LINES WHERE qty IN ({}, 50) GROUP BY qty ORDER BY 1",
         "SELECT slot, sum(qty) FROM ORDERS o LEFT JOIN LINES l ON l.order_id = o.id AND qty < 20"
         " GROUP BY slot HAVING slot = {}",
         "SELECT n, count(l.id) FROM slots LEFT JOIN LINES l ON qty = n WHERE n = {} GROUP BY n",
         "WITH RECURSIVE d (n) AS (SELECT {} UNION ALL SELECT n + 1 FROM d WHERE n < 4)"
-        " SELECT n, count(o.id) FROM d LEFT JOIN ORDERS o ON slot BETWEEN n AND n GROUP BY 1 ORDER BY 1",
+        " SELECT n, count(o.id) FROM d LEFT JOIN ORDERS o ON slot BETWEEN n AND n"
+        " GROUP BY 1 ORDER BY 1",
         "WITH c AS (SELECT slot, count(*) AS k FROM ORDERS GROUP BY slot)"
         " SELECT sum(k) FROM c WHERE slot IN (0, {})",
-        "SELECT count(*) FROM ORDERS WHERE slot = {} UNION SELECT n FROM slots WHERE n < 3 ORDER BY 1",
+        "SELECT count(*) FROM ORDERS WHERE slot = {}"
+        " UNION SELECT n FROM slots WHERE n < 3 ORDER BY 1",
     ],
 )
 def test_the_same_people_with_and_without_an_index(shop, sql):
@@ -113,7 +118,8 @@ def test_a_case_that_picks_one_row_is_no_way_round(shop):
         "SELECT slot, sum(total) FROM ORDERS GROUP BY 1 ORDER BY 1",
         "SELECT slot, count(*), max(id) FROM ORDERS GROUP BY 1 ORDER BY 1",
         "SELECT order_id, count(*) FROM LINES GROUP BY 1 ORDER BY 1",
-        "SELECT slot, count(*), lag(count(*)) OVER (ORDER BY slot) FROM ORDERS GROUP BY 1 ORDER BY 1",
+        "SELECT slot, count(*), lag(count(*)) OVER (ORDER BY slot) FROM ORDERS"
+        " GROUP BY 1 ORDER BY 1",
         "SELECT sum(x) FROM (SELECT CASE WHEN slot = 1 THEN count(*) END AS x FROM ORDERS"
         " GROUP BY slot) s",
     ],
