@@ -182,6 +182,11 @@ impl Row {
         self.text("outcome") == Some("released") || self.list("fields").next().is_some()
     }
 
+    /// Says whether a write that ended in this way took effect, or may have.
+    pub fn may_have_run(&self) -> bool {
+        self.text("outcome") == Some("released") || self.text("reason") == Some("outcome_unknown")
+    }
+
     /// Says whether a call that had an intent was told only that it was done, as most writes are.
     pub fn is_acknowledged_only(&self) -> bool {
         self.number("intent").is_some()

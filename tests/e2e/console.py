@@ -18,8 +18,8 @@ class Console:
         self.cookie = ""
         self.cookie = self.sign_in(self.first)
 
-    def sign_in(self, address):
-        reply = self.request("/?" + urlsplit(address).query)
+    def sign_in(self, address, **headers):
+        reply = self.request("/?" + urlsplit(address).query, **headers)
         assert (reply.status, reply.headers["Location"]) == (303, "/")
         self.set_cookie = reply.headers["Set-Cookie"]
         return self.set_cookie.split(";")[0]

@@ -1,6 +1,8 @@
 """`exeat-audit serve`: who gets in, what it records, and that it agrees with the commands."""
 
+import fcntl
 import html
+import itertools
 import json
 import re
 import shutil
@@ -10,13 +12,15 @@ from urllib.parse import urlencode
 import pytest
 from console import serve
 from harness import Deployment, eventually
-from scripted import prose
+from operating import change
+from scripted import prose, structured
 from setups import echo, tool
 from test_tls import CHAIN, OWN, ROOT, install
 
 pytest_plugins = ["object_store"]
 
 ABOUT = 'subjects.customer = "value"'
+TICKET = "exeat/approval"
 
 
 @pytest.fixture
@@ -42,6 +46,15 @@ def test_only_a_token_and_our_own_name_get_in(deployment):
         for path in ["/csv?out=x", "/pack?tenant=a&checkpoint=x", "/report?receipt=x"]:
             assert "no filter named" in console.text(path, 400)
         assert "no such page" in console.text("/nothing", 404)
+
+
+def test_signing_out_ends_that_session_and_no_other(deployment):
+    with serve(deployment) as console:
+        other = console.sign_in(console.first, Cookie="")
+        assert console.first.partition("=")[2] not in console.cookie + other
+        assert console.request("/sign-out", "", Origin=console.url).status == 303
+        assert console.request("/state").status == 401
+        assert console.request("/state", Cookie=other).status == 200
 
 
 def test_each_person_has_a_token_over_tls_and_is_logged(deployment):
@@ -150,15 +163,29 @@ def test_it_follows_a_live_ledger_and_forgets_what_is_erased(deployment, source)
         assert "One subject's details were erased" in console.text("/access")
 
 
-def test_a_change_within_a_segment_that_keeps_growing_is_noticed(deployment, source):
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_change_within_a_growing_segment_needs_no_full_check(deployment, source, is_read):
     key = deployment.start(source.policy + echo(source, ABOUT))
-    deployment.call(key, "echo", {"value": "ida-berg"})
     with serve(deployment) as console:
-        assert "People 1 " in console.text("/")
-        with max((deployment.home / "ledger").glob("*.jsonl")).open("r+b") as file:
+        console.text("/")
+        [lock] = (deployment.root / "state/exeat-audit").glob("*.lock")
+        with (
+            lock.open() as held,
+            max(deployment.home.glob("ledger/*.jsonl")).open("r+b", 0) as file,
+        ):
+            # No full check can end while this is held.
+            fcntl.flock(held, fcntl.LOCK_EX)
+            for people, name in enumerate(["ida-berg", "bo-lind"], 1):
+                seq = deployment.call(key, "echo", {"value": name}).receipt["seq"]
+                eventually(lambda people=people: f"People {people} " in console.text("/"))
             file.seek(file.read().index(b"ida-berg"))
             file.write(b"eva")
-        eventually(lambda: deployment.tools(key) and "NOT INTACT" in console.text("/"), 90)
+            deployment.call(key, "echo", {"value": "later"})
+            if is_read:
+                page = console.text(f"/entry?seq={seq - 1}", 409)
+                assert "eva-berg" not in page and "is intact" not in page
+            eventually(lambda: b"checking" in console.request("/state").body)
+        eventually(lambda: "NOT INTACT" in console.text("/"))
 
 
 def test_every_reply_that_is_sent_is_checked_as_a_reply(deployment, source):
@@ -217,6 +244,47 @@ def test_a_figure_equals_what_is_behind_it(demo):
             for link, figure in links:
                 behind = console.html(html.unescape(link))
                 assert re.search(f"<h2>{figure} (entr|people|person)", behind), link
+
+
+def test_every_figure_leads_to_exactly_its_entries(deployment, source):
+    source.add("note", lambda it: prose(it["value"], is_error=it["value"] == "bad"), value={})
+    source.add("pay", lambda _: structured({}), value={})
+    about = ['params = ["value"]', 'subjects.customer = "$args.value"']
+    raw = 'unfiltered = "disputes"\nbudget = "99/day"'
+    policy = source.policy + echo(source, ABOUT) + tool("note", *about, "text = true")
+    policy += tool("pay", *about, "fields = []", effect="write")
+    policy += tool("raw", *about, 'remote = "echo"', raw)
+    policy += echo(source, about[1], "approval = true", name="peek")
+    ann, bo = deployment.start(policy), deployment.mint(user="bo")
+
+    def calls():
+        for key, tool_name in itertools.product([ann, bo], ["echo", "note", "pay", "raw", "nope"]):
+            for value, purpose in [("7", "a"), ("007", "b"), ("bad", " ")]:
+                claimed = {"exeat/context": {"purpose": purpose}}
+                deployment.call(key, tool_name, {"value": value}, _meta=claimed)
+            deployment.call(key, tool_name, {"value": "7", "other": 1})
+        deployment.post(ann, b"{")
+
+    calls()
+    deployment.exeat("approve", deployment.call(ann, "peek", {"value": "7"}).meta[TICKET]["id"])
+    assert deployment.call(ann, "peek", {"value": "7"}).reason is None
+    change(deployment, raw, 'fields = ["value"]')
+    calls()
+    deployment.exeat("ledger", "erase", "--tenant=north", "--subject=customer:bad", "--yes")
+
+    with serve(deployment) as console:
+        pages = ["/", "/data", "/field?field=value", "/field?field=val", "/breach?everything=yes"]
+        for path in [*pages, "/refusals", "/access"]:
+            links = re.findall(r'href="(/(?:search|breach/)[^"]*)">([\d,]+)<', console.html(path))
+            assert links
+            for link, figure in set(links):
+                behind = console.html(html.unescape(link))
+                assert re.search(f"<h2>{figure} (entr|people|person)", behind), (path, link)
+        link, figure = re.search(
+            r'"/search([^"]*-uses[^"]*)">(\d+)<', console.html("/data")
+        ).groups()
+        [file] = console.files("/csv" + html.unescape(link))
+        assert len(file.splitlines()) == int(figure) + 1
 
 
 def test_a_breach_counts_the_addresses_in_text(deployment, source):

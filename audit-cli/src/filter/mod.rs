@@ -47,7 +47,12 @@ pub struct Filter {
     /// Entries of this kind
     #[arg(long, value_delimiter = ',', value_parser = one_of(Kind::ALL.iter().map(|it| it.as_str())))]
     pub kind: Vec<String>,
+    /// Says whether the figure that the search is for counts an entry.
+    #[arg(skip)]
+    pub counted: Option<RowTest>,
 }
+
+type RowTest = Box<dyn Fn(&Row) -> bool + Send + Sync>;
 
 /// The variants are ordered so that the least of several is their "and".
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -104,7 +109,13 @@ impl Filter {
             self.test_subjects(row, removed),
             self.test_fields(row),
         ];
-        tests.into_iter().fold(Match::Yes, Match::min)
+        let found = tests.into_iter().fold(Match::Yes, Match::min);
+        match &self.counted {
+            Some(counts) if found != Match::No && !counts(row) => {
+                pruned.map_or(Match::No, Match::CannotSay)
+            }
+            _ => found,
+        }
     }
 
     fn test_subjects(&self, row: &Row, removed: Option<Doubt>) -> Match {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::when::When;
 use crate::{Failure, Result, words};
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct Period {
     /// From this time: 2026-10-01, "2026-10-01 14:00", yesterday, "last tuesday", 7d, 90m.
     /// In the --time-zone, unless it ends with an offset, such as +02:00

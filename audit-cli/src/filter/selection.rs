@@ -5,7 +5,7 @@ use clap::Args;
 use super::{Doubt, Match, Period, any_of, removal};
 use crate::{Row, State};
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Filters (an entry must pass all; repeat one to mean \"or\")")]
 pub struct Selection {
     /// Of this tenant

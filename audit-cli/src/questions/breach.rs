@@ -8,6 +8,7 @@ use super::{
     Answer, Count, Doubts, Scan, Tally,
     exposed::{Exposed, FieldExposure},
     people::{self, WriteSpotter, unlisted_people},
+    tally,
 };
 use crate::{Doubt, Match, Result, Row, Scope, Selection, Topic, filter::UNNAMED, words};
 
@@ -159,17 +160,10 @@ impl Breach {
             (seen.count, seen.calls) = (seen.count.saturating_add(count), seen.calls + 1);
         }
         self.totals += u64::from(row.is_total());
-        let names = row.names(["key_id", "agent", "user"]);
-        self.callers.add(names.into_iter().chain([address(row)]), row, 1);
-        if let Some(doubt) = unlisted_people(row) {
+        self.callers.add(caller(row), row, 1);
+        if let Some((doubt, group)) = doubt(row) {
             self.doubts.add(doubt);
-            let why = match doubt {
-                Doubt::Erased => "details erased",
-                Doubt::UnnamedContents => "unfiltered records",
-                _ => "no full record of whose",
-            };
-            let names = row.names(["tenant", "tool"]);
-            self.unknown.add(names.into_iter().chain([Some(why.into())]), row, 1);
+            self.unknown.add(group, row, 1);
         }
     }
 
@@ -200,6 +194,20 @@ impl Breach {
             }
         }
     }
+}
+
+pub(super) fn caller(row: &Row) -> tally::Group {
+    row.names(["key_id", "agent", "user"]).into_iter().chain([address(row)]).collect()
+}
+
+pub(super) fn doubt(row: &Row) -> Option<(Doubt, tally::Group)> {
+    let doubt = unlisted_people(row)?;
+    let why = match doubt {
+        Doubt::Erased => "details erased",
+        Doubt::UnnamedContents => "unfiltered records",
+        _ => "no full record of whose",
+    };
+    Some((doubt, vec![row.name("tenant"), row.name("tool"), Some(why.into())]))
 }
 
 /// Each connection has another port, which would make a group of every call.

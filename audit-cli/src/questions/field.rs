@@ -1,6 +1,6 @@
 //! `field`: whether a field ever left, and where the ledger cannot know.
 
-use super::{Answer, Doubts, Scan, Tally};
+use super::{Answer, Doubts, Scan, Tally, tally::Group};
 use crate::{Doubt, Field, Result, Row, Scope, Selection, Sentence, State, Topic, words};
 
 #[derive(Default)]
@@ -24,6 +24,14 @@ pub struct FieldUse {
 pub struct Identifiers {
     pub count: u64,
     pub calls: u64,
+}
+
+/// The groups in which one call counts. It has the others only if it has no certain one.
+#[derive(Default)]
+struct Findings {
+    certain: Vec<Group>,
+    similar: Vec<Group>,
+    blind: Option<(Doubt, Group)>,
 }
 
 impl Identifiers {
@@ -57,35 +65,17 @@ pub fn ask(scope: &Scope, selection: &Selection, field: &Field) -> Result<Answer
         {
             return Ok(());
         }
-        let add = |tally: &mut Tally, finding: &str, path: Option<&str>| {
-            let names = row.names(["tenant", "agent", "tool"]);
-            let group = [Some(finding.into()), path.map(String::from)].into_iter().chain(names);
-            tally.add(group, row, 1);
-        };
         recognised.add(row, "identifiers", field);
         masked.add(row, "scrubbed", field);
-        let found = paths(row, |path| field.is_anywhere_in(path));
-        if !found.is_empty() {
-            let sql = row.data("tables").is_some();
-            (left, by_sql) = (left + 1, by_sql || sql);
-            let finding = match row.list("fields").any(|path| path == "$all") {
-                true => "left unfiltered",
-                false if sql => "read by SQL",
-                false => "left",
-            };
-            for path in found {
-                let is_kind = row.kinds_counted("identifiers").any(|(kind, _)| kind == path)
-                    && row.released_paths().all(|released| released != path);
-                add(&mut sure, if is_kind { "recognised in text" } else { finding }, Some(path));
-            }
-            return Ok(());
-        }
-        let similar = paths(row, |path| field.resembles(path) || field.is_below(path));
+        let Findings { certain, similar, blind } = Findings::of(row, field);
+        by_sql |= !certain.is_empty() && row.data("tables").is_some();
+        left += u64::from(!certain.is_empty());
         alike += u64::from(!similar.is_empty());
-        similar.iter().for_each(|path| add(&mut unsure, "a related name left", Some(path)));
-        if let Some((doubt, finding)) = blind_spot(row) {
+        certain.into_iter().for_each(|group| sure.add(group, row, 1));
+        similar.into_iter().for_each(|group| unsure.add(group, row, 1));
+        if let Some((doubt, group)) = blind {
             doubts.add(doubt);
-            add(&mut unsure, finding, None);
+            unsure.add(group, row, 1);
         }
         Ok(())
     })?;
@@ -114,6 +104,39 @@ pub fn ask(scope: &Scope, selection: &Selection, field: &Field) -> Result<Answer
                 value inside a field of another name may not be seen";
     sentences.push((Topic::Note, note.into()));
     Ok(scan.conclude(FieldUse { sure, unsure, left, alike, recognised, masked, doubts }, sentences))
+}
+
+/// Gives every group of either table in which a call that released data counts.
+pub(super) fn groups(row: &Row, field: &Field) -> Vec<Group> {
+    let Findings { certain, similar, blind } = Findings::of(row, field);
+    certain.into_iter().chain(similar).chain(blind.map(|(_, group)| group)).collect()
+}
+
+impl Findings {
+    fn of(row: &Row, field: &Field) -> Self {
+        let group = |finding: &str, path: Option<&str>| -> Group {
+            let names = row.names(["tenant", "agent", "tool"]);
+            [Some(finding.into()), path.map(String::from)].into_iter().chain(names).collect()
+        };
+        let found = paths(row, |path| field.is_anywhere_in(path));
+        if found.is_empty() {
+            let similar = paths(row, |path| field.resembles(path) || field.is_below(path));
+            let similar = similar.into_iter().map(|path| group("a related name left", Some(path)));
+            let blind = blind_spot(row).map(|(doubt, finding)| (doubt, group(finding, None)));
+            return Self { similar: similar.collect(), blind, ..Self::default() };
+        }
+        let finding = match row.is_raw() {
+            true => "left unfiltered",
+            false if row.data("tables").is_some() => "read by SQL",
+            false => "left",
+        };
+        let certain = found.into_iter().map(|path| {
+            let is_kind = row.kinds_counted("identifiers").any(|(kind, _)| kind == path)
+                && row.released_paths().all(|released| released != path);
+            group(if is_kind { "recognised in text" } else { finding }, Some(path))
+        });
+        Self { certain: certain.collect(), ..Self::default() }
+    }
 }
 
 /// Lists each wanted path once. A `*` is left out if the keys that it matched stand for it.

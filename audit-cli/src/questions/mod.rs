@@ -4,6 +4,7 @@ pub mod breach;
 pub mod erasures;
 pub mod exposed;
 pub mod field;
+pub mod figure;
 pub mod gaps;
 mod kept;
 pub mod keys;

@@ -41,9 +41,7 @@ impl WriteSpotter {
             self.open_reads.insert((row.ledger, row.seq));
         }
         let intent = row.number("intent").filter(|_| row.is("call"));
-        intent.is_some_and(|seq| !self.open_reads.remove(&(row.ledger, seq)))
-            && (row.text("outcome") == Some("released")
-                || row.text("reason") == Some("outcome_unknown"))
+        intent.is_some_and(|seq| !self.open_reads.remove(&(row.ledger, seq))) && row.may_have_run()
     }
 }
 

@@ -4,10 +4,11 @@ use exeat_ledger::Reason;
 
 use super::{
     Answer, Count, Doubts, Scan, Tally,
+    tally::Group,
     turned_away::TurnedAway,
     writes::{UnknownOutcome, Writes},
 };
-use crate::{Doubt, Match, Result, Scope, Selection, Topic, words};
+use crate::{Doubt, Match, Result, Row, Scope, Selection, Topic, words};
 
 #[derive(Default)]
 pub struct Refusals {
@@ -33,19 +34,14 @@ pub fn ask(
     };
     scan.read(|row| {
         let found = selection.test(row);
-        let group = |outcome: &str, reason: &str| {
-            let why = [outcome, reason, meaning(reason)].map(|text| Some(text.into()));
-            why.into_iter().chain(row.names(["tenant", "agent", "tool"]))
-        };
-        let outcome = row.text("outcome").unwrap_or_default();
-        if outcome != "released" && doubts.admits_call(row, found) {
-            tally.add(group(outcome, row.text("reason").unwrap_or_default()), row, 1);
+        if row.text("outcome") != Some("released") && doubts.admits_call(row, found) {
+            tally.add(of_call(row), row, 1);
             total.add(row, 1);
         } else if row.is("intent") && found == Match::CannotSay(Doubt::Erased) {
             doubts.add_row(Doubt::Erased, row);
         }
         for (reason, requests) in turned_away.see(row, selection) {
-            tally.add(group("turned away", reason), row, requests);
+            tally.add(of_turned_away(row, reason), row, requests);
         }
         list(writes.see(row, found == Match::Yes))
     })?;
@@ -65,6 +61,20 @@ pub fn ask(
         sentences.push((Topic::Note, note.into()));
     }
     Ok(scan.conclude(Refusals { tally, total, turned_away, doubts }, sentences))
+}
+
+pub(super) fn of_call(row: &Row) -> Group {
+    let [outcome, reason] = ["outcome", "reason"].map(|key| row.text(key).unwrap_or_default());
+    group(row, outcome, reason)
+}
+
+pub(super) fn of_turned_away(row: &Row, reason: &str) -> Group {
+    group(row, "turned away", reason)
+}
+
+fn group(row: &Row, outcome: &str, reason: &str) -> Group {
+    let why = [outcome, reason, meaning(reason)].map(|text| Some(text.into()));
+    why.into_iter().chain(row.names(["tenant", "agent", "tool"])).collect()
 }
 
 pub fn meaning(reason: &str) -> &'static str {

@@ -1,6 +1,6 @@
 //! `unfiltered`: who used the tools that release raw records, and for what stated purpose.
 
-use super::{Answer, Count, Doubts, Scan, Tally};
+use super::{Answer, Count, Doubts, Scan, Tally, tally::Group};
 use crate::{Result, Row, Scope, Selection, State, Topic, words};
 
 #[derive(Default)]
@@ -34,12 +34,9 @@ pub fn ask(scope: &Scope, selection: &Selection) -> Result<Answer<Unfiltered>> {
 impl Unfiltered {
     /// Without `details`, users and purposes are not told apart.
     pub fn add(&mut self, row: &Row, details: bool) {
-        let purpose = purpose(row);
-        self.unstated += u64::from(purpose.is_none());
-        let [tenant, agent, user, tool] = row.names(["tenant", "agent", "user", "tool"]);
-        let [user, purpose] = [user, purpose].map(|text| text.filter(|_| details));
-        self.uses.add([tenant, agent, user, tool.clone(), purpose], row, 1);
-        self.tools.add([tool, reason(row).map(String::from)], row, 1);
+        self.unstated += u64::from(purpose(row).is_none());
+        self.uses.add(usage(row, details), row, 1);
+        self.tools.add(tool(row), row, 1);
         self.total.add(row, 1);
     }
 
@@ -48,6 +45,16 @@ impl Unfiltered {
         let unstated = self.unstated;
         format!("{calls} ran an unfiltered tool: {released} released, {unstated} stated no purpose")
     }
+}
+
+pub(super) fn tool(row: &Row) -> Group {
+    vec![row.name("tool"), reason(row).map(String::from)]
+}
+
+pub(super) fn usage(row: &Row, details: bool) -> Group {
+    let [tenant, agent, user, tool] = row.names(["tenant", "agent", "user", "tool"]);
+    let [user, purpose] = [user, purpose(row)].map(|text| text.filter(|_| details));
+    vec![tenant, agent, user, tool, purpose]
 }
 
 /// Gives the policy's reason, if the row is of an unfiltered tool.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use clap::{Args, Command, error::ContextKind};
-use exeat_audit::{Failure, Result};
+use exeat_audit::{Failure, Result, questions::figure::Figure};
 use url::form_urlencoded;
 
 #[derive(Clone, Default)]
@@ -74,6 +74,11 @@ impl Address {
     pub fn of(&self, name: &str, value: Option<&str>) -> Self {
         let value = value.filter(|it| !["(erased)", "(unknown)", "(others)"].contains(it));
         value.map_or_else(|| self.clone(), |value| self.with(name, value))
+    }
+
+    /// Narrows a search to just the entries that one figure counts. Its filters only make it quick.
+    pub fn behind(&self, figure: Figure) -> Self {
+        self.with("figure", figure)
     }
 
     /// An unknown parameter is an error, so that a misspelt filter is never ignored. `T` must have

@@ -1,6 +1,7 @@
 //! Who may look, from where, and the record of what they looked at.
 
 use std::{
+    collections::VecDeque,
     env,
     fs::File,
     io::{self, Write},
@@ -13,17 +14,28 @@ use axum::http::{HeaderMap, header, uri::Authority};
 use exeat_audit::{Failure, Result, files::user_folder};
 use exeat_ledger::{files, random_hex};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::output::json_line;
+
+/// A person's further sign-in ends their oldest session.
+const MAX_SESSIONS: usize = 32;
 
 pub struct Door {
     hosts: Vec<String>,
     scheme: &'static str,
     /// Browsers share cookies between ports, so two consoles on one computer need two names.
     cookie: String,
-    /// Each person, with their token's hash. Such hashes are compared in constant time.
-    people: Vec<(String, blake3::Hash)>,
+    people: Vec<Person>,
+}
+
+/// Only hashes of their secrets are kept, which are compared in constant time.
+pub struct Person {
+    pub name: String,
+    token: blake3::Hash,
+    /// The cookies of the browsers in which they are signed in, oldest first.
+    sessions: Mutex<VecDeque<blake3::Hash>>,
 }
 
 pub struct VisitLog {
@@ -56,10 +68,9 @@ impl Door {
         let names = if names.is_empty() { vec![login()] } else { names.to_vec() };
         let invite = |name: String| {
             let token = random_hex::<32>();
-            (
-                (name.clone(), blake3::hash(token.as_bytes())),
-                (name, format!("{start}/?token={token}")),
-            )
+            let address = (name.clone(), format!("{start}/?token={token}"));
+            let token = blake3::hash(token.as_bytes());
+            (Person { name, token, sessions: Mutex::default() }, address)
         };
         let (people, addresses) = names.into_iter().map(invite).unzip();
         let cookie = format!("{prefix}exeat-audit-{}", bound.port());
@@ -80,25 +91,50 @@ impl Door {
             || text(headers, "origin").map_or(is_form, |origin| origin != own)
     }
 
-    pub fn holder(&self, token: &str) -> Option<&str> {
+    pub fn holder(&self, token: &str) -> Option<&Person> {
         let hash = blake3::hash(token.as_bytes());
-        self.people.iter().find(|(_, own)| *own == hash).map(|(name, _)| name.as_str())
+        self.people.iter().find(|person| person.token == hash)
     }
 
     pub fn visitor(&self, headers: &HeaderMap) -> Option<&str> {
-        let lines = headers.get_all(header::COOKIE).iter();
-        let lines = lines.map(|line| String::from_utf8_lossy(line.as_bytes()));
-        lines.into_iter().find_map(|line| {
-            let cookies = line.split(';').filter_map(|it| it.trim().split_once('='));
-            cookies.filter(|(name, _)| *name == self.cookie).find_map(|(_, it)| self.holder(it))
-        })
+        let holder = |it| self.people.iter().find(|person| person.sessions.lock().contains(it));
+        self.sessions_in(headers).iter().find_map(holder).map(|person| person.name.as_str())
     }
 
-    /// Without a token, it removes the cookie.
-    pub fn set_cookie(&self, token: Option<&str>) -> String {
+    /// Starts a session in place of the browser's last, and gives the header that sets its cookie.
+    pub fn sign_in(&self, person: &Person, headers: &HeaderMap) -> String {
+        self.sign_out(headers);
+        let (secret, mut sessions) = (random_hex::<32>(), person.sessions.lock());
+        if sessions.len() == MAX_SESSIONS {
+            sessions.pop_front();
+        }
+        sessions.push_back(blake3::hash(secret.as_bytes()));
+        self.set_cookie(&secret)
+    }
+
+    /// Ends the browser's session, and gives the header that removes its cookie.
+    pub fn sign_out(&self, headers: &HeaderMap) -> String {
+        let ended = self.sessions_in(headers);
+        for person in &self.people {
+            person.sessions.lock().retain(|session| !ended.contains(session));
+        }
+        self.set_cookie("") + "; Max-Age=0"
+    }
+
+    fn sessions_in(&self, headers: &HeaderMap) -> Vec<blake3::Hash> {
+        let mut sessions = Vec::new();
+        for line in headers.get_all(header::COOKIE) {
+            let line = String::from_utf8_lossy(line.as_bytes());
+            let cookies = line.split(';').filter_map(|it| it.trim().split_once('='));
+            let own = cookies.filter(|(name, _)| *name == self.cookie);
+            sessions.extend(own.map(|(_, secret)| blake3::hash(secret.as_bytes())));
+        }
+        sessions
+    }
+
+    fn set_cookie(&self, secret: &str) -> String {
         let secure = if self.scheme == "https" { "; Secure" } else { "" };
-        let (token, end) = token.map_or(("", "; Max-Age=0"), |token| (token, ""));
-        format!("{}={token}; Path=/; HttpOnly; SameSite=Strict{secure}{end}", self.cookie)
+        format!("{}={secret}; Path=/; HttpOnly; SameSite=Strict{secure}", self.cookie)
     }
 }
 

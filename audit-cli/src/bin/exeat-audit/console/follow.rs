@@ -1,18 +1,16 @@
 //! Keeps the verdict and the overview's figures current, on a thread of its own.
 //!
-//! New entries are checked as they are read. If an old file changes, all is dropped and begun
-//! again. A change within the file that is still growing shows in no stamp, so a growing ledger
-//! is also verified in full, for at most a twentieth of the time.
+//! New entries are checked as they are read. If anything that was read changes, all is dropped and
+//! begun again. A growing ledger is also verified in full, for at most a twentieth of the time, so
+//! that its witnesses' word stays current.
 
 use std::{
-    collections::BTreeMap,
-    os::unix::fs::MetadataExt,
-    path::PathBuf,
+    panic::resume_unwind,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    thread,
+    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
@@ -22,10 +20,11 @@ use exeat_audit::{
     search::{self, Merge, Step},
     verify::{self, AnchorFiles},
 };
-use exeat_ledger::address::is_address;
+use exeat_ledger::{LedgerStore, address::is_address};
 use parking_lot::Mutex;
 
 use super::{
+    changes::{Change, Changes},
     standing::Standing,
     work::{Jobs, Progress},
 };
@@ -46,27 +45,13 @@ pub struct Follower {
     pub jobs: Jobs,
     /// How many entries were erased or pruned at the last check of a sound ledger.
     removed: Mutex<Option<u64>>,
-    /// This is set when a reader's receipt shows that the ledger lacks something.
-    pub is_contested: AtomicBool,
+    /// This is set from [`Self::contest`] until a new check begins.
+    is_contested: AtomicBool,
     /// When it last found that what was read before may no longer hold, as after an erasure.
     pub changed: Mutex<Option<Instant>>,
     standing: Mutex<Option<Standing>>,
     /// This is `None` until the whole ledger has been read, and while it is not sound.
     pub overview: Mutex<Option<Overview>>,
-}
-
-/// The inode, size and time of change of each segment, and whether it is its ledger's last.
-#[derive(PartialEq)]
-struct Stamps(BTreeMap<PathBuf, (Option<Stamp>, bool)>);
-type Stamp = (u64, u64, (i64, i64));
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Change {
-    None,
-    Grown,
-    /// The last segment was written to and is no longer, as when a gateway starts.
-    Touched,
-    Rewritten,
 }
 
 impl Follower {
@@ -78,10 +63,16 @@ impl Follower {
 
     /// Gives `None` while the first check since a change is under way.
     pub fn standing(&self) -> Option<Standing> {
-        self.standing.lock().clone()
+        let standing = self.standing.lock();
+        standing.clone().filter(|it| it.tone == "bad" || !self.is_contested.load(Relaxed))
     }
 
-    pub fn run(&self) {
+    /// Withdraws a verdict that a reader has found cause to doubt, until the ledger is checked again.
+    pub fn contest(&self) {
+        self.is_contested.store(true, Relaxed);
+    }
+
+    pub fn run(self: &Arc<Self>) {
         let mut has_failed = false;
         loop {
             let (began, ended) = (Instant::now(), self.follow());
@@ -93,6 +84,7 @@ impl Follower {
                 // A bad verdict stays until a check has overturned it.
                 _ => drop(standing.take_if(|it| it.tone != "bad")),
             }
+            self.is_contested.store(false, Relaxed);
             drop(standing);
             *self.changed.lock() = Some(Instant::now());
             *self.overview.lock() = None;
@@ -103,9 +95,9 @@ impl Follower {
     }
 
     /// Returns when the figures must be made anew.
-    fn follow(&self) -> Result<()> {
+    fn follow(self: &Arc<Self>) -> Result<()> {
         let scope = self.open()?;
-        let (mut stamps, began) = (Stamps::of(&scope), Instant::now());
+        let (mut changes, began) = (Changes::from_now(&scope), Instant::now());
         let first = Standing::of(&verify::ledgers(&scope, &self.anchors));
         let (mut rest, mut verified) = (LEAST_REST.max(20 * began.elapsed()), Instant::now());
         let gist = |it: &Standing| (it.is_sound, it.tone == "bad", it.removed);
@@ -130,43 +122,52 @@ impl Follower {
                     Step::End => break,
                 }
             }
+            changes.note_read();
             overview.warnings = rows.warnings();
             *self.overview.lock() = Some(overview);
         }
 
         let is_archive = scope.ledgers.iter().any(|dir| is_address(dir));
-        let mut change = Change::None;
+        let (mut change, mut check) = (Change::None, None::<JoinHandle<_>>);
         loop {
             thread::sleep(if is_archive { LOOK_AT_ARCHIVE_EVERY } else { LOOK_EVERY });
-            let now = Stamps::of(&scope);
-            change = change.max(now.since(&stamps));
-            stamps = now;
+            change = change.max(changes.look(&scope));
             if change == Change::Rewritten
                 || rows.as_mut().map_or(Ok(false), |it| self.read_on(it))?
             {
                 self.jobs.forget_pages();
                 return Ok(());
-            } else if self.is_contested.swap(false, Relaxed) {
+            } else if self.is_contested.load(Relaxed) {
                 return Ok(());
             }
+            changes.note_read();
             let wait = match change {
                 Change::Touched => Duration::ZERO,
                 _ if is_archive && is_sound => rest.max(VERIFY_ARCHIVE_EVERY),
                 Change::None if is_sound => rest.max(VERIFY_EVERY),
                 _ => rest,
             };
-            if verified.elapsed() >= wait {
-                let (again, began) = (self.open()?, Instant::now());
-                let next = Standing::of(&verify::ledgers(&again, &self.anchors));
+            if let Some(done) = check.take_if(|it| it.is_finished()) {
+                let (next, ledgers, took) = done.join().unwrap_or_else(|it| resume_unwind(it))?;
                 let is_alike = gist(&next) == first_gist;
                 *self.standing.lock() = Some(next);
-                if !is_alike || again.ledgers != scope.ledgers {
+                if !is_alike || ledgers != scope.ledgers {
                     return Ok(());
                 }
-                rest = LEAST_REST.max(20 * began.elapsed());
-                (verified, change) = (Instant::now(), Change::None);
+                (rest, verified) = (LEAST_REST.max(20 * took), Instant::now());
+            } else if check.is_none() && verified.elapsed() >= wait {
+                // This can take long, and a change must be noticed meanwhile.
+                let this = self.clone();
+                (check, change) = (Some(thread::spawn(move || this.check_again())), Change::None);
             }
         }
+    }
+
+    /// Gives the verdict, the ledgers that it is about, and how long it took.
+    fn check_again(&self) -> Result<(Standing, Vec<LedgerStore>, Duration)> {
+        let (scope, began) = (self.open()?, Instant::now());
+        let standing = Standing::of(&verify::ledgers(&scope, &self.anchors));
+        Ok((standing, scope.ledgers, began.elapsed()))
     }
 
     /// Adds the new entries, and says whether one of them changes what was read before.
@@ -192,35 +193,5 @@ impl Follower {
 
     fn open(&self) -> Result<Scope> {
         Scope::open_for_verifying(self.inputs.clone(), Arc::new(self.progress.clone()))
-    }
-}
-
-impl Stamps {
-    fn of(scope: &Scope) -> Self {
-        let mut all = BTreeMap::new();
-        for dir in scope.ledgers.iter().chain(&scope.successors) {
-            let segments = dir.segments().unwrap_or_default().into_iter();
-            for (from_end, (_, path)) in segments.rev().enumerate() {
-                let file = path.metadata().ok();
-                let stamp = file.map(|it| (it.ino(), it.len(), (it.ctime(), it.ctime_nsec())));
-                all.insert(path, (stamp, from_end == 0));
-            }
-        }
-        Self(all)
-    }
-
-    fn since(&self, before: &Self) -> Change {
-        let change = |(path, (old, was_last)): (_, &(Option<Stamp>, bool))| match (
-            self.0.get::<PathBuf>(path).map(|it| it.0),
-            *old,
-        ) {
-            (Some(new), old) if new == old => Change::None,
-            (Some(Some(new)), Some(old)) if *was_last && new.0 == old.0 && new.1 >= old.1 => {
-                if new.1 > old.1 { Change::Grown } else { Change::Touched }
-            }
-            _ => Change::Rewritten,
-        };
-        let least = if self == before { Change::None } else { Change::Grown };
-        before.0.iter().map(change).fold(least, Change::max)
     }
 }

@@ -1,6 +1,7 @@
 //! `serve`: a read-only console in the browser, over the same library as the commands.
 
 mod address;
+mod changes;
 mod door;
 mod follow;
 mod page;

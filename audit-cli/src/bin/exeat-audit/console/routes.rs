@@ -102,8 +102,8 @@ impl Console {
 
         let token = address.get("token").filter(|_| !is_form);
         if let Some(person) = token.and_then(|token| self.door.holder(token)) {
-            self.log.record(person, peer, "signed_in", "")?;
-            let cookie = [("set-cookie", self.door.set_cookie(token))];
+            self.log.record(&person.name, peer, "signed_in", "")?;
+            let cookie = [("set-cookie", self.door.sign_in(person, headers))];
             return Ok((cookie, Redirect::to("/")).into_response());
         } else if self.door.is_foreign(headers, is_form) {
             let why = "Another site sent you here. Go on only if you meant to open the console.";
@@ -121,8 +121,10 @@ impl Console {
         self.tidy();
         Ok(match (is_form, address.path.as_str()) {
             (true, "/sign-out") => {
+                // The session ends even if the log cannot be written.
+                let cookie = [("set-cookie", self.door.sign_out(headers))];
                 self.log.record(person, peer, "signed_out", "")?;
-                ([("set-cookie", self.door.set_cookie(None))], Redirect::to("/")).into_response()
+                (cookie, Redirect::to("/")).into_response()
             }
             (true, "/check") => self.check(person, peer, body).await?,
             (true, _) => StatusCode::METHOD_NOT_ALLOWED.into_response(),

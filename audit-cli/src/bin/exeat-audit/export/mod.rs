@@ -31,7 +31,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with = "pack")]
     checkpoint: Vec<PathBuf>,
     #[command(flatten)]
-    filter: Filter,
+    pub filter: Filter,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -103,7 +103,7 @@ impl Arguments {
 /// Names a filter other than `--tenant` that was given. Every field is listed, so that a new
 /// filter cannot be ignored.
 fn other_filter(filter: &Filter) -> Option<&'static str> {
-    let Filter { selection, approver, outcome, reason, field, subject, kind } = filter;
+    let Filter { selection, approver, outcome, reason, field, subject, kind, counted } = filter;
     let Selection { tenant: _, agent, key_id, user, tool, conversation, period } = selection;
     let Period { since, until, on } = period;
     let names = [("agent", agent), ("key-id", key_id), ("user", user), ("tool", tool)];
@@ -112,5 +112,6 @@ fn other_filter(filter: &Filter) -> Option<&'static str> {
     let names = names.map(|(flag, it)| (flag, it.is_empty()));
     let times = [("since", since), ("until", until), ("on", on)].map(|it| (it.0, it.1.is_none()));
     let contents = [("field", field.is_empty()), ("subject", subject.is_empty())];
+    let contents = contents.into_iter().chain([("figure", counted.is_none())]);
     names.chain(times).chain(contents).find(|(_, is_absent)| !is_absent).map(|(flag, _)| flag)
 }

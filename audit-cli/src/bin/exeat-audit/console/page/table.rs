@@ -114,8 +114,12 @@ impl Cell {
 
     /// Every figure leads to the entries behind it.
     pub fn number(number: u64, behind: &Address) -> Self {
-        let cell = Self::new("number", Some(figure(number)));
+        let cell = Self::bare_number(number);
         if number == 0 { cell } else { cell.to(behind) }
+    }
+
+    pub fn bare_number(number: u64) -> Self {
+        Self::new("number", Some(figure(number)))
     }
 
     pub fn time(time: Option<Timestamp>) -> Self {

@@ -1,10 +1,6 @@
 //! Checks what someone has dropped in: a reply, receipts or a proof.
 
-use std::{
-    fs,
-    path::Path,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::{fs, path::Path, sync::Arc};
 
 use exeat_audit::{
     Exit, Failure, Inputs, Result, Row, Scope, Topic,
@@ -148,7 +144,7 @@ fn receipts(visit: &Visit<'_>, file: &Path, here: &str, page: &mut Page) -> Resu
     }
     let found = verify::ledgers(&visit.scope()?, &anchors);
     if found.ledgers.iter().any(|check| check.objection.is_some()) {
-        visit.follower.is_contested.store(true, Relaxed);
+        visit.follower.contest();
     }
     let exit = found.verdict().exit();
     let (tone, answer) = match exit {

@@ -6,6 +6,7 @@ use exeat_audit::{
     filter::Among,
     questions::{
         Answer, Tally, field,
+        figure::Counted,
         overview::{LATEST, Overview, PolicyChange},
         policy,
     },
@@ -75,7 +76,7 @@ fn fields(found: &Overview, page: &mut Page) {
     let headings = &["Agent", "Field", "Calls", "First", "Last"];
     let table = Table::of("Fields by agent", headings, found.fields.groups(), |(names, it)| {
         let [agent, field] = std::array::from_fn(|at| named(names, at));
-        let exact = only(Among::Named, field);
+        let exact = field.map(|it| Among::Named.only(it));
         [
             Cell::name(agent),
             Cell::code(field.map(words::field)),
@@ -89,11 +90,6 @@ fn fields(found: &Overview, page: &mut Page) {
         "No call shows that a field left",
         "Each field that an agent is given will be listed here.",
     );
-}
-
-/// Gives the filter for just this path, unless it stands for the paths that a table had no room for.
-fn only(among: Among, path: Option<&str>) -> Option<String> {
-    path.filter(|&it| it != "(others)").map(|it| among.only(it))
 }
 
 fn exceptions(found: &Overview, page: &mut Page) {
@@ -110,7 +106,8 @@ fn exceptions(found: &Overview, page: &mut Page) {
         headings,
         unfiltered.tools.groups(),
         |(names, it)| {
-            let calls = Cell::number(it.all, &all.of("tool", named(names, 0)));
+            let behind = all.of("tool", named(names, 0)).behind(Counted::UnfilteredTools.of(names));
+            let calls = Cell::number(it.all, &behind);
             [Cell::name(named(names, 0)), Cell::prose(named(names, 1)), calls]
         },
     )));
@@ -123,6 +120,7 @@ fn exceptions(found: &Overview, page: &mut Page) {
             let [tenant, agent, user, tool, purpose] = std::array::from_fn(|at| named(names, at));
             let behind =
                 all.of("tenant", tenant).of("agent", agent).of("user", user).of("tool", tool);
+            let behind = behind.behind(Counted::UnfilteredUses.of(names));
             let more = [Cell::prose(purpose), Cell::number(it.all, &behind)];
             super::listing::join([tenant, agent, user, tool].map(Cell::name), more)
         },
@@ -163,22 +161,26 @@ pub fn field(visit: &Visit<'_>, page: &mut Page) -> Result<()> {
     let (first, rest) = split(sentences);
     page.say(first.into_iter().chain(found.sure.warning()).chain(found.unsure.warning()));
     let all = calls(&visit.address.without(&["field"]));
-    page.section("Where it left", uses("Where it left", &found.sure, &all));
-    page.section("Where it may have left", uses("Where it may have left", &found.unsure, &all));
+    page.section("Where it left", uses("Where it left", &found.sure, &field, &all));
+    page.section(
+        "Where it may have left",
+        uses("Where it may have left", &found.unsure, &field, &all),
+    );
     page.say(rest);
     Ok(())
 }
 
-fn uses(name: &'static str, tally: &Tally, all: &Address) -> Table {
+fn uses(name: &'static str, tally: &Tally, field: &Field, all: &Address) -> Table {
     let headings = &["Finding", "Field", "Tenant", "Agent", "Tool", "Calls", "Last"];
     Table::of(name, headings, tally.groups(), |(names, it)| {
         let [finding, path, tenant, agent, tool] = std::array::from_fn(|at| named(names, at));
-        let exact = only(Among::All, path);
+        let exact = path.map(|it| Among::All.only(it));
         let behind = all
             .of("field", exact.as_deref())
             .of("tenant", tenant)
             .of("agent", agent)
-            .of("tool", tool);
+            .of("tool", tool)
+            .behind(Counted::FieldUses.of(names).about(field));
         [
             Cell::prose(finding.map(capital)),
             Cell::code(path),

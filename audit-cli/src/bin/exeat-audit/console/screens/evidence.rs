@@ -9,7 +9,7 @@ use std::{
 };
 
 use clap::Args;
-use exeat_audit::{Exit, Failure, Result, Selection};
+use exeat_audit::{Exit, Failure, Result, Selection, questions::figure::Figure};
 use exeat_ledger::random_hex;
 use tempfile::TempDir;
 
@@ -100,7 +100,14 @@ pub fn report(visit: &Visit<'_>, page: &mut Page) -> Result<()> {
 
 pub fn csv(visit: &Visit<'_>, page: &mut Page) -> Result<()> {
     offer(visit, page, "Entries as CSV", "entries.csv", |out| {
-        export::run(&visit.scope()?, Format::Table, options(visit.address, out, "--as=csv")?)
+        let (scope, rest) = (visit.scope()?, visit.address.without(&["figure"]));
+        let mut arguments: export::Arguments = options(&rest, out, "--as=csv")?;
+        if let Some(figure) = visit.address.get("figure") {
+            let figure =
+                figure.parse::<Figure>().map_err(|why| Failure::Unanswerable(why.into()))?;
+            figure.narrow(&scope, &mut arguments.filter)?;
+        }
+        export::run(&scope, Format::Table, arguments)
     })
 }
 

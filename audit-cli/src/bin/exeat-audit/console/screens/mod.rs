@@ -74,6 +74,10 @@ pub fn make(visit: &Visit<'_>) -> Page {
         .and_then(|address| screen(&Visit { address: &address, ..*visit }, &mut page));
     if let Err(failure) = made {
         page.status = if matches!(failure, Failure::Broken(_)) { 409 } else { 400 };
+        // The follower may not have come upon the damage yet.
+        if page.status == 409 && visit.follower.standing().is_some_and(|it| it.is_sound) {
+            visit.follower.contest();
+        }
         let tone = if page.status == 409 { "bad" } else { "unsure" };
         page.answer(tone, "This could not be answered");
         page.notes([("Why".into(), failure.to_string())]);

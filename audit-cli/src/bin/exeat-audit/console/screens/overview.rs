@@ -4,7 +4,9 @@ use clap::Args;
 use exeat_audit::{
     Period, Result, Selection, Topic,
     questions::{
-        Answer, gaps,
+        Answer,
+        figure::Counted,
+        gaps,
         overview::{Day, Overview},
         refusals,
         unusual::{self, Finding, Sort},
@@ -15,7 +17,7 @@ use jiff::{ToSpan, civil::Date};
 
 use super::{
     Visit,
-    listing::{WHOSE, calls, entry_cell, join, named, start},
+    listing::{WHOSE, calls, entry_cell, join, named, of_entry, start},
 };
 use crate::{
     console::{
@@ -71,7 +73,7 @@ pub fn overview(visit: &Visit<'_>, page: &mut Page) -> Result<()> {
 
         let headings = &["Tenant", "Calls", "Released", "Refused", "Failed", "Last call"];
         let tenants = Table::of("Tenants", headings, found.tenants.groups(), |(names, it)| {
-            let all = calls(&to("")).of("tenant", named(names, 0));
+            let all = calls(&to("")).of("tenant", named(names, 0)).behind(Counted::Tenants.of(names));
             [
                 Cell::name(named(names, 0)),
                 Cell::number(it.all, &all),
@@ -157,19 +159,22 @@ fn findings(all: &[Finding], most: usize) -> Table {
             let day = call.time.map(|time| zone::local(time).date().to_string());
             let reader = to("/breach")
                 .of("tenant", call.tenant.as_deref())
-                .of("agent", call.agent.as_deref());
-            let behind = match finding {
-                Sort::NewField => {
-                    super::listing::of_entry("/entry", call.source.as_deref(), call.seq)
+                .of("agent", call.agent.as_deref())
+                .of("user", call.user.as_deref())
+                .of("on", day.as_deref());
+            let names = [&call.tenant, &call.agent, &call.user].map(Clone::clone);
+            let people = match (finding, call.user.as_deref()) {
+                (Sort::NewField, _) => {
+                    Cell::number(*people, &of_entry("/entry", call.source.as_deref(), call.seq))
                 }
-                _ => reader.of("user", call.user.as_deref()).of("on", day.as_deref()),
+                // It stands for the users that there was no room to tell apart.
+                (_, Some("(others)")) => Cell::bare_number(*people),
+                _ if reader.get("user").is_some() => Cell::number(*people, &reader),
+                _ => Cell::number(*people, &calls(&reader).behind(Counted::Readers.of(&names))),
             };
             let tone = if *finding == Sort::ManyPeople { "bad" } else { "unsure" };
             let sort = Cell::tag(tone, Some(capital(finding.as_str())));
-            join(
-                start(call),
-                [sort, Cell::prose(Some(capital(reason))), Cell::number(*people, &behind)],
-            )
+            join(start(call), [sort, Cell::prose(Some(capital(reason))), people])
         },
     )
 }
@@ -214,6 +219,7 @@ pub fn refusals(visit: &Visit<'_>, page: &mut Page) -> Result<()> {
             std::array::from_fn(|at| named(names, at));
         let kind = if outcome == Some("turned away") { "turned_away" } else { "call" };
         let behind = visit.address.at("/search").with("kind", kind).of("reason", reason);
+        let behind = behind.behind(Counted::Refusals.of(names));
         [
             Cell::tag(
                 if outcome == Some("failed") { "unsure" } else { "bad" },

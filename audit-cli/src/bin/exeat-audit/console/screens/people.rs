@@ -7,6 +7,7 @@ use exeat_audit::{
     questions::{
         Answer, breach,
         exposed::Person,
+        figure::Counted,
         overview::LATEST,
         subject::{self, Disclosure},
     },
@@ -133,27 +134,38 @@ pub fn exposed(visit: &Visit<'_>, page: &mut Page) -> Result<()> {
     let Answer { found, sentences } = breach::ask(&visit.scope()?, &address.parse()?)?;
     let listed = || {
         found.exposed.list().filter(|it| {
-            kind.is_none_or(|kind| parts(it.subject).0 == kind)
-                && field.is_none_or(|field| it.fields.contains(&field))
+            // A type is counted by tenant, and no filter can ask for the lack of one.
+            kind.is_none_or(|kind| {
+                parts(it.subject).0 == kind && it.tenant == address.get("tenant")
+            }) && field.is_none_or(|field| it.fields.contains(&field))
         })
     };
     page.say(sentences.into_iter().filter(|it| matches!(it.0, Topic::CannotSay | Topic::Warning)));
     page.heading(&count(listed().count() as u64, "person", "people"));
     page.table_or(
-        list("People", listed(), &calls(address)),
+        list("People", listed(), Counted::Exposed, &calls(address)),
         "No one is listed",
         "Check the filters.",
     );
     Ok(())
 }
 
-fn list<'a>(name: &'static str, listed: impl Iterator<Item = Person<'a>>, all: &Address) -> Table {
+fn list<'a>(
+    name: &'static str,
+    listed: impl Iterator<Item = Person<'a>>,
+    counted: Counted,
+    all: &Address,
+) -> Table {
     Table::of(name, &["Person", "Tenant", "Calls", "First", "Last"], listed, |it| {
         let person = to("/person").with("subject", it.subject).of("tenant", it.tenant);
+        let figure = counted.of(&[it.tenant.map(String::from), Some(it.subject.into())]);
+        // An id that is blank cannot be searched for.
+        let subject = Some(it.subject).filter(|it| filter::subject(it).is_ok());
+        let behind = all.of("subject", subject).of("tenant", it.tenant).behind(figure);
         [
             Cell::name(Some(it.subject)).to(&person),
             Cell::name(it.tenant),
-            Cell::number(it.calls.into(), &all.with("subject", it.subject).of("tenant", it.tenant)),
+            Cell::number(it.calls.into(), &behind),
             Cell::time(Some(it.first)),
             Cell::time(Some(it.last)),
         ]
@@ -172,7 +184,7 @@ fn tables(found: &breach::Breach, address: &Address, page: &mut Page) {
             ]
         });
     page.section("Whose data left", groups);
-    let people = list("People", found.exposed.list().take(LATEST), all);
+    let people = list("People", found.exposed.list().take(LATEST), Counted::Exposed, all);
     if !people.is_empty() {
         page.add(Part::Folded("The start of the list", people));
     }
@@ -180,11 +192,13 @@ fn tables(found: &breach::Breach, address: &Address, page: &mut Page) {
         true => format!("Whose data was written: the first {LATEST}"),
         false => "Whose data was written".into(),
     };
-    page.section(&title, list("People written about", found.writes.about.list().take(LATEST), all));
+    let written = found.writes.about.list().take(LATEST);
+    page.section(&title, list("People written about", written, Counted::Written, all));
 
+    let released = all.behind(Counted::Releases.of(&[]));
     let table =
         Table::of("Fields", &["Field", "People", "Calls", "First", "Last"], &found.fields, |it| {
-            let behind = all.with("field", Among::Exposed.only(&it.field));
+            let behind = released.with("field", Among::Exposed.only(&it.field));
             [
                 Cell::code(Some(fields([it.field.as_str()]))),
                 Cell::number(it.people, &whose.with("field", &it.field)),
@@ -196,7 +210,7 @@ fn tables(found: &breach::Breach, address: &Address, page: &mut Page) {
     page.section("Which fields", table);
     let headings = &["Kind", "Identifiers", "Calls"];
     let table = Table::of("Identifiers", headings, &found.identifiers, |(kind, it)| {
-        let behind = all.with("field", Among::Recognised.only(kind));
+        let behind = released.with("field", Among::Recognised.only(kind));
         [Cell::name(Some(kind)), Cell::number(it.count, &behind), Cell::number(it.calls, &behind)]
     });
     page.section("Identifiers in the text that left", table);
@@ -204,9 +218,8 @@ fn tables(found: &breach::Breach, address: &Address, page: &mut Page) {
     let headings = &["Key", "Agent", "User", "From address", "Calls", "First", "Last"];
     let table = Table::of("Callers", headings, found.callers.groups(), |(names, it)| {
         let [key, agent, user, from] = std::array::from_fn(|at| named(names, at));
-        let outcome = (it.all == it.released).then_some("released");
-        let behind =
-            all.of("key-id", key).of("agent", agent).of("user", user).of("outcome", outcome);
+        let behind = all.of("key-id", key).of("agent", agent).of("user", user);
+        let behind = behind.behind(Counted::Callers.of(names));
         let more = [Cell::number(it.all, &behind), Cell::time(it.first), Cell::time(it.last)];
         join([key, agent, user, from].map(Cell::name), more)
     });
@@ -214,7 +227,8 @@ fn tables(found: &breach::Breach, address: &Address, page: &mut Page) {
     let headings = &["Tenant", "Tool", "Why", "Calls"];
     let table = Table::of("Calls in doubt", headings, found.unknown.groups(), |(names, it)| {
         let [tenant, tool, why] = std::array::from_fn(|at| named(names, at));
-        let calls = Cell::number(it.all, &all.of("tenant", tenant).of("tool", tool));
+        let behind = all.of("tenant", tenant).of("tool", tool).behind(Counted::InDoubt.of(names));
+        let calls = Cell::number(it.all, &behind);
         [Cell::name(tenant), Cell::name(tool), Cell::prose(why.map(capital)), calls]
     });
     page.section("Calls that may have been about other people too", table);

@@ -3,7 +3,10 @@
 use clap::Args;
 use exeat_audit::{
     Filter, Result, Scope, Sentence, Topic,
-    questions::overview::{LATEST, Latest},
+    questions::{
+        figure::Figure,
+        overview::{LATEST, Latest},
+    },
     search::{self, Step},
 };
 
@@ -25,6 +28,8 @@ struct Search {
     /// The page ends with this match, counted from the oldest, so new entries do not shift it.
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
     upto: Option<u64>,
+    #[arg(long)]
+    figure: Option<Figure>,
     #[command(flatten)]
     filter: Filter,
 }
@@ -42,14 +47,19 @@ pub fn search(visit: &Visit<'_>, page: &mut Page) -> Result<()> {
         "An entry must pass every filter. The address keeps them, so you can pass it on.",
     );
     page.add(Part::Form(Form::new("/search", "Search", visit.address, [IN_VIEW, FOLDED])));
-    let Search { upto, filter } = visit.address.parse()?;
+    let Search { upto, figure, mut filter } = visit.address.parse()?;
     if visit.address.is_bare() {
         visit.with_overview(page, |found, page| {
             list(visit.address, &found.entries, found.entries.all, found.warnings.clone(), page);
         });
         return Ok(());
     }
-    let found = find(&visit.scope()?, &filter, upto.unwrap_or(u64::MAX))?;
+    let scope = visit.scope()?;
+    if let Some(figure) = figure {
+        figure.narrow(&scope, &mut filter)?;
+        page.text("These are only the entries that the figure counts. Press Search for all that pass the filters.");
+    }
+    let found = find(&scope, &filter, upto.unwrap_or(u64::MAX))?;
     list(&visit.address.without(&["upto"]), &found.page, found.all, found.sentences, page);
     Ok(())
 }
