@@ -1,6 +1,9 @@
 """A statement that is run again and again is kept ready, and still gives today's answer."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+from harness import eventually
 from setups import at_once
 from sql_setups import serve, statement
 
@@ -84,3 +87,24 @@ def test_sqlite_takes_appends_and_reads_at_once(deployment, new_database):
     assert (reasons.count(None), reasons.count("source_error")) == (40, 10)
     # No lock is left behind.
     database.run("DELETE FROM t")
+
+
+def test_a_refused_append_takes_no_other_of_its_group_along(deployment, new_database):
+    database = new_database("sqlite")
+    database.run("CREATE TABLE t (owner text, id text)")
+    refuse = "WHEN NEW.id = '3' BEGIN SELECT RAISE(ROLLBACK, 'no'); END"
+    database.run(f"CREATE TRIGGER refuse AFTER INSERT ON t {refuse}")
+    add = statement("add", "INSERT INTO t VALUES (:tenant, :id)", ID, effect="append")
+    serve(deployment, database, add)
+
+    def append(number):
+        return deployment.call(deployment.key, "add", {"id": str(number)}).reason
+
+    # The lock makes them wait together.
+    database.run("BEGIN IMMEDIATE")
+    with ThreadPoolExecutor(8) as pool:
+        reasons = pool.map(append, range(8))
+        eventually(lambda: len(deployment.query("--kind=intent")) == 8)
+        database.run("ROLLBACK")
+    assert list(reasons) == [None] * 3 + ["source_error"] + [None] * 4
+    assert sorted(int(id) for [id] in database.run("SELECT id FROM t")) == [0, 1, 2, 4, 5, 6, 7]

@@ -2,6 +2,7 @@
 
 use exeat_base::json::{numbers, parse_strictly};
 use serde_json::Value;
+use toon_format::EncodeOptions;
 
 /// Returns `json` as TOON, or `None` if TOON would change a value or be no shorter.
 pub(super) fn encode(json: &str, is_rows: bool) -> Option<String> {
@@ -12,7 +13,7 @@ pub(super) fn encode(json: &str, is_rows: bool) -> Option<String> {
     // A lenient reading would drop a repeated key, and take serde_json's reserved one for an order.
     let is_exact = || numbers(json).all(|span| json.get(span).is_some_and(keeps_its_value));
     let value = parse_strictly(json).ok().filter(|_| is_exact())?;
-    toon_format::encode_default(&value)
+    toon_format::encode_object(value, &EncodeOptions::default())
         .ok()
         .filter(|toon| !toon.is_empty() && toon.len() < json.len())
 }
@@ -24,5 +25,9 @@ fn keeps_its_value(number: &str) -> bool {
         false => number,
     };
     let encoded = || toon_format::encode_default(&number.parse::<Value>().ok()?).ok();
-    number.parse::<i64>().is_ok() || encoded().is_some_and(|encoded| encoded == digits)
+    // A float keeps 15 digits, and one that is at least 1 is written without an exponent.
+    let is_plain = digits.len() <= 15
+        && digits.trim_start_matches('-').starts_with(|first| first != '0')
+        && !number.contains(['e', 'E']);
+    is_plain || number.parse::<i64>().is_ok() || encoded().is_some_and(|encoded| encoded == digits)
 }

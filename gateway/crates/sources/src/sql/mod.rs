@@ -147,7 +147,7 @@ impl Databases {
                         path,
                         max_memory: settings.max_memory,
                         pool,
-                        writer: Arc::default(),
+                        appends: Default::default(),
                     }
                     .into(),
                 )

@@ -68,7 +68,7 @@ fn allows(access: &Access, context: &AuthContext<'_>) -> bool {
             ["table_info", "table_xinfo", "index_list", "index_info", "foreign_key_list"]
                 .contains(pragma_name)
         }
-        (Access::Append, AuthAction::Insert { .. }) => true,
+        (Access::Append, AuthAction::Insert { .. } | AuthAction::Transaction { .. }) => true,
         // What the database's own triggers and full-text indexes do is its owner's affair.
         (
             Access::Append,

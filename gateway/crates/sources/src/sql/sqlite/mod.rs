@@ -1,5 +1,6 @@
-//! SQLite, in this process: read-only connections for reads, an authorizer, and a handler that stops a query.
+//! SQLite, in this process: read-only connections, an authorizer, and a handler that stops a query.
 
+mod appends;
 mod authorizer;
 mod errors;
 mod functions;
@@ -14,7 +15,6 @@ use std::{
 
 use exeat_core::FailureKind;
 use exeat_sql_guard::SQLITE_MAX_NEEDLE_BYTES;
-use futures_util::future::OptionFuture;
 use rusqlite::{
     Connection, OpenFlags, Statement,
     config::DbConfig,
@@ -22,9 +22,9 @@ use rusqlite::{
     types::{Value, ValueRef},
 };
 use serde_json::value::{RawValue, to_raw_value};
-use tokio::{sync::Mutex, time::timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::appends::AppendQueue;
 use self::errors::{text_of, while_compiling, while_running};
 use super::{
     probe::Probed,
@@ -55,12 +55,14 @@ pub(super) struct Sqlite {
     pub max_memory: usize,
     /// A slot is held for each thread, which may outlive a call that has timed out.
     pub pool: DatabasePool<OpenFile>,
-    /// Appends take turns here. At SQLite's own lock they would sleep, and the oldest the longest.
-    pub writer: Arc<Mutex<()>>,
+    pub appends: AppendQueue,
 }
 
 impl Sqlite {
     pub async fn fetch(self: &Arc<Self>, request: &Request, time: Duration) -> Result<Fetched> {
+        if matches!(request.access, Access::Append) {
+            return self.append(request, time).await;
+        }
         self.on_a_thread(request, time, |file, request| {
             let fetched = run(file, request);
             match (&fetched, &request.access) {
@@ -101,49 +103,27 @@ impl Sqlite {
             (self.clone(), request.clone(), Instant::now() + time, CancellationToken::new());
         let _on_drop = dropped.clone().drop_guard();
         let writes = matches!(request.access, Access::Append);
-        let turn = writes.then(|| timeout(time, self.writer.clone().lock_owned()));
-        let turn = OptionFuture::from(turn).await.transpose().map_err(|_| Trouble::Timeout)?;
         let slot = self.pool.slot().await;
         let working = tokio::task::spawn_blocking(move || {
-            let (_turn, mut file) = (turn, engine.file(&slot, writes)?);
-            let stop = move || dropped.is_cancelled() || Instant::now() > deadline;
-            let keeps_waiting = {
-                let stop = stop.clone();
-                move |tries: i32| {
-                    sleep((LOCK_PAUSE * (tries.unsigned_abs() + 1)).min(MAX_LOCK_PAUSE));
-                    !stop()
-                }
-            };
-            let connection = &mut file.connection;
-            connection.progress_handler(STEPS_BETWEEN_CHECKS, Some(stop)).map_err(while_running)?;
-            connection.busy_handler(Some(keeps_waiting)).map_err(while_running)?;
+            let mut file = engine.file(&slot, writes).map_err(|cause| unreachable(&cause))?;
+            file.stop_when(move || dropped.is_cancelled() || Instant::now() > deadline)?;
             let done = work(&mut file, &request);
-            // A write that failed must not leave a lock behind.
-            if !writes || done.is_ok() {
-                engine.pool.give_back(file, slot);
-            }
+            engine.pool.give_back(file, slot);
             done
         });
-        working
-            .await
-            .unwrap_or_else(|_| Err(Trouble::connection(FailureKind::Lost, "its thread panicked")))
+        working.await.unwrap_or_else(|_| Err(thread_panicked()))
     }
 
-    fn file(&self, slot: &ConnectionSlot, writes: bool) -> Result<OpenFile> {
-        let unreachable = |why: String| {
-            Trouble::connection(
-                FailureKind::Unreachable,
-                format!("{} cannot be opened: {why}", self.path.display()),
-            )
-        };
-        let inode = self.path.metadata().map_err(|error| unreachable(error.to_string()))?.ino();
+    fn file(&self, slot: &ConnectionSlot, writes: bool) -> Result<OpenFile, String> {
+        let unopened = |why: String| format!("{} cannot be opened: {why}", self.path.display());
+        let inode = self.path.metadata().map_err(|error| unopened(error.to_string()))?.ino();
         self.pool.close_idle(|file| file.inode != inode);
         if let Some(file) = self.pool.take(slot, |file| file.writes == writes) {
             return Ok(file);
         }
         self.open(writes)
             .map(|connection| OpenFile { connection, inode, writes, is_for_operator: false })
-            .map_err(|error| unreachable(text_of(&error)))
+            .map_err(|error| unopened(text_of(&error)))
     }
 
     fn open(&self, writes: bool) -> rusqlite::Result<Connection> {
@@ -171,16 +151,40 @@ impl Sqlite {
     }
 }
 
-fn run(file: &mut OpenFile, request: &Request) -> Result<Fetched> {
-    let is_operators = !matches!(request.access, Access::Guarded(_));
-    let was_for_operator = std::mem::take(&mut file.is_for_operator);
-    if !(is_operators && was_for_operator) {
-        authorizer::enforce(&mut file.connection, request.access.clone()).map_err(while_running)?;
+impl OpenFile {
+    /// Ends a statement, or its wait for a lock, once `stop` says so.
+    fn stop_when(&mut self, stop: impl Fn() -> bool + Clone + Send + 'static) -> Result<()> {
+        let running = self.connection.progress_handler(STEPS_BETWEEN_CHECKS, Some(stop.clone()));
+        let keeps_waiting = move |tries: i32| {
+            sleep((LOCK_PAUSE * (tries.unsigned_abs() + 1)).min(MAX_LOCK_PAUSE));
+            !stop()
+        };
+        running.and(self.connection.busy_handler(Some(keeps_waiting))).map_err(while_running)
     }
-    file.is_for_operator = is_operators;
+
+    fn authorize(&mut self, access: &Access) -> Result<()> {
+        let is_operators = !matches!(access, Access::Guarded(_));
+        if !(std::mem::take(&mut self.is_for_operator) && is_operators) {
+            authorizer::enforce(&mut self.connection, access.clone()).map_err(while_running)?;
+        }
+        self.is_for_operator = is_operators;
+        Ok(())
+    }
+}
+
+fn unreachable(cause: &str) -> Trouble {
+    Trouble::connection(FailureKind::Unreachable, cause)
+}
+
+fn thread_panicked() -> Trouble {
+    Trouble::connection(FailureKind::Lost, "its thread panicked")
+}
+
+fn run(file: &mut OpenFile, request: &Request) -> Result<Fetched> {
+    file.authorize(&request.access)?;
     let connection = &file.connection;
     // An agent's queries seldom repeat, and may be large.
-    if is_operators {
+    if file.is_for_operator {
         let mut statement = connection.prepare_cached(&request.sql).map_err(while_compiling)?;
         execute(connection, &mut statement, request)
     } else {
