@@ -1,11 +1,16 @@
 //! Hands a call to the core, and times and traces its steps.
 
-use exeat_core::{Call, Cancellation, Gate, Grounds, Host, Refusal, Reply, Shed, Step};
+use std::time::Duration;
+
+use exeat_core::{Call, Cancellation, Gate, Grounds, Host, Key, Refusal, Reply, Shed, Step};
 use exeat_ledger::Reason;
 use exeat_sources::Sources;
 use tokio::time::{Instant, sleep};
 
 use crate::{gateway::Gateway, load::Slot, metrics::StepTimes, traces};
+
+/// A held call looks this often whether its caller is still let in.
+const RECHECK_EVERY: Duration = Duration::from_millis(250);
 
 struct CallHost<'a> {
     times: StepTimes,
@@ -23,20 +28,36 @@ impl Gateway {
         let Some((ticket, wait)) = ticket.zip(self.policy.server.approval_wait) else {
             return reply;
         };
+        let key = call.caller.key();
+        let shut_out = async {
+            while self.lets_in(key) {
+                sleep(RECHECK_EVERY).await;
+            }
+        };
         // A call must not start long after its policy was replaced, so a reload ends the wait.
         let is_decided = tokio::select! {
             biased;
             () = cancellation.client.cancelled() => false,
             () = self.superseded.cancelled() => false,
-            is_decided = self.shared.waiters.is_decided(&ticket.id) => is_decided,
+            () = shut_out => false,
+            is_decided = self.shared.waiters.is_decided(ticket) => is_decided,
             () = sleep(wait) => false,
         };
-        let is_still_allowed = !self.shared.accounts.is_stopped(&call.caller.key().grant)
-            && self.shared.coordinator.check_keys_are_current().is_ok();
-        match is_decided && is_still_allowed {
-            true => Box::pin(self.call_once(call, slot, cancellation)).await,
-            false => reply,
+        if !(is_decided && Box::pin(self.catch_up_with_fleet()).await && self.lets_in(key)) {
+            return reply;
         }
+        call.held_for.get_or_init(|| ticket.id.clone());
+        Box::pin(self.call_once(call, slot, cancellation)).await
+    }
+
+    fn lets_in(&self, key: &Key) -> bool {
+        key.may_start_call() && !self.shared.accounts.is_stopped(&key.grant)
+    }
+
+    /// News of a decision can overtake that of an earlier revocation or stop at another gateway.
+    async fn catch_up_with_fleet(&self) -> bool {
+        self.shared.coordinator.learn_new_keys().await.is_ok()
+            && self.shared.accounts.share_stops().await.is_ok()
     }
 
     async fn call_once(&self, call: &Call, slot: &mut Slot, cancellation: &Cancellation) -> Reply {

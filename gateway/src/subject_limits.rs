@@ -156,7 +156,7 @@ impl Question {
             Verdict::CannotSay(_) => Refusal::saying(
                 Reason::SubjectLimit,
                 message!(
-                    "This user may see only so many people's data in a day, and the gateway cannot tell whose this reply would hold. Name the person, or ask for plain rows or a total. If that does not help, tell the user that the operator must look at this tool's subjects."
+                    "This user may see only so many people's data in a day, and the gateway cannot tell whose this reply would hold. Name the person by one plain id, or ask for plain rows or a total. If that does not help, tell the user that the operator must look at this tool's subjects."
                 ),
             ),
             Verdict::Over { limit, left: 0, .. } => {

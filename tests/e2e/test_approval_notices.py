@@ -4,14 +4,17 @@ import base64
 import json
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from approvers import ask, refund
-from harness import eventually
+from harness import Reply, eventually, tool_call
 from operating import change, connect, request_bytes
-from setups import ALL
+from setups import ALL, at_once
 from standardwebhooks import Webhook, WebhookVerificationError
+from test_oidc import PUBLIC, Issuer
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 PATH = "/services/plain"
@@ -128,18 +131,70 @@ def test_a_held_call_runs_or_is_denied_as_soon_as_a_person_decides(gateways, sou
     first.verify([denied.result().receipt, approved.result().receipt])
 
 
-def test_a_repeated_call_takes_the_held_ones_place(deployment, source):
-    key = deployment.start(WAIT + refund(source))
+def test_a_repeated_call_takes_the_held_ones_place(gateways, source, hook):
+    key, first, second = gateways(WAIT + refund(source) + APPROVALS, **hook.env)
+    hook.answers(204)
     with ThreadPoolExecutor() as pool:
-        earlier = pool.submit(ask, deployment, key)
-        id = first_waiting(deployment)
-        eventually(lambda: deployment.query("--reason", "approval_required"))
-        later = pool.submit(deployment.call, key, "refund", CALL)
-        assert earlier.result()["id"] == id
-        deployment.exeat("approve", id)
+        earlier = pool.submit(ask, first, key)
+        id = first_waiting(first)
+        eventually(lambda: hook.received)
+        later = pool.submit(second.call, key, "refund", CALL)
+        assert earlier.result(30)["id"] == id
+        first.exeat("approve", id)
         assert later.result().data == {"receipt": "r-1"}
-    assert len(source.calls) == 1
-    assert json.loads(deployment.exeat("approve", "--json").stdout) == []
+    assert len(source.calls) == len(hook.received) == 1
+    assert json.loads(first.exeat("approve", "--json").stdout) == []
+
+
+def test_racing_held_calls_make_one_request_one_notice_and_one_run(gateways, source, hook):
+    key, *both = gateways(WAIT + refund(source) + APPROVALS, **hook.env)
+    hook.answers(204)
+    with ThreadPoolExecutor(8) as pool:
+        calls = [pool.submit(it.call, key, "refund", CALL) for it in both * 4]
+        eventually(lambda: sum(call.done() for call in calls) == 7 and hook.received)
+        [id] = {call.result().meta["exeat/approval"]["id"] for call in calls if call.done()}
+        both[0].exeat("approve", id)
+    assert [call.result().reason for call in calls].count(None) == 1
+    assert len(source.calls) == len(hook.received) == 1
+    assert json.loads(both[0].exeat("approve", "--json").stdout) == []
+
+
+def test_a_held_call_whose_approval_has_just_gone_asks_for_no_other(fleet, source):
+    key = fleet.start(WAIT + refund(source) + 'budget = "5/day"\n', size=1)
+    [gateway] = fleet
+    with ThreadPoolExecutor() as pool:
+        held = pool.submit(gateway.call, key, "refund", CALL)
+        id = first_waiting(gateway)
+        eventually(lambda: gateway.query("--reason", "approval_required"))
+        # The call has been woken when it takes its share of the budget, and has not asked yet.
+        fleet.sql(
+            """CREATE FUNCTION exeat.use_up() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                DELETE FROM exeat.approvals WHERE state = 'approved'; RETURN NEW; END $$;
+            CREATE TRIGGER use_up AFTER INSERT OR UPDATE ON exeat.budgets
+                FOR EACH ROW EXECUTE FUNCTION exeat.use_up()"""
+        )
+        gateway.exeat("approve", id)
+        assert "another call has used it" in held.result().text
+    assert not source.calls and not fleet.sql("SELECT id FROM exeat.approvals")
+
+
+@pytest.mark.needs("node", "node24")
+def test_a_held_call_ends_with_its_token_and_the_next_token_has_its_request(deployment, source):
+    with closing(Issuer("first")) as issuer:
+        oidc = (
+            f'[oidc]\nissuer = "{issuer.name}"\nclaims = {{ tenant = "org" }}\ncatalogue = "all"\n'
+        )
+        deployment.start(PUBLIC + WAIT + refund(source) + oidc)
+        deployment.tools(issuer.token())
+        # A token is taken for five seconds past its end, since clocks differ.
+        short = issuer.token(exp=int(time.time()) - 2)
+        batch = [tool_call("refund", CALL), tool_call("refund", CALL | {"cents": 1}, id=2)]
+        held, behind = deployment.post(short, batch).json
+        held, behind = (Reply(200, {}, json.dumps(it).encode()) for it in (held, behind))
+        assert (held.reason, behind.reason) == ("approval_required", "unauthenticated")
+        deployment.exeat("approve", held.meta["exeat/approval"]["id"])
+        assert not source.calls
+        assert deployment.call(issuer.token(), "refund", CALL).data == {"receipt": "r-1"}
 
 
 def test_a_held_call_is_refused_in_the_end_and_its_request_stays(deployment, source):
@@ -159,20 +214,26 @@ def test_a_held_call_is_refused_in_the_end_and_its_request_stays(deployment, sou
     assert [it["id"] for it in json.loads(deployment.exeat("approve", "--json").stdout)] == ids
 
 
-@pytest.mark.parametrize("meanwhile", ["hang-up", "stop", "revoke"])
-def test_a_held_call_does_not_run_for_a_caller_who_has_gone(deployment, source, meanwhile):
+def test_a_held_call_does_not_run_for_a_client_that_has_hung_up(deployment, source):
     key = deployment.start(WAIT + refund(source))
-    with connect(deployment.port, request_bytes(key, "refund", CALL)) as connection:
+    with connect(deployment.port, request_bytes(key, "refund", CALL)):
         id = first_waiting(deployment)
-        if meanwhile == "hang-up":
-            connection.close()
-            eventually(lambda: deployment.metric("exeat_calls_in_flight") == 0)
-        else:
-            command = ["user", "stop", "u-17"] if meanwhile == "stop" else ["key", "revoke", key]
-            deployment.exeat(*command)
-        deployment.exeat("approve", id)
-        eventually(lambda: deployment.metric("exeat_calls_in_flight") == 0)
+    eventually(lambda: deployment.metric("exeat_calls_in_flight") == 0)
+    deployment.exeat("approve", id)
     assert not source.calls and not deployment.query("--kind", "intent")
+
+
+def test_a_held_call_ends_as_soon_as_its_caller_is_shut_out(gateways, source):
+    revoked, first, second = gateways(WAIT + refund(source))
+    keys = [revoked, first.mint(user="bo"), first.mint("--expires=5s", user="cy")]
+    with ThreadPoolExecutor() as pool:
+        held = pool.submit(at_once, lambda key: ask(first, key), keys)
+        eventually(lambda: second.metric("exeat_approvals_waiting") == 3)
+        second.exeat("key", "revoke", revoked)
+        second.exeat("user", "stop", "bo")
+        for ticket in held.result(30):
+            second.exeat("approve", ticket["id"])
+    assert not source.calls and not first.query("--kind", "intent")
 
 
 def test_a_fleets_database_gains_notices_and_keeps_an_older_gateways_requests(fleet, source, hook):

@@ -259,6 +259,27 @@ def test_another_site_can_neither_read_frame_nor_submit_a_page(browser, deployme
     assert not deployment.query("--kind", "approval")
 
 
+def test_a_look_alike_is_told_why_and_signing_out_ends_a_session_everywhere(gateways, source):
+    key, first, second = gateways(refund(source) + "[approvals]\n")
+    path, twin = "/approvals/" + ask(first, key)["id"], mint_approver(first, "u-l7")
+    form = FORM | {"Origin": first.url.removesuffix("/mcp")}
+
+    def sign_in():
+        entered = first.request("POST", "/approvals/sign-in", f"key={twin}", form)
+        return {"Cookie": entered.headers["Set-Cookie"].split(";")[0]}
+
+    def shown(gateway, cookie):
+        return gateway.request("GET", path, headers=cookie).body.decode()
+
+    ended, other = sign_in(), sign_in()
+    assert "Your name looks like" in shown(second, ended)
+    assert first.request("POST", path, "decision=approve", form | ended).status == 403
+    assert first.request("POST", "/approvals/sign-out", "", form | ended).status == 303
+    second.stop()
+    second.serve()
+    assert SIGN_IN in shown(second, ended) and "cents" in shown(second, other)
+
+
 def test_behind_https_links_keep_the_public_path_and_the_cookie_is_the_hosts(deployment, source):
     public = "https://gateway.example.com"
     key = deployment.start(f'public_url = "{public}/exeat"\n' + refund(source))

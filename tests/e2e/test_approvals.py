@@ -220,6 +220,16 @@ def test_an_erasure_finds_a_request_by_its_bound_values(deployment, policy):
     assert b"u-17@a.test" not in kept(deployment).read_bytes()
 
 
+def test_a_name_that_looks_like_the_users_can_deny_and_not_approve(deployment, policy):
+    deployment.start(policy)
+    for user, twin in [("bob", "\u0412\u03bfb"), ("li\u0455a", "Lisa"), ("jburns", "jbums")]:
+        id = waiting(deployment.call(deployment.mint(user=user), "charge", CHARGE))
+        said = deployment.exeat("approve", id, "--by", twin, code=1).stderr
+        assert "looks like that of the call's user" in said and "made for you" not in said
+        deployment.exeat("approve", id, "--by", "Боб")
+        deployment.exeat("deny", id, "--by", twin)
+
+
 def test_nobody_approves_their_own_request_unless_the_tool_says_so(deployment, source, policy):
     key = deployment.start(policy.replace('"read"', '"read"\nself_approval = true'))
     id = waiting(deployment.call(key, "charge", CHARGE))

@@ -178,6 +178,24 @@ def test_a_reply_that_cannot_say_whose_it_is_stays_in(deployment, source, tools)
     assert "No result of `prose`, `raw`, `undeclared`" in explained
 
 
+def test_an_argument_that_may_be_many_people_is_not_taken_for_one(deployment, source, tools):
+    source.add("split", lambda it: people(re.findall(r"\d+", str(it["id"]))), id={})
+    head = ['params = ["id"]', 'fields = ["people[].name"]', 'remote = "split"']
+    more = tool("blind", *head, 'subjects.customer = "$args.id"')
+    more += tool("traced", *head, 'subjects.customer = ["$args.id", "people[].id"]')
+    key = start(deployment, tools + more + '[catalogues.free]\ntools = ["*"]\n', 6)
+    many = ["1,2,3", "1; 2", "1|2", "1\n2", "1*", "%", [1, [2, 3]], [1, {"$gt": 0}]]
+    assert {deployment.call(key, "blind", {"id": id}).reason for id in many} == {LIMIT}
+    assert not source.calls
+    for id in ["auth0|7", "Ann Lee", [8]]:
+        assert deployment.call(key, "blind", {"id": id}).reason is None
+    assert deployment.call(key, "traced", {"id": "1,2,3,4"}).reason == LIMIT
+    assert received([deployment.call(key, "traced", {"id": "1,2"})]) == {1, 2}
+
+    deployment.call(deployment.mint(user="bo", catalogue="free"), "blind", {"id": "1,2,3"})
+    assert "at least 1 person" in deployment.audit("breach", "--user=bo").stdout
+
+
 def test_a_write_past_the_limit_is_done_and_only_its_answer_stays_in(deployment, source, tools):
     key = start(deployment, tools, 2)
     assert received([find(deployment, key, 1, 2, name="save")]) == {1, 2}
@@ -394,6 +412,22 @@ def test_a_fleets_database_that_was_away_or_restored_lets_out_no_more(fleet, too
     a.serve()
     rows = "SELECT day FROM exeat.subject_sets UNION ALL SELECT day FROM exeat.subjects_seen"
     eventually(lambda: not fleet.sql(rows))
+
+
+def test_an_erased_person_still_counts_in_a_fleets_restored_database(fleet, tools):
+    key = start_fleet(fleet, tools, 10, size=2)
+    a, b = fleet
+    backup = fleet.dump()
+    assert [find(a, key, 1, 2, 3).reason, find(b, key, 4, 5).reason] == [None, None]
+    b.exeat("ledger", "erase", "--tenant=north", "--subject=customer:4", "--yes")
+    for gateway in fleet:
+        gateway.stop()
+    shutil.rmtree(store(b))
+    fleet.restore(backup)
+    for gateway in fleet:
+        gateway.serve()
+    eventually(lambda: find(a, key, 1, 2, 3, 5).reason is None)
+    assert left(a, key) == 5
 
 
 def test_a_fleet_of_the_release_before_gains_the_tables_and_keeps_its_keys(fleet, tools):

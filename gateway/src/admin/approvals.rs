@@ -1,6 +1,6 @@
 //! Deciding on a call, as `exeat approve`, `exeat deny` and the approval page do.
 
-use exeat_approvals::Request;
+use exeat_approvals::{Request, Resemblance};
 use exeat_base::{Error, Result};
 use exeat_core::approval::{Question, State};
 use exeat_ledger::{Approver, Data, Decision, Detail, Entry, Kind};
@@ -22,7 +22,7 @@ pub(crate) struct Verdict {
 pub(crate) enum Undecided {
     /// The request has gone, or cannot be decided in that way any more.
     NotWaiting,
-    OwnRequest,
+    OwnRequest(Resemblance),
     LongReason,
     Failed(Error),
 }
@@ -42,7 +42,11 @@ pub(super) async fn decide_by_id(gateway: &Gateway, id: &str, verdict: &Verdict)
         Undecided::NotWaiting => Error::new(format!("no call is waiting for approval {id:?}")).help(
             "it may have expired, been decided or used, or be for a tool that has changed; `exeat approve` lists what waits",
         ),
-        Undecided::OwnRequest => Error::new("this call was made for you, so you cannot approve it")
+        Undecided::OwnRequest(Resemblance::LookAlike) => {
+            Error::new("your name looks like that of the call's user, so you cannot approve it")
+                .help("ask someone else. If you are two people, give one of you a name that a reader of the ledger can tell from the other")
+        }
+        Undecided::OwnRequest(Resemblance::Same) => Error::new("this call was made for you, so you cannot approve it")
             .help("ask someone else. To allow it, give the tool self_approval = true"),
         Undecided::LongReason => {
             Error::new(format!("a reason has at most {MAX_REASON_CHARS} characters"))
@@ -59,11 +63,16 @@ pub(crate) async fn find(gateway: &Gateway, id: &str) -> Result<Option<(Request,
     Ok(gateway.shared.requests.find(id).await?.filter(|(it, _)| is_current(&it.question)))
 }
 
-/// Returns whether the request is the approver's own, and its tool does not let them approve that.
-pub(crate) fn is_barred(gateway: &Gateway, request: &Request, approver: &Approver) -> bool {
-    let tool = gateway.policy.tools.get(&request.question.tool);
-    let mut names = approver.login.iter().chain([&approver.name]);
-    !tool.is_some_and(|tool| tool.self_approval) && names.any(|name| request.is_from(name))
+/// Returns why the request counts as the approver's own, unless its tool lets them approve that.
+pub(crate) fn bar(
+    gateway: &Gateway,
+    request: &Request,
+    approver: &Approver,
+) -> Option<Resemblance> {
+    let Question { tool, grant, .. } = &request.question;
+    let is_allowed = gateway.policy.tools.get(tool).is_some_and(|tool| tool.self_approval);
+    let names = approver.login.iter().chain([&approver.name]);
+    names.filter_map(|name| Resemblance::of(name, &grant.user)).max().filter(|_| !is_allowed)
 }
 
 /// An approval counts only once its entry is on disk. Until it is used, a denial takes it back.
@@ -73,8 +82,10 @@ pub(crate) async fn decide(
     verdict: &Verdict,
 ) -> Result<Request, Undecided> {
     let (requests, id, decision) = (&gateway.shared.requests, &request.id, verdict.decision);
-    if decision == Decision::Approved && is_barred(gateway, request, &verdict.approver) {
-        return Err(Undecided::OwnRequest);
+    if decision == Decision::Approved
+        && let Some(why) = bar(gateway, request, &verdict.approver)
+    {
+        return Err(Undecided::OwnRequest(why));
     } else if verdict.reason.as_ref().is_some_and(|it| it.chars().count() > MAX_REASON_CHARS) {
         return Err(Undecided::LongReason);
     }

@@ -166,7 +166,7 @@ async fn tell(
     let keys = block_in_place(|| Keys::new(deployment, guarded.clone(), None, Some(fleet.clone())));
     keys?.sync().await?;
     // It may have served alone since it last reported in this life of the database.
-    exeat_fleet::report_subjects(&fleet.database, &*counts).await?;
+    exeat_fleet::report_subjects(&fleet.database, fleet.origin(), &*counts).await?;
     Ok(coordinator.report(&fleet.database).await?)
 }
 

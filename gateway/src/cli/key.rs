@@ -106,6 +106,7 @@ pub(super) async fn run(deployment: &Deployment, command: Command) -> Result<()>
                 acts_for,
                 approver,
                 sign_in: None,
+                sign_in_expires: None,
             };
             grant.check(&Policy::load(deployment)?)?;
             let minted = carry_out(deployment, &Order::Mint(grant), author).await?;

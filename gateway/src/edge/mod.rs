@@ -176,8 +176,8 @@ impl Exchange<'_> {
             (Ok(message), _) if let Err(no_room) = &self.arrival => {
                 message.refused(no_room.clone().into(), StatusCode::TOO_MANY_REQUESTS)
             }
-            // The key stopped while the body arrived.
-            (Ok(message), _) if !request.call.caller.key().is_live() => {
+            // The key or token stopped while the body arrived, or an earlier message was held.
+            (Ok(message), _) if !request.call.caller.key().may_start_call() => {
                 message.refused(Refusal::of(Reason::Unauthenticated), StatusCode::UNAUTHORIZED)
             }
             (Ok(message), _)

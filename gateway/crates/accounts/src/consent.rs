@@ -13,7 +13,7 @@ use exeat_ledger::{Data, Entry, Hash, Kind, data, random_hex};
 use exeat_policy::{Policy, Source};
 use jiff::{SignedDuration, Timestamp};
 use reqwest::{Method, header};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -31,7 +31,6 @@ const VISIT: SignedDuration = SignedDuration::from_mins(15);
 /// A registration's secret may expire, so an old one gets no new connections.
 const REGISTRATION: SignedDuration = SignedDuration::from_hours(1);
 const COOKIE: &str = "cookie";
-const SESSION: &str = "session";
 
 /// Where to send the browser, and the cookie to give it.
 pub struct Departure {
@@ -141,15 +140,6 @@ impl Accounts {
         let (settings, None) = (sign_in(policy)?, &visit.proof) else { return Err(Setback::Stale) };
         let provider = self.provider(&settings).await?;
         Ok(self.redeem(&settings, &provider, visit, query).await?.1.access_token)
-    }
-
-    /// Makes the cookie of a browser that has signed in. Any gateway of a fleet can open it.
-    pub async fn seal_session(&self, session: &impl Serialize) -> Result<String> {
-        self.vault().await?.seal_cookie(SESSION, session)
-    }
-
-    pub async fn open_session<T: DeserializeOwned>(&self, cookie: &str) -> Result<Option<T>> {
-        Ok(self.vault().await?.open_cookie(SESSION, cookie))
     }
 
     /// Keeps the account that the browser has consented for, once that is on record.

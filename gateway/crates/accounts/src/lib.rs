@@ -9,6 +9,7 @@ mod connections;
 mod consent;
 mod discovery;
 mod provider;
+mod sessions;
 mod settings;
 mod stops;
 mod store;

@@ -29,6 +29,8 @@ pub(crate) enum Shelf {
     Stops,
     /// The states of visits that came back in the wrong browser, each with the time.
     Spent,
+    /// The sessions that were signed out of, each with its expiry.
+    EndedSessions,
 }
 
 impl Shelf {
@@ -39,6 +41,7 @@ impl Shelf {
             Self::KeyCheck => "key_check",
             Self::Stops => "stop",
             Self::Spent => "spent",
+            Self::EndedSessions => "ended_session",
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod backlog;
 mod lone;
+mod names;
 mod requests;
 mod waiters;
 mod webhook;
@@ -12,6 +13,7 @@ mod webhook;
 pub use self::{
     backlog::Backlog,
     lone::LoneRequests,
+    names::Resemblance,
     requests::{NOTICE_CLAIM, Request, Requests, Waiting, new_id},
     waiters::Waiters,
     webhook::Webhook,

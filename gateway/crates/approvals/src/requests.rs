@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use exeat_base::Result;
-use exeat_core::approval::{Approvals, Question, State};
+use exeat_core::approval::{Approvals, Question, Standing, State};
 use exeat_ledger::{Decision, Hash, forget::SubjectMatcher, random_hex};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -25,8 +25,8 @@ pub trait Requests: Approvals {
     /// Returns a request that has neither expired nor been used.
     async fn find(&self, id: &str) -> Result<Option<(Request, State)>>;
 
-    /// Returns the state of each of these that has neither expired nor been used.
-    async fn states(&self, ids: &[String]) -> Result<Vec<(String, State)>>;
+    /// Returns how each of these stands that has neither expired nor been used.
+    async fn standings(&self, ids: &[String]) -> Result<Vec<Standing>>;
 
     /// Starts a decision that will hold for `lifetime`, and returns the request if it can be decided
     /// so. A denial counts at once. An approval only keeps other approvers off: the caller must
@@ -94,11 +94,6 @@ impl Request {
             "role": grant.role, "bound": bound,
         });
         matcher.is_in_detail(&detail) || matcher.is_granted(tool, &detail)
-    }
-
-    /// Returns whether this is the name of the user who made the request, however it is typed.
-    pub fn is_from(&self, name: &str) -> bool {
-        exeat_ledger::read_alike(name, &self.question.grant.user)
     }
 }
 

@@ -1,10 +1,10 @@
 //! JSON from agents, read so that it has one meaning only.
 
-use std::{borrow::Cow, cell::Cell, fmt, ops::Range, sync::LazyLock};
+use std::{borrow::Cow, cell::Cell, collections::BTreeMap, fmt, ops::Range, sync::LazyLock};
 
 use regex::{Captures, Regex};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::{Map, Value, json, value::RawValue};
 
 /// How deeply JSON may be nested, in a request and in a result.
 pub const MAX_DEPTH: usize = 64;
@@ -181,5 +181,23 @@ impl<'de> de::Deserialize<'de> for Members<'de> {
             }
         }
         reader.deserialize_map(InOrder)
+    }
+}
+
+/// Writes JSON in one spelling, since a model does not repeat its spaces or the order of its keys.
+/// Numbers keep their digits, so no two amounts become the same.
+pub fn tidy(value: &RawValue) -> String {
+    let json = value.get();
+    if let Ok(members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(json) {
+        let members: Vec<_> = members
+            .into_iter()
+            .map(|(key, member)| format!("{}:{}", json!(key), tidy(member)))
+            .collect();
+        format!("{{{}}}", members.join(","))
+    } else if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) {
+        format!("[{}]", items.into_iter().map(tidy).collect::<Vec<_>>().join(","))
+    } else {
+        serde_json::from_str::<String>(json)
+            .map_or_else(|_| json.into(), |text| json!(text).to_string())
     }
 }

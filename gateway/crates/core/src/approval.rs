@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
+use exeat_base::json::tidy;
 use exeat_ledger::{Hash, Reason};
 use exeat_policy::{Grant, Policy, PublicUrl, Tool};
 use jiff::Timestamp;
@@ -21,8 +22,15 @@ const MAX_ARGUMENT_BYTES: usize = 16 << 10;
 /// Where the requests are kept, each under the hash of all that its approval would cover.
 #[async_trait]
 pub trait Approvals: Send + Sync {
-    /// Returns how the request stands. One that is new becomes pending, if there is room for it.
+    /// Gives the call the request's next turn. One that is new becomes pending, if there is room.
     async fn ask(&self, covered: Hash, question: Question) -> Result<Option<Standing>, Refusal>;
+
+    /// Returns how the request stands, and changes nothing.
+    async fn standing(
+        &self,
+        tenant: Option<&str>,
+        covered: Hash,
+    ) -> Result<Option<Standing>, Refusal>;
 
     /// Uses an approval up. Of several calls that race for it, at most one gets it.
     async fn take(&self, tenant: Option<&str>, covered: Hash) -> Result<Option<Approval>, Refusal>;
@@ -55,6 +63,8 @@ pub struct Standing {
     pub id: String,
     pub state: State,
     pub expires: Timestamp,
+    /// This grows with each call that asks, so that only the latest one is held.
+    pub turn: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,14 +124,22 @@ impl Asking {
     }
 
     /// Returns the hash of what the call's approval covers. A call without an approval is refused,
-    /// and becomes pending.
+    /// and becomes pending, unless it was held: one call must not make two requests.
     pub async fn ask(
         self,
+        call: &Call,
         approvals: &dyn Approvals,
         site: Option<&PublicUrl>,
     ) -> Result<Hash, Refusal> {
         let Self(covered, question) = self;
-        let Some(Standing { id, state, expires }) = approvals.ask(covered, question).await? else {
+        let standing = match call.held_for.get() {
+            Some(id) => {
+                let standing = approvals.standing(call.caller.tenant(), covered).await?;
+                Some(standing.filter(|it| it.id == *id).ok_or_else(gone)?)
+            }
+            None => approvals.ask(covered, question).await?,
+        };
+        let Some(Standing { id, state, expires, turn }) = standing else {
             return Err(Refusal::new(
                 Reason::RateLimited,
                 "Too many calls wait for approval already. Retry when a person has decided on those.",
@@ -142,7 +160,7 @@ impl Asking {
             ),
         };
         let mut refusal = Refusal::new(Reason::ApprovalRequired, message);
-        refusal.0.ticket = Some(Ticket { id, url, expires, denied: state == State::Denied });
+        refusal.0.ticket = Some(Ticket { id, url, expires, denied: state == State::Denied, turn });
         Err(refusal)
     }
 }
@@ -152,32 +170,16 @@ pub(crate) async fn take(
     tenant: Option<&str>,
     covered: Hash,
 ) -> Result<Approval, Refusal> {
-    approvals.take(tenant, covered).await?.ok_or_else(|| {
-        Refusal::new(
-            Reason::ApprovalRequired,
-            "The approval has expired, or another call has used it. Nothing was done by this one.",
-        )
-    })
+    approvals.take(tenant, covered).await?.ok_or_else(gone)
+}
+
+fn gone() -> Refusal {
+    Refusal::new(
+        Reason::ApprovalRequired,
+        "The approval has expired, or another call has used it. Nothing was done by this one.",
+    )
 }
 
 fn tidy_text(arguments: &str) -> Result<String, Refusal> {
     serde_json::from_str(arguments).map(tidy).map_err(|_| Refusal::of(Reason::BadArguments))
-}
-
-/// Writes JSON in one spelling, since a model does not repeat its spaces or the order of its keys.
-/// Numbers keep their digits, so no two amounts become the same.
-fn tidy(value: &RawValue) -> String {
-    let json = value.get();
-    if let Ok(members) = serde_json::from_str::<BTreeMap<String, &RawValue>>(json) {
-        let members: Vec<_> = members
-            .into_iter()
-            .map(|(key, member)| format!("{}:{}", json!(key), tidy(member)))
-            .collect();
-        format!("{{{}}}", members.join(","))
-    } else if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) {
-        format!("[{}]", items.into_iter().map(tidy).collect::<Vec<_>>().join(","))
-    } else {
-        serde_json::from_str::<String>(json)
-            .map_or_else(|_| json.into(), |text| json!(text).to_string())
-    }
 }

@@ -15,11 +15,13 @@ pub struct Call {
     tool: Option<(String, Bytes)>,
     /// The arguments as they are sent on, once they are checked, if that is another spelling.
     pub(crate) respelled: OnceLock<String>,
+    /// The request for approval that it was held for. Made again, it goes by that one alone.
+    pub held_for: OnceLock<String>,
 }
 
 impl Call {
     pub fn new(caller: Caller, body: Bytes) -> Self {
-        Self { caller, body, tool: None, respelled: OnceLock::new() }
+        Self { caller, body, tool: None, respelled: OnceLock::new(), held_for: OnceLock::new() }
     }
 
     pub fn set_tool(&mut self, name: String, arguments: Bytes) {

@@ -140,15 +140,15 @@ impl<S: Source> Gate<'_, S> {
         if let Some(respelled) = &arguments.respelled {
             call.respelled.get_or_init(|| respelled.clone());
         }
-        let subjects = subjects_in(tool, &arguments)?;
+        let named = subjects_in(tool, &arguments)?;
         let asking = tool.approval.then(|| {
-            Asking::new(tool, call, (&arguments, &subjects), self.policy, self.pseudonym_key)
+            Asking::new(tool, call, (&arguments, &named.subjects), self.policy, self.pseudonym_key)
                 .map(Box::new)
         });
         let mut job = session.prepare(tool, arguments, &self.pseudonyms(call))?;
         let statement = job.statement();
         if tool.effect == Effect::Read && call.caller.catalogue().limits_people(tool) {
-            let named = foreseen(tool, statement.as_ref(), &subjects);
+            let named = foreseen(tool, statement.as_ref(), &named);
             self.subject_limits.check(&call.caller, tool, named).await?;
         }
 
@@ -158,7 +158,9 @@ impl<S: Source> Gate<'_, S> {
             None => None,
         };
         let approved = match asking.transpose()? {
-            Some(it) => Some(Box::pin(it.ask(&*self.coordinator.approvals(), self.site)).await?),
+            Some(it) => {
+                Some(Box::pin(it.ask(call, &*self.coordinator.approvals(), self.site)).await?)
+            }
             None => None,
         };
         self.take_turns(tool, tenant).await?;
@@ -184,7 +186,7 @@ impl<S: Source> Gate<'_, S> {
         };
         let tool = tool.clone();
         let mut admitted =
-            Admitted { tool, statement, subjects, budget, approval, intent: None, deadline };
+            Admitted { tool, statement, named, budget, approval, intent: None, deadline };
         if admitted.tool.effect != Effect::Read || admitted.tool.approval {
             admitted.intent = Some(self.recorder.intend(call, &admitted).await?);
             // A write that started with no time left would end with its outcome unknown.

@@ -39,6 +39,8 @@ pub struct Ticket {
     pub expires: Timestamp,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub denied: bool,
+    #[serde(skip)]
+    pub turn: u64,
 }
 
 /// What there was too much of, when a request is refused for lack of room.

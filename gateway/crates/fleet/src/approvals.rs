@@ -18,7 +18,9 @@ use super::{Away, Fleet, only_row};
 #[async_trait]
 impl Approvals for Fleet {
     async fn ask(&self, covered: Hash, question: Question) -> Result<Option<Standing>, Refusal> {
-        let find = "SELECT id, state, expires FROM exeat.open_approvals WHERE covered = $1";
+        let find = "
+            UPDATE exeat.open_approvals SET turn = turn + 1 WHERE covered = $1
+            RETURNING id, state, expires, turn";
         let covered = covered.to_string();
         let ask = async {
             match self.database.query(find, &[&covered]).await?.first() {
@@ -27,6 +29,17 @@ impl Approvals for Fleet {
             }
         };
         Ok(self.in_turn(question.grant.tenant.as_deref(), ask).await?)
+    }
+
+    async fn standing(
+        &self,
+        tenant: Option<&str>,
+        covered: Hash,
+    ) -> Result<Option<Standing>, Refusal> {
+        let find = "SELECT id, state, expires, turn FROM exeat.open_approvals WHERE covered = $1";
+        let covered = covered.to_string();
+        let rows = self.in_turn(tenant, self.database.query(find, &[&covered])).await?;
+        Ok(rows.first().map(standing).transpose()?)
     }
 
     /// Of several gateways that race for it, one gets it. If the answer is lost, nobody does.
@@ -70,10 +83,9 @@ impl Requests for Fleet {
         Ok(Some((request(&row)?, state(&row)?)))
     }
 
-    async fn states(&self, ids: &[String]) -> Result<Vec<(String, State)>> {
-        let read = "SELECT id, state FROM exeat.open_approvals WHERE id = ANY ($1)";
-        let rows = self.query(read, &[&ids]).await?;
-        rows.iter().map(|row| Ok((row.try_get(0)?, state(row)?))).collect()
+    async fn standings(&self, ids: &[String]) -> Result<Vec<Standing>> {
+        let read = "SELECT id, state, expires, turn FROM exeat.open_approvals WHERE id = ANY ($1)";
+        self.query(read, &[&ids]).await?.iter().map(|row| Ok(standing(row)?)).collect()
     }
 
     /// A denial counts from here. An approval only keeps other approvers off, for long enough to
@@ -191,7 +203,7 @@ impl Fleet {
             INSERT INTO exeat.approvals (covered, id, policy, key_id, tenant, person, request, expires)
             SELECT $1, id, $3, $4, $5, $6, $7, now() + make_interval(secs => $8) FROM unnest($2::text[]) AS id
             WHERE id NOT IN (SELECT id FROM exeat.approvals) LIMIT 1
-            RETURNING id, state, expires";
+            RETURNING id, state, expires, turn";
         let (ids, terms) = (vec![new_id(), new_id(), new_id()], question.terms.to_string());
         let (text, seconds) = (json!(question).to_string(), question.lifetime.as_secs_f64());
         let params: super::Params<'_> =
@@ -215,7 +227,9 @@ fn state(row: &Row) -> Result<State, Away> {
 }
 
 fn standing(row: &Row) -> Result<Standing, Away> {
-    Ok(Standing { id: row.try_get("id")?, state: state(row)?, expires: row.try_get("expires")? })
+    let (id, expires) = (row.try_get("id")?, row.try_get("expires")?);
+    let turn = row.try_get::<_, i64>("turn")?.unsigned_abs();
+    Ok(Standing { id, state: state(row)?, expires, turn })
 }
 
 fn waiting(row: &Row) -> Result<Waiting, Away> {

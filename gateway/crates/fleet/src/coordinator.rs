@@ -124,7 +124,7 @@ impl FleetCoordinator {
     /// Tells the fleet all that this gateway has spent, which the database may not know.
     pub async fn report(&self, database: &Database) -> Result<(), Away> {
         if self.fleet.is_in_new_life(database).await? {
-            report_subjects(database, &*self.seen).await?;
+            report_subjects(database, self.fleet.origin(), &*self.seen).await?;
         }
         let (_alone, mut last) = (self.reporting.write().await, None);
         loop {

@@ -14,6 +14,7 @@ const STEPS: &[&str] = &[
     include_str!("schema/accounts.sql"),
     include_str!("schema/subjects.sql"),
     include_str!("schema/notices.sql"),
+    include_str!("schema/turns.sql"),
 ];
 
 /// Locks the schema until the transaction ends, and returns how many steps it has had.

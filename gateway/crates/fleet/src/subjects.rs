@@ -1,7 +1,7 @@
 //! The people whom each user has seen today. Each is counted in the database before the reply leaves.
 
 use exeat_base::{Result, days::day_of};
-use exeat_ledger::counts::SubjectSet;
+use exeat_ledger::{Hash, counts::SubjectSet};
 use jiff::{Timestamp, civil::Date};
 use tokio_postgres::Row;
 
@@ -61,8 +61,8 @@ pub trait SeenSubjects: Send + Sync {
 /// People to add to sets of one day.
 #[derive(Default)]
 struct Additions {
-    /// Each set, with what its counts of people and of refusals must then be at least.
-    sets: Vec<(i64, i64, i64)>,
+    /// Each set, with what its count of refusals must then be at least.
+    sets: Vec<(i64, i64)>,
     people: Vec<(i64, i64)>,
 }
 
@@ -93,10 +93,10 @@ impl Fleet {
             for (set, standing) in sets.iter().zip(&standings) {
                 let id = set.id.cast_signed();
                 if charge == Charge::People {
-                    additions.sets.push((id, 0, 0));
+                    additions.sets.push((id, 0));
                     additions.people.extend(people.iter().map(|person| (id, *person)));
                 } else if charge == Charge::Refusal(*set) {
-                    additions.sets.push((id, 0, standing.refusals.cast_signed() + 1));
+                    additions.sets.push((id, standing.refusals.cast_signed() + 1));
                 }
             }
             additions.commit(transaction, &day).await.map(|()| standings)
@@ -112,25 +112,38 @@ impl Fleet {
 }
 
 /// Tells the database of all whom this gateway has let out today. Repeating it changes nothing.
-pub async fn report_subjects(database: &Database, own: &dyn SeenSubjects) -> Result<(), Away> {
+///
+/// Those whom it can no longer name get stand-ins. The database cannot tell whether it has them
+/// already, or whether another gateway saw them too, so they count as new.
+pub async fn report_subjects(
+    database: &Database,
+    origin: &str,
+    own: &dyn SeenSubjects,
+) -> Result<(), Away> {
     let (today, mut page) = (day_of(Timestamp::now()), Additions::default());
     let day = today.to_string();
     for set in own.sets(today).map_err(uncounted)? {
         let (id, (standing, people)) = (set.id.cast_signed(), own.seen(set).map_err(uncounted)?);
-        for person in people {
+        let nameless = standing.people.saturating_sub(people.len() as u64);
+        let stand_ins = (0..nameless).map(|number| stand_in(origin, number));
+        for person in people.into_iter().chain(stand_ins) {
             page.people.push((id, person.cast_signed()));
             if page.is_full() {
-                // The counts come last, since they stand for the rest of the set too.
-                page.sets.push((id, 0, 0));
+                page.sets.push((id, 0));
                 std::mem::take(&mut page).send(database, &day).await?;
             }
         }
-        page.sets.push((id, standing.people.cast_signed(), standing.refusals.cast_signed()));
+        page.sets.push((id, standing.refusals.cast_signed()));
         if page.is_full() {
             std::mem::take(&mut page).send(database, &day).await?;
         }
     }
     page.send(database, &day).await
+}
+
+fn stand_in(origin: &str, number: u64) -> u64 {
+    let hash = Hash::of(format!("{origin} {number}"));
+    u64::from_be_bytes(hash.as_bytes().first_chunk().copied().unwrap_or_default())
 }
 
 impl Additions {
@@ -156,14 +169,14 @@ impl Additions {
                 ON CONFLICT DO NOTHING RETURNING subject_set AS id
             )
             UPDATE exeat.subject_sets AS kept
-            SET people = greatest(kept.people + coalesce(joined, 0), given.people),
+            SET people = kept.people + coalesce(joined, 0),
                 refusals = greatest(kept.refusals, given.refusals)
-            FROM unnest($4::bigint[], $5::bigint[], $6::bigint[]) AS given (id, people, refusals)
+            FROM unnest($4::bigint[], $5::bigint[]) AS given (id, refusals)
             LEFT JOIN (SELECT id, count(*) AS joined FROM added GROUP BY id) AS sums USING (id)
             WHERE kept.day = $1::text::date AND kept.id = given.id";
         let (whose, people): (Vec<_>, Vec<_>) = self.people.into_iter().unzip();
-        let (ids, counts, refusals): (Vec<_>, Vec<_>, Vec<_>) = self.sets.into_iter().collect();
-        transaction.query(add, &[&day, &whose, &people, &ids, &counts, &refusals]).await?;
+        let (ids, refusals): (Vec<_>, Vec<_>) = self.sets.into_iter().unzip();
+        transaction.query(add, &[&day, &whose, &people, &ids, &refusals]).await?;
         transaction.commit().await
     }
 }

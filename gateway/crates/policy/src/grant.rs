@@ -37,6 +37,9 @@ pub struct Grant {
     /// The hash of the issuer's token, if it comes from one.
     #[serde(skip)]
     pub sign_in: Option<Hash>,
+    /// When that token expires. An approval does not cover this, so it serves the next token too.
+    #[serde(skip)]
+    pub sign_in_expires: Option<Timestamp>,
 }
 
 /// Whom a link to a source serves. One person's tokens may differ in their rights, so what was got
@@ -175,6 +178,10 @@ impl Grant {
 
     pub fn has_expired(&self) -> bool {
         self.expires.is_some_and(|expires| expires <= Timestamp::now())
+    }
+
+    pub fn has_expired_sign_in(&self) -> bool {
+        self.sign_in_expires.is_some_and(|expires| expires <= Timestamp::now())
     }
 
     /// The user can be erased. The rest are the operator's names.

@@ -1,6 +1,6 @@
 //! What a token's claims allow, and whom they name. The issuer's signature has been checked.
 
-use exeat_policy::{ApproverRoles, CatalogueFrom, Grant, Oidc, is_user};
+use exeat_policy::{ApproverRoles, CatalogueFrom, Grant, Oidc, check_approver_name, is_user};
 use reqwest::Url;
 use serde_json::Value;
 
@@ -31,6 +31,8 @@ pub(super) fn approver(
     let tenants = settings.tenant.as_deref().map(|claim| values(claims, claim));
     if tenants.as_ref().is_some_and(Vec::is_empty) {
         return Err(Insufficient("it names no tenant"));
+    } else if user.as_deref().is_some_and(|name| check_approver_name(name).is_err()) {
+        return Err(Invalid("its name is blank or has an invisible character"));
     }
     Ok(SignedInApprover {
         user: user.ok_or(Invalid("it does not name exactly one user"))?,

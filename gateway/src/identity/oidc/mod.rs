@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use exeat_core::{Key, TOKEN_KEY_ID};
 use exeat_policy::{ApproverRoles, Oidc, Policy};
+use jiff::Timestamp;
 use jsonwebtoken::{Header, Validation, errors::ErrorKind};
 use serde_json::Value;
 
@@ -57,7 +58,9 @@ impl Issuer {
         policy: &Policy,
         allowances: &Allowances,
     ) -> Result<Arc<Key>, TokenError> {
-        let mut grant = claims::grant(&self.signed_claims(token).await?, settings)?;
+        let claims = self.signed_claims(token).await?;
+        let mut grant = claims::grant(&claims, settings)?;
+        grant.sign_in_expires = first_refused(&claims);
         grant.sign_in = Some(exeat_ledger::Hash::of(token));
         let catalogue = grant.fit(policy).map_err(|_| {
             TokenError::Invalid(
@@ -119,6 +122,12 @@ impl Issuer {
         }
         Err(TokenError::Invalid(why))
     }
+}
+
+/// Gives the time from which [`Issuer::signed_claims`] refuses the token. It goes by whole seconds.
+fn first_refused(claims: &Value) -> Option<Timestamp> {
+    let last = claims.get("exp")?.as_f64()?.round() as i64;
+    Timestamp::from_second(last.saturating_add_unsigned(CLOCK_SKEW_SECONDS + 1)).ok()
 }
 
 fn names(settings: &Oidc) -> impl Iterator<Item = IssuerName> {

@@ -50,6 +50,9 @@ struct Row {
     /// This is `None` once its notice was delivered.
     notice_due: Option<Timestamp>,
     notice_failures: u32,
+    /// No held call outlives a restart, so this need not.
+    #[serde(skip)]
+    turn: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,10 +72,9 @@ impl Approvals for LoneRequests {
         let (is_new, standing) = {
             let mut memory = self.current();
             let is_new = !memory.rows.contains_key(&covered) && memory.add(covered, question);
-            let standing = memory.rows.get(&covered).map(|Row { request, stage, .. }| Standing {
-                id: request.id.clone(),
-                state: stage.state(),
-                expires: request.expires,
+            let standing = memory.rows.get_mut(&covered).map(|row| {
+                row.turn += 1;
+                row.standing()
             });
             (is_new, standing)
         };
@@ -80,6 +82,10 @@ impl Approvals for LoneRequests {
             self.try_to_save().await;
         }
         Ok(standing)
+    }
+
+    async fn standing(&self, _: Option<&str>, covered: Hash) -> Result<Option<Standing>, Refusal> {
+        Ok(self.current().rows.get(&covered).map(Row::standing))
     }
 
     /// The call's intent is what makes this last, so the file is not waited for.
@@ -123,10 +129,10 @@ impl Requests for LoneRequests {
         Ok(found.map(|row| (row.request.clone(), row.stage.state())))
     }
 
-    async fn states(&self, ids: &[String]) -> Result<Vec<(String, State)>> {
+    async fn standings(&self, ids: &[String]) -> Result<Vec<Standing>> {
         let (ids, memory): (HashSet<_>, _) = (ids.iter().collect(), self.current());
         let named = memory.rows.values().filter(|row| ids.contains(&row.request.id));
-        Ok(named.map(|row| (row.request.id.clone(), row.stage.state())).collect())
+        Ok(named.map(Row::standing).collect())
     }
 
     async fn begin_decision(
@@ -250,7 +256,7 @@ impl Memory {
         let asked = Timestamp::now();
         let request = Request { id, asked, expires: asked + question.lifetime, question };
         let (stage, notice_due) = (Stage::Pending, Some(asked));
-        self.rows.insert(covered, Row { request, stage, notice_due, notice_failures: 0 });
+        self.rows.insert(covered, Row { request, stage, notice_due, notice_failures: 0, turn: 0 });
         self.unsaved.insert(covered);
         true
     }
@@ -272,6 +278,11 @@ impl Memory {
 }
 
 impl Row {
+    fn standing(&self) -> Standing {
+        let Self { request: Request { id, expires, .. }, stage, turn, .. } = self;
+        Standing { id: id.clone(), state: stage.state(), expires: *expires, turn: *turn }
+    }
+
     fn waits(&self, terms: &[Hash]) -> bool {
         self.stage == Stage::Pending && terms.contains(&self.request.question.terms)
     }

@@ -6,4 +6,4 @@ mod rounding;
 mod subjects;
 
 pub use self::check::{ArgumentCheck, ArgumentError, ArgumentErrorKind, Arguments};
-pub(crate) use self::subjects::{subjects_in, subjects_named};
+pub(crate) use self::subjects::{Named, subjects_in, subjects_named};

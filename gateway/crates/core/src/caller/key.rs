@@ -23,6 +23,11 @@ impl Key {
         !self.allowance.is_revoked() && !self.grant.has_expired()
     }
 
+    /// A call that has started may outlast its token, but none may start after it.
+    pub fn may_start_call(&self) -> bool {
+        self.is_live() && !self.grant.has_expired_sign_in()
+    }
+
     pub fn as_record(&self) -> (Entry<'_>, Detail<'_>) {
         self.grant.as_record(&self.id)
     }

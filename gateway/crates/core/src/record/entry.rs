@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::{
     approval::Approval,
-    arguments::subjects_named,
+    arguments::{Named, subjects_named},
     call::Call,
     coordinator::Reservation,
     filter::{Block, Presented, Trace},
@@ -31,8 +31,7 @@ const REFUSED_SUBJECTS: usize = 100;
 pub(crate) struct Admitted {
     pub tool: Arc<Tool>,
     pub statement: Option<Statement>,
-    /// The subjects that its arguments name.
-    pub subjects: Vec<String>,
+    pub named: Named,
     pub budget: Option<Reservation>,
     /// The approval that it uses up.
     pub approval: Option<Approval>,
@@ -61,7 +60,7 @@ impl Admitted {
     }
 
     pub fn foreseen(&self) -> Option<&[String]> {
-        foreseen(&self.tool, self.statement.as_ref(), &self.subjects)
+        foreseen(&self.tool, self.statement.as_ref(), &self.named)
     }
 
     /// Whose data a result is, or `None` if it cannot say. The entry and the limits both go by this.
@@ -73,10 +72,10 @@ impl Admitted {
     }
 
     fn subjects_with<'a>(&'a self, in_result: &'a [String]) -> Cow<'a, [String]> {
-        if self.subjects.is_empty() {
+        if self.named.subjects.is_empty() {
             return in_result.into();
         }
-        let subjects: IndexSet<_> = self.subjects.iter().chain(in_result).collect();
+        let subjects: IndexSet<_> = self.named.subjects.iter().chain(in_result).collect();
         subjects.into_iter().cloned().collect()
     }
 }
@@ -85,10 +84,11 @@ impl Admitted {
 pub(crate) fn foreseen<'a>(
     tool: &Tool,
     statement: Option<&Statement>,
-    named: &'a [String],
+    Named { subjects: named, may_be_more }: &'a Named,
 ) -> Option<&'a [String]> {
     let is_unknown = !tool.subjects.declared
         || statement.and_then(|it| it.guarded.as_ref()).is_some_and(|it| !it.subjects_known)
+        || *may_be_more
         || tool.subjects.lacks_a_type(named)
         || named.iter().any(|listed| may_be_cut(listed));
     (!is_unknown).then_some(named)
@@ -113,7 +113,7 @@ impl<'a> Record<'a> {
                 call.tool_name().map(|name| clip(name, UNKNOWN_NAME_BYTES));
         }
         if let Some(tool) = tool.filter(|tool| !tool.subjects.arguments.is_empty()) {
-            let mut named = subjects_named(tool, call.arguments());
+            let mut named = subjects_named(tool, call.arguments()).subjects;
             if named.len() > REFUSED_SUBJECTS {
                 record.entry.data =
                     data::Call { subjects_unknown: true, ..Default::default() }.into_data();

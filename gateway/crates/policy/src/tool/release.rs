@@ -47,6 +47,21 @@ impl Subjects {
         let is_named = |kind: &str| ids.clone().any(|(its, id)| its == kind && !id.is_empty());
         self.arguments.iter().any(|(kind, _)| !self.in_result.contains(kind) && !is_named(kind))
     }
+
+    /// Whether a source may take this argument for a list, a pattern or a query, with nothing in
+    /// its result to say whom it found. It may also be one id, such as `Lee, Ann`, so it is not split.
+    pub fn may_hide_people(&self, kind: &str, id: &serde_json::value::RawValue) -> bool {
+        let has_signs = |text: String| {
+            let text = text.trim();
+            let is_like = text.starts_with('%') || text.ends_with('%');
+            // Some issuers write one id as `auth0|42`.
+            let is_piped = text.contains('|') && !text.contains(char::is_alphabetic);
+            text.contains([',', ';', '*', '\n', '\t']) || is_like || is_piped
+        };
+        !self.in_result.iter().any(|it| it == kind)
+            && (id.get().starts_with(['[', '{'])
+                || exeat_base::json::string(id).is_some_and(has_signs))
+    }
 }
 
 /// The columns of the operator's statement, if the tool has one.

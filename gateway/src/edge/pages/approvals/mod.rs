@@ -43,7 +43,10 @@ impl Browser<'_> {
                 let problem = "That is not an approver's key, or it no longer works.";
                 entered.ok_or_else(|| self.ask_who(id, Some(problem)))
             }
-            (&Method::POST, ["sign-out"]) => self.form(body, &[]).await.map(|_| self.leave()),
+            (&Method::POST, ["sign-out"]) => {
+                self.form(body, &[]).await?;
+                self.leave().await
+            }
             _ => Err(no_such_link()),
         }
     }
@@ -82,7 +85,7 @@ impl Browser<'_> {
             Err(Undecided::NotWaiting) => {
                 (StatusCode::CONFLICT, "This call was decided already, so this changed nothing.")
             }
-            Err(Undecided::OwnRequest) => (StatusCode::FORBIDDEN, "Nothing was approved."),
+            Err(Undecided::OwnRequest(_)) => (StatusCode::FORBIDDEN, "Nothing was approved."),
             Err(Undecided::LongReason) => {
                 (StatusCode::BAD_REQUEST, "The reason is too long, so nothing was decided.")
             }
@@ -106,8 +109,8 @@ impl Browser<'_> {
 
     fn view<'a>(&'a self, session: &Session, request: &'a Request, state: State) -> CallView<'a> {
         let tool = self.gateway.policy.tools.get(&request.question.tool).map(AsRef::as_ref);
-        let is_barred = approvals::is_barred(self.gateway, request, &session.as_approver());
-        CallView::new(self.visitor(session), request, tool, state, is_barred)
+        let bar = approvals::bar(self.gateway, request, &session.as_approver());
+        CallView::new(self.visitor(session), request, tool, state, bar)
     }
 
     fn ask_who(&self, id: &str, problem: Option<&str>) -> Page {

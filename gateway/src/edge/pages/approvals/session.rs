@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::{http::StatusCode, response::Response};
 use exeat_accounts::Setback;
-use exeat_ledger::{Approver, Hash};
+use exeat_ledger::{Approver, Hash, random_hex};
 use exeat_policy::{ApproverRoles, Grant, Oidc, StoredKey};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,7 @@ const MAX_COOKIE_BYTES: usize = 4000;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Session {
+    id: String,
     pub name: String,
     /// This is `None` for an approver of all tenants, and where there are none.
     tenants: Option<Vec<String>>,
@@ -107,21 +108,18 @@ impl Browser<'_> {
             && !self.is_stopped(&session.name, tenant)
     }
 
-    pub(super) fn leave(&self) -> Response {
-        self.with_cookie(COOKIE, "", Duration::ZERO, see_other(&self.approval_path("")))
+    /// Ends the session at every gateway, so that a copy of its cookie opens nothing.
+    pub(super) async fn leave(&self) -> Result<Response, Page> {
+        if let Some(Session { id, expires, .. }) = self.unended_session().await? {
+            let ended = self.gateway.shared.accounts.end_session(&id, expires).await;
+            ended.map_err(super::unavailable)?;
+        }
+        Ok(self.with_cookie(COOKIE, "", Duration::ZERO, see_other(&self.approval_path(""))))
     }
 
     /// Returns the browser's session, if it has one that still holds.
     pub(super) async fn session(&self) -> Result<Option<Session>, Page> {
-        let shared = &self.gateway.shared;
-        let Some((_, cookie)) = self.cookies().find(|(name, _)| *name == COOKIE) else {
-            return Ok(None);
-        };
-        let session: Option<Session> =
-            shared.accounts.open_session(cookie).await.map_err(super::unavailable)?;
-        let Some(session) = session.filter(|it| it.expires > Timestamp::now()) else {
-            return Ok(None);
-        };
+        let Some(session) = self.unended_session().await? else { return Ok(None) };
         let holds = match &session.proof {
             Proof::Key { id } => self.is_approvers_key(id).await?,
             Proof::Issuer { role, settings: then, .. } => self
@@ -138,6 +136,20 @@ impl Browser<'_> {
         if sees_any { Ok(Some(session)) } else { Err(Page::no(StatusCode::FORBIDDEN, STOPPED)) }
     }
 
+    async fn unended_session(&self) -> Result<Option<Session>, Page> {
+        let accounts = &self.gateway.shared.accounts;
+        let Some((_, cookie)) = self.cookies().find(|(name, _)| *name == COOKIE) else {
+            return Ok(None);
+        };
+        let session: Option<Session> =
+            accounts.open_session(cookie).await.map_err(super::unavailable)?;
+        let Some(session) = session.filter(|it| it.expires > Timestamp::now()) else {
+            return Ok(None);
+        };
+        let has_ended = accounts.has_session_ended(&session.id).await;
+        Ok((!has_ended.map_err(super::unavailable)?).then_some(session))
+    }
+
     async fn enter(
         &self,
         id: &str,
@@ -146,7 +158,8 @@ impl Browser<'_> {
         proof: Proof,
         lifetime: Duration,
     ) -> Result<Response, Page> {
-        let session = Session { name, tenants, proof, expires: Timestamp::now() + lifetime };
+        let expires = Timestamp::now() + lifetime;
+        let session = Session { id: random_hex::<16>(), name, tenants, proof, expires };
         let cookie = self.gateway.shared.accounts.seal_session(&session).await;
         let cookie = cookie.map_err(super::unavailable)?;
         if cookie.len() > MAX_COOKIE_BYTES {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use askama::Template;
 use axum::http::StatusCode;
-use exeat_approvals::{Request, Waiting};
+use exeat_approvals::{Request, Resemblance, Waiting};
 use exeat_base::text::spelled_out;
 use exeat_core::approval::State;
 use exeat_ledger::{Decision, Hash};
@@ -71,8 +71,8 @@ pub(super) struct CallView<'a> {
     state: State,
     /// The visitor has made the decision just now.
     is_own_decision: bool,
-    /// The call is the visitor's own, and they may not approve it.
-    is_barred: bool,
+    /// Why the visitor may not approve the call.
+    bar: Option<Resemblance>,
     problem: Option<&'a str>,
     reason: String,
 }
@@ -120,7 +120,7 @@ impl<'a> CallView<'a> {
         request: &'a Request,
         tool: Option<&'a Tool>,
         state: State,
-        is_barred: bool,
+        bar: Option<Resemblance>,
     ) -> Self {
         let Request { id, question, asked, expires } = request;
         let (grant, now) = (&question.grant, Timestamp::now());
@@ -154,7 +154,7 @@ impl<'a> CallView<'a> {
             bound: laid_out(&question.bound),
             state,
             is_own_decision: false,
-            is_barred,
+            bar,
             problem: None,
             reason: String::new(),
         }
