@@ -167,7 +167,8 @@ fn tell(answer: Answer) -> Result<()> {
 fn subject(text: &str) -> Result<String, &'static str> {
     let parts = text.split_once(':').map(|(kind, id)| (kind.trim(), id.trim()));
     let parts = parts.filter(|(kind, id)| is_name(kind) && !id.is_empty());
-    let subject = parts.and_then(|(kind, id)| exeat_core::subject(kind, &to_raw_value(id).ok()?));
+    let subject =
+        parts.and_then(|(kind, id)| exeat_base::subject::subject(kind, &to_raw_value(id).ok()?));
     subject.ok_or("write the subject's type and id, as in customer:42")
 }
 

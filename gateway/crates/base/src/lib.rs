@@ -7,6 +7,7 @@ pub mod escapes;
 pub mod json;
 pub mod rate;
 pub mod schema;
+pub mod subject;
 pub mod text;
 
 pub use self::{

@@ -25,7 +25,6 @@ mod record;
 mod refusal;
 mod secrets;
 mod source;
-mod subject;
 mod subject_limits;
 #[cfg(test)]
 mod tests;
@@ -43,7 +42,6 @@ pub use self::{
     refusal::{Refusal, Shed, Ticket},
     secrets::SECRET,
     source::{Failure, FailureKind, Job, Permit, Session, Source, Statement},
-    subject::subject,
     subject_limits::{Counted, SubjectLimits},
     wording::{ConnectLink, Fact, Literal, Message},
 };

@@ -1,10 +1,11 @@
 //! The subjects that a call's arguments name.
 
+use exeat_base::subject::subject;
 use exeat_ledger::Reason;
 use exeat_policy::{Step, Tool};
 
 use super::Arguments;
-use crate::{refusal::Refusal, subject::subject};
+use crate::refusal::Refusal;
 
 /// With this many subjects beside the arguments, an entry still fits the ledger.
 const MAX_SUBJECTS: usize = 10_000;

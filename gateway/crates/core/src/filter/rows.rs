@@ -4,6 +4,7 @@ use std::{borrow::Cow, collections::HashMap, hash::Hash, sync::Arc};
 
 use exeat_base::{
     json::{Members, string},
+    subject::subject,
     text::clip_chars,
 };
 use exeat_ledger::Reason;
@@ -14,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{Block, Presented, Pseudonyms, Trace, fields, origins, result::is_document};
-use crate::{refusal::Refusal, subject::subject};
+use crate::refusal::Refusal;
 
 /// What the model is told where a value stayed in for its form.
 const WHY_WITHHELD: &str =

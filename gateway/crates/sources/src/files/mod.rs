@@ -7,9 +7,9 @@ use std::{borrow::Cow, collections::HashMap, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use exeat_base::subject::subject;
 use exeat_core::{
     Arguments, Failure, FailureKind, Message, Permit, Pseudonyms, Refusal, Unfiltered, message,
-    subject,
 };
 use exeat_ledger::Reason;
 use exeat_policy::{Folder, Owner, Principal, Problem, Source, Tool};

@@ -4,6 +4,7 @@ use std::{borrow::Cow, collections::HashSet, fmt};
 
 use exeat_base::{
     json::{MAX_DEPTH, push_string, string},
+    subject::subject,
     text::clip_chars,
 };
 use exeat_identifiers::{SCRUBBED_KEY, Scrubber};
@@ -18,10 +19,7 @@ use super::{
     REDACTED,
     output::{Cap, Mark, Output},
 };
-use crate::{
-    filter::{Pseudonyms, origins::has_other_keys, result::is_document},
-    subject::subject,
-};
+use crate::filter::{Pseudonyms, origins::has_other_keys, result::is_document};
 
 /// Every value's path is noted, so a long one would cost its length for each.
 const MAX_PATH_BYTES: usize = 2048;

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use exeat_base::{json::string, text::clip};
 use exeat_ledger::subject::MAX_ID_BYTES;
 use serde_json::value::RawValue;
+
+use crate::{json::string, text::clip};
 
 /// Returns `type:id`, or `None` if the value cannot be an id.
 pub fn subject(kind: &str, id: &RawValue) -> Option<String> {
