@@ -15,13 +15,16 @@ use crate::{
     tree::Tree,
 };
 
-/// Entries under one good seal.
+/// Entries under one good seal. They may be several of the writer's batches, whose own seals that
+/// one covers.
 #[derive(Debug, Default)]
 pub struct Batch {
     pub(crate) bytes: Vec<u8>,
     pub(crate) slots: Vec<Slot>,
     pub(crate) tree_before: Tree,
     tree: Tree,
+    /// The hash of the last seal before the line that is being read.
+    last_seal: Hash,
 }
 
 /// One entry, as stored.
@@ -41,6 +44,8 @@ pub(crate) struct Slot {
     pub hash: Hash,
     pub entry: Option<Range<usize>>,
     pub detail: Option<Range<usize>>,
+    /// The line of the seal that directly follows it, with the LF.
+    pub seal: Option<Range<usize>>,
     /// For an entry that must have an `admin_seq`, the one that it has.
     admin: Option<Option<u64>>,
     tenant: (Option<String>, Option<u64>),
@@ -65,8 +70,8 @@ pub(crate) enum Meaning {
     Malformed,
 }
 
-/// What a line turned out to be. Errors give the damage and the entry that it concerns.
-pub(crate) type Checked = Result<Option<Checkpoint>, (u64, Damage)>;
+/// Errors give the damage and the entry that it concerns.
+pub(crate) type Checked<T> = Result<T, (u64, Damage)>;
 
 impl Batch {
     pub fn records(&self) -> impl DoubleEndedIterator<Item = Record<'_>> {
@@ -100,7 +105,7 @@ impl Batch {
 
     /// Gives the root of the tree of `size` entries, if this batch is the one that reaches that
     /// size.
-    pub(crate) fn root_at(&self, size: u64) -> Option<[u8; 32]> {
+    pub fn root_at(&self, size: u64) -> Option<[u8; 32]> {
         if size == self.tree.size() {
             return Some(self.tree.root());
         }
@@ -113,38 +118,44 @@ impl Batch {
         Some(tree.root())
     }
 
-    /// Gives the line of its seal, with the LF.
-    pub(crate) fn seal_line(&self) -> &[u8] {
-        self.bytes.split_inclusive(|&byte| byte == b'\n').next_back().unwrap_or_default()
+    /// Gives each entry with the line, and its LF, of the seal that directly follows it, if any.
+    pub(crate) fn records_and_seals(&self) -> impl Iterator<Item = (Record<'_>, Option<&[u8]>)> {
+        self.records().zip(self.slots.iter().map(|slot| self.bytes.get(slot.seal.clone()?)))
+    }
+
+    /// Counts its lines so far that come before this entry.
+    pub(crate) fn lines_before(&self, seq: u64) -> u64 {
+        let before = self.slots.iter().take_while(|slot| slot.seq < seq);
+        before.map(|slot| 1 + u64::from(slot.seal.is_some())).sum()
     }
 
     pub(crate) fn begin(&mut self, chain: &Chain) {
         self.slots.clear();
         self.tree.clone_from(&chain.tree);
         self.tree_before.clone_from(&chain.tree);
+        self.last_seal = chain.prev;
     }
 
     pub(crate) fn next_seq(&self) -> u64 {
         self.tree.size()
     }
 
-    /// Checks the line at `line` in `bytes`, which is without its LF. A seal yields its checkpoint,
-    /// whose signature is the caller's to check.
-    pub(crate) fn check_line(&mut self, line: Range<usize>, chain: &Chain) -> Checked {
+    /// Checks the line at `line` in `bytes`, which is without its LF. A seal is only parsed.
+    pub(crate) fn check_line(&mut self, line: Range<usize>) -> Checked<Option<Seal>> {
         let seq = self.next_seq();
         let bytes = self.bytes.get(line.clone()).unwrap_or_default();
         let slot = match Line::parse(bytes) {
             None if bytes.ends_with(b"}\r") => return Err((seq, Damage::LineEndsConverted)),
             None => return Err((seq, Damage::Unreadable)),
-            Some(Line::Seal(seal)) => return self.check_seal(seal, chain).map(Some),
+            Some(Line::Seal(seal)) => return Ok(Some(seal)),
             Some(Line::Stub(hash)) => Slot { seq, hash, ..Slot::default() },
             Some(Line::Entry { head, entry, detail }) => {
                 let erased = detail == "null";
                 if head.seq != seq {
                     return Err((seq, Damage::OutOfPlace { found: head.seq }));
                 }
-                match self.slots.last() {
-                    None if head.prev != chain.prev => return Err((seq, Damage::Unlinked)),
+                match self.slots.last().filter(|last| last.seal.is_none()) {
+                    None if head.prev != self.last_seal => return Err((seq, Damage::Unlinked)),
                     Some(last) if last.entry.is_some() && head.prev != last.hash => {
                         return Err((last.seq, Damage::EntryChanged));
                     }
@@ -160,6 +171,7 @@ impl Batch {
                     hash: Hash::of(entry),
                     entry: Some(entry_at..entry_at + entry.len()),
                     detail: (!erased).then(|| detail_at..detail_at + detail.len()),
+                    seal: None,
                     meaning: Meaning::of(&head).unwrap_or(Meaning::Malformed),
                     admin: Kind::parse(&head.kind)
                         .is_none_or(Kind::is_administration)
@@ -178,12 +190,7 @@ impl Batch {
     }
 
     /// Moves the chain past this batch. What fails here was signed, so no crash explains it.
-    pub(crate) fn apply(
-        &mut self,
-        chain: &mut Chain,
-        opener: u64,
-        seal: Hash,
-    ) -> Result<(), (u64, Damage)> {
+    pub(crate) fn apply(&mut self, chain: &mut Chain, opener: u64) -> Checked<()> {
         for slot in &mut self.slots {
             chain.tenants_hidden |= slot.entry.is_none();
             match &slot.meaning {
@@ -219,14 +226,36 @@ impl Batch {
             }
         }
         chain.tree.clone_from(&self.tree);
-        chain.prev = seal;
+        chain.prev = self.last_seal;
         Ok(())
     }
 
-    fn check_seal(&self, seal: Seal, chain: &Chain) -> Result<Checkpoint, (u64, Damage)> {
+    /// Says whether this seal can do without a check of its root and signature, if an entry follows
+    /// it. That entry's `prev` holds all of the seal's bytes, and the next good seal signs that entry.
+    pub(crate) fn can_be_covered(&self, seal: &Seal) -> bool {
+        self.unsealed_end().is_some_and(|last| {
+            // The seals after a rotation are by another key, so they cannot vouch for it.
+            (seal.prev, seal.size) == (last.hash, self.tree.size())
+                && last.entry.is_some()
+                && !matches!(last.meaning, Meaning::Rotation(_))
+        })
+    }
+
+    /// Notes that the line at `line`, which is without its LF, is a seal.
+    pub(crate) fn add_seal(&mut self, line: Range<usize>) {
+        self.last_seal = Hash::of(self.bytes.get(line.clone()).unwrap_or_default());
+        self.slots.last_mut().into_iter().for_each(|it| it.seal = Some(line.start..line.end + 1));
+    }
+
+    fn unsealed_end(&self) -> Option<&Slot> {
+        self.slots.last().filter(|last| last.seal.is_none())
+    }
+
+    /// Gives the seal's checkpoint, whose signature is the caller's to check.
+    pub(crate) fn check_seal(&self, seal: Seal, chain: &Chain) -> Checked<Checkpoint> {
         let size = self.tree.size();
         let mismatch = (size.saturating_sub(1), Damage::SealMismatch);
-        let last = self.slots.last().filter(|_| seal.size == size).ok_or(mismatch.clone())?;
+        let last = self.unsealed_end().filter(|_| seal.size == size).ok_or(mismatch.clone())?;
         match (seal.prev == last.hash, seal.root == self.tree.root()) {
             (true, true) => {
                 Ok(Checkpoint::new(chain.key.origin(), size, seal.root, seal.signature))
@@ -243,7 +272,7 @@ impl<'a> Record<'a> {
         StoredEntry::parse(self.entry?)
     }
 
-    /// Parses the time alone, which verifying does twice for each batch.
+    /// Parses the time alone.
     pub fn time(&self) -> Option<Timestamp> {
         #[derive(Deserialize)]
         struct Timed {

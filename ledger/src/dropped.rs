@@ -25,13 +25,13 @@ pub fn drop_segment(dir: &LedgerStore, first: u64) -> Result<()> {
     let mut scanner = Scanner::open(segment.clone(), true)?;
     scanner.advance(true)?;
     let mut head = Vec::new();
-    for record in scanner.batch.records() {
+    for (record, seal) in scanner.batch.records_and_seals() {
         match record.entry.filter(|_| record.kind().is_none_or(Kind::is_administration)) {
             Some(entry) => head.extend(entry_line(entry, None).concat()),
             None => head.extend((stub(record.hash) + "\n").as_bytes()),
         }
+        head.extend(seal.unwrap_or_default());
     }
-    head.extend(scanner.batch.seal_line());
     files::replace(&segment.head(), &head, 0o600)?;
     // Removing only a link would leave the details where it points.
     files::remove(&segment.path.canonicalize().map_err(Error::io("find", &segment.path))?)?;

@@ -25,9 +25,14 @@ impl Excerpt {
         self.scanner.jump(bookmark, key)
     }
 
-    /// Reads the next batch, and returns false at the end of what is sealed.
+    /// Reads the writer's next batch, and returns false at the end of what is sealed.
     pub fn advance(&mut self) -> Result<bool> {
-        self.scanner.advance(self.finished)
+        self.advance_to(0)
+    }
+
+    /// Does the same, but may read on as far as the first seal of at least `size` entries.
+    pub fn advance_to(&mut self, size: u64) -> Result<bool> {
+        self.scanner.advance_to(size, self.finished)
     }
 
     pub fn batch(&self) -> &Batch {

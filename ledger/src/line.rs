@@ -142,9 +142,10 @@ impl Seal {
     /// No later line covers the last seal, so it has exactly one spelling.
     fn parse(line: &str) -> Option<Self> {
         let rest = line.strip_prefix(SEAL_START)?.strip_prefix(r#"{"prev":""#)?;
-        let (prev, rest) = rest.split_once(r#"","size":"#)?;
-        let (size, rest) = rest.split_once(r#","root":""#)?;
-        let (root, rest) = rest.split_once(r#"","sig":""#)?;
+        let (prev, rest) = rest.split_at_checked(64)?;
+        let (size, rest) = rest.strip_prefix(r#"","size":"#)?.split_once(',')?;
+        let (root, rest) = rest.strip_prefix(r#""root":""#)?.split_at_checked(44)?;
+        let rest = rest.strip_prefix(r#"","sig":""#)?;
         Some(Self {
             prev: Hash::from_hex(prev)?,
             size: size.parse().ok().filter(|_| !size.starts_with(['0', '+']))?,

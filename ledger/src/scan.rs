@@ -1,29 +1,26 @@
 //! Reads one segment batch by batch, and tells an unsealed tail from damage.
+//!
+//! A signature takes as long to check as twenty entries, so short batches are read as one *run*,
+//! under its last seal. A run that fails for any reason is read again seal by seal. So what is good
+//! is still handed out, and a fault is found where it lies.
 
-use std::{
-    io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom},
-    path::PathBuf,
-};
+use std::io::{self, BufRead, BufReader, ErrorKind, Seek, SeekFrom};
 
 use crate::{
-    Batch, Bookmark, Checkpoint, Damage, Error, FORMAT, Hash, Kind, Result, VerifierKey,
+    Batch, Bookmark, Checkpoint, Damage, Error, FORMAT, Hash, Kind, Result, Tail, VerifierKey,
     chain::Chain,
     data::Opener,
-    line::{Line, SEAL_START},
+    line::{ENTRY_START, Line},
     store::{Segment, Stream},
+    tail::crash_could_leave,
 };
 
 /// This limit does not count the opener in a segment's first batch.
 pub const MAX_BATCH_BYTES: u64 = 64 << 20;
 /// An opener lists every tenant. Earlier releases listed every budget too, without a limit.
 pub const MAX_OPENER_BYTES: u64 = 256 << 20;
-
-/// Bytes after the last seal: a write under way, or what a crash left of one.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tail {
-    pub file: PathBuf,
-    pub bytes: u64,
-}
+/// A run ends at the first seal past this, so that it stays in the processor's cache.
+const RUN_BYTES: u64 = 384 << 10;
 
 pub(crate) struct Scanner {
     pub segment: Segment,
@@ -36,6 +33,8 @@ pub(crate) struct Scanner {
     /// The length of the segment's first line, once that has been read.
     pub opener_bytes: u64,
     tail_bytes: u64,
+    /// A run failed before this offset, so each seal up to there is checked by itself.
+    careful_until: u64,
 }
 
 /// What is known after a good seal.
@@ -55,6 +54,9 @@ impl Sealed {
         Bookmark::new(&self.chain, self.end, self.lines)
     }
 }
+
+/// The last seal's checkpoint, and the format and state that the opener gives if there was one.
+type Read = (Checkpoint, Option<(u64, Chain)>);
 
 /// The line at `at` in the batch's bytes failed a check.
 struct Stop {
@@ -83,6 +85,7 @@ impl Scanner {
             sealed: None,
             opener_bytes: 0,
             tail_bytes: 0,
+            careful_until: 0,
         }
     }
 
@@ -110,14 +113,19 @@ impl Scanner {
     ///
     /// A `finished` segment has a later one after it, so it can have no tail. Nor can an archive.
     pub fn advance(&mut self, finished: bool) -> Result<bool> {
+        self.advance_to(u64::MAX, finished)
+    }
+
+    /// Does the same, but reads no further than the first seal of at least `size` entries.
+    pub fn advance_to(&mut self, size: u64, finished: bool) -> Result<bool> {
         let finished = finished || self.file.get_ref().as_file().is_none();
-        let mut outcome = self.read_batch(finished);
+        let mut outcome = self.read_batch(size, finished);
         if !finished && matches!(outcome, Err(Error::Broken(_))) {
             // A restarting writer may have replaced the tail between two of our reads.
             self.rewind()?;
-            outcome = self.read_batch(finished);
+            outcome = self.read_batch(size, finished);
         }
-        let Some((checkpoint, seal_at, opened)) = outcome? else {
+        let Some((checkpoint, opened)) = outcome? else {
             self.rewind()?;
             return Ok(false);
         };
@@ -135,14 +143,12 @@ impl Scanner {
                 return Err(Error::NewerFormat { file: self.segment.path.clone(), format });
             }
         };
-        let seal =
-            Hash::of(self.batch.bytes.get(seal_at..self.batch.bytes.len() - 1).unwrap_or_default());
-        let first = chain.tree.size();
-        self.batch.apply(&mut chain, self.segment.first, seal).map_err(|(entry, damage)| {
-            Error::broken(&self.segment.path, Some(lines + entry - first + 1), entry, damage)
+        self.batch.apply(&mut chain, self.segment.first).map_err(|(entry, damage)| {
+            let line = lines + self.batch.lines_before(entry) + 1;
+            Error::broken(&self.segment.path, Some(line), entry, damage)
         })?;
         let (end, lines) =
-            (start + self.batch.stored_bytes(), lines + self.batch.slots.len() as u64 + 1);
+            (start + self.batch.stored_bytes(), lines + self.batch.lines_before(u64::MAX));
         self.sealed = Some(Sealed { opening, chain, checkpoint, batch_start: start, end, lines });
         Ok(true)
     }
@@ -225,18 +231,28 @@ impl Scanner {
     /// Appends a line to the batch's bytes, and says whether it is complete.
     fn read_line(&mut self) -> Result<bool> {
         let room = (self.limit() + 1).saturating_sub(self.batch.stored_bytes());
-        let read = self.file.by_ref().take(room).read_until(b'\n', &mut self.batch.bytes);
+        let read = read_line(&mut self.file, room, &mut self.batch.bytes);
         let read = read.map_err(Error::io("read", &self.segment.path))?;
         Ok(read > 0 && self.batch.bytes.ends_with(b"\n"))
     }
 
-    /// Gives the seal's checkpoint, where the seal starts, and what the opener says if there is
-    /// one.
-    #[expect(clippy::type_complexity, reason = "private, and taken apart by its one caller")]
-    fn read_batch(
-        &mut self,
-        finished: bool,
-    ) -> Result<Option<(Checkpoint, usize, Option<(u64, Chain)>)>> {
+    /// Reads a run that ends by the first seal of at least `size` entries, or else a single batch.
+    fn read_batch(&mut self, size: u64, finished: bool) -> Result<Option<Read>> {
+        // A segment's first batch is always by itself, since orders and rotations are looked for there.
+        let start = self.position().0;
+        let size = if self.sealed.is_some() && start >= self.careful_until { size } else { 0 };
+        let outcome = self.read_run(size, finished);
+        let is_run = || self.batch.slots.iter().any(|slot| slot.seal.is_some());
+        if matches!(outcome, Ok(None) | Err(Error::Broken(_))) && is_run() {
+            let seals = self.batch.slots.iter().rev().find_map(|slot| slot.seal.as_ref());
+            self.careful_until = start + seals.map_or(0, |seal| seal.end as u64);
+            self.rewind()?;
+            return self.read_run(0, finished);
+        }
+        outcome
+    }
+
+    fn read_run(&mut self, size: u64, finished: bool) -> Result<Option<Read>> {
         self.batch.bytes.clear();
         self.batch.slots.clear();
         let mut entry = self.segment.first;
@@ -274,14 +290,26 @@ impl Scanner {
                 let damage = if converted { Damage::LineEndsConverted } else { Damage::BadOpener };
                 break Stop { at, entry, damage };
             };
-            match self.batch.check_line(line, chain) {
-                Ok(None) => {}
-                Ok(Some(checkpoint))
-                    if !self.check_signatures || checkpoint.is_signed_by(&chain.key) =>
-                {
-                    return Ok(Some((checkpoint, at, opened)));
+            let seal = match self.batch.check_line(line.clone()) {
+                Ok(None) => continue,
+                Ok(Some(seal)) => seal,
+                Err((entry, damage)) => break Stop { at, entry, damage },
+            };
+            // Nothing covers a seal before a stub, which has no `prev`.
+            if seal.size < size
+                && self.batch.stored_bytes() < RUN_BYTES
+                && self.batch.can_be_covered(&seal)
+                && self.file.buffer().starts_with(ENTRY_START.as_bytes())
+            {
+                self.batch.add_seal(line);
+                continue;
+            }
+            match self.batch.check_seal(seal, chain) {
+                Ok(checkpoint) if !self.check_signatures || checkpoint.is_signed_by(&chain.key) => {
+                    self.batch.add_seal(line);
+                    return Ok(Some((checkpoint, opened)));
                 }
-                Ok(Some(seal)) => {
+                Ok(seal) => {
                     break Stop { at, entry: seal.size() - 1, damage: Damage::BadSignature };
                 }
                 Err((entry, damage)) => break Stop { at, entry, damage },
@@ -325,18 +353,23 @@ impl Scanner {
     }
 }
 
-/// Says whether `rest`, which starts with a line that failed, can be part of one unsynced write.
-fn crash_could_leave(rest: &[u8]) -> bool {
-    let has_holes = rest.contains(&0);
-    let mut lines = rest.split_inclusive(|&byte| byte == b'\n').peekable();
-    while let Some(line) = lines.next() {
-        let seal = line.starts_with(SEAL_START.as_bytes());
-        let whole_line =
-            line.ends_with(b"}\n") || (line.starts_with(b"{") && line.ends_with(b"\n"));
-        let whole_seal = seal && line.windows(3).any(|bytes| bytes.starts_with(b"}}"));
-        if (seal && lines.peek().is_some()) || (!has_holes && (whole_line || whole_seal)) {
-            return false;
+/// Does as [`BufRead::read_until`] for at most `most` bytes, with a search that is four times as fast.
+fn read_line(file: &mut impl BufRead, most: u64, bytes: &mut Vec<u8>) -> io::Result<u64> {
+    let mut read = 0;
+    loop {
+        let buffered = match file.fill_buf() {
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            buffered => buffered?,
+        };
+        let room = buffered.get(..(most - read) as usize).unwrap_or(buffered);
+        let end = memchr::memchr(b'\n', room);
+        let part = end.and_then(|end| room.get(..=end)).unwrap_or(room);
+        let length = part.len();
+        bytes.extend_from_slice(part);
+        file.consume(length);
+        read += length as u64;
+        if end.is_some() || length == 0 {
+            return Ok(read);
         }
     }
-    true
 }

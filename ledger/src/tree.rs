@@ -74,7 +74,8 @@ pub fn encode_node(node: &Node) -> String {
 }
 
 pub fn decode_node(base64: impl AsRef<[u8]>) -> Option<Node> {
-    BASE64_STANDARD.decode(base64).ok()?.try_into().ok()
+    let mut node = Node::default();
+    (BASE64_STANDARD.decode_slice(base64, &mut node).ok()? == node.len()).then_some(node)
 }
 
 pub(crate) fn leaf_node(leaf: &Hash) -> Node {

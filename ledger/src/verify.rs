@@ -90,16 +90,25 @@ pub fn verify_beside(
         let Some((last, finished)) = segments.get(done..).and_then(<[_]>::split_last) else {
             return Err(Error::NoLedger(dir.to_path_buf()));
         };
-        job.scan_together(finished, |segment, found| all.append(segment, found, trusted))?;
+        // The last segment is read beside the others, as far as it goes by then.
+        let (others, so_far) = thread::scope(|scope| {
+            let so_far = scope.spawn(|| {
+                let mut scanner = Scanner::open(last.clone(), true)?;
+                job.scan(&mut scanner, false, Findings::default()).map(|found| (scanner, found))
+            });
+            let others = job.scan_together(finished, |it, found| all.append(it, found, trusted));
+            (others, joined(so_far))
+        });
+        others?;
         done += finished.len();
 
-        // An erasure's entry is written before the details go, so the last segment is read last,
-        // and only if it still is the last once we hold it open.
-        let scanner = Scanner::open(last.clone(), true)?;
+        // An erasure's entry is written before the details go, so the ledger's end is read last,
+        // and only if this segment still is the last.
         if Segment::list(dir)?.last() != Some(last) {
             continue;
         }
-        let found = job.scan(scanner, false)?;
+        let (mut scanner, so_far) = so_far?;
+        let found = job.scan(&mut scanner, false, so_far)?.ending(scanner);
         // An archive's segment cannot be held open.
         if !found.removals.is_allowed() && Segment::list(dir)?.last() != Some(last) {
             continue;
@@ -156,21 +165,24 @@ impl Job<'_> {
         segments: &[Segment],
         mut take: impl FnMut(&Segment, Findings) -> Result<()>,
     ) -> Result<()> {
-        let scan = |segment: &Segment| self.scan(Scanner::open(segment.clone(), true)?, true);
+        let scan = |segment: &Segment| {
+            let mut scanner = Scanner::open(segment.clone(), true)?;
+            Ok(self.scan(&mut scanner, true, Findings::default())?.ending(scanner))
+        };
         let at_once = 2 * thread::available_parallelism().map_or(1, NonZero::get);
         thread::scope(|scope| {
             let mut waiting = segments.iter().map(|it| (it, scope.spawn(|| scan(it))));
             let mut running: VecDeque<_> = waiting.by_ref().take(at_once).collect();
             while let Some((segment, thread)) = running.pop_front() {
-                take(segment, thread.join().unwrap_or_else(|panic| resume_unwind(panic))?)?;
+                take(segment, joined::<Result<_>>(thread)?)?;
                 running.extend(waiting.next());
             }
             Ok(())
         })
     }
 
-    fn scan(&self, mut scanner: Scanner, finished: bool) -> Result<Findings> {
-        let mut found = Findings::default();
+    /// Adds what the scanner has yet to read.
+    fn scan(&self, scanner: &mut Scanner, finished: bool, mut found: Findings) -> Result<Findings> {
         while scanner.advance(finished)? {
             let batch = &scanner.batch;
             let (start, end) = (batch.tree_before.size(), batch.next_seq());
@@ -200,11 +212,19 @@ impl Job<'_> {
         if !finished {
             scanner.sync()?;
         }
-        Ok(Findings { tail: scanner.tail(), sealed: scanner.sealed, ..found })
+        Ok(found)
     }
 }
 
+fn joined<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
+}
+
 impl Findings {
+    fn ending(self, scanner: Scanner) -> Self {
+        Self { tail: scanner.tail(), sealed: scanner.sealed, ..self }
+    }
+
     fn append(&mut self, segment: &Segment, next: Self, trusted: &[VerifierKey]) -> Result<()> {
         let opening = next.sealed.as_ref().map(|sealed| &sealed.opening);
         Scanner::link(segment, opening, self.sealed.as_ref().map(|sealed| &sealed.chain), trusted)?;

@@ -13,9 +13,11 @@ use super::{
 };
 use crate::{Row, row::widen};
 
-/// A block ends at the first seal past either of these. Reading one costs about a millisecond.
-const BLOCK_BYTES: u64 = 32 << 10;
+/// A block is read under one seal: the first past this many entries, unless they are long.
+const BLOCK_ENTRIES: u64 = 64;
+/// Shorter batches, as beside stubs, share a block, up to this many.
 const BLOCK_SEALS: u32 = 16;
+const BLOCK_BYTES: u64 = 32 << 10;
 
 pub struct BuildJob<'a> {
     pub dir: &'a LedgerStore,
@@ -82,7 +84,7 @@ impl BuildJob<'_> {
             ends.end =
                 excerpt.bookmark().map(|(at, key)| (at, key.clone())).ok_or(Unusable::Ledger)?;
             progress.done.fetch_add(excerpt.batch().stored_bytes(), Relaxed);
-            if !excerpt.advance()? {
+            if !excerpt.advance_to(ends.end.0.next_seq() + BLOCK_ENTRIES)? {
                 part.end_offset = ends.end.0.offset();
                 let mut values = contents.into_values(&mut part);
                 values.push((Slot::Ends, ends.to_bytes()?));

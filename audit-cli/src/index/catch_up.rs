@@ -96,7 +96,7 @@ fn grown_segment(
     let (end, _) = Ends::load(store, part)?.end;
     let mut excerpt = Excerpt::open(dir, part.segment, false)?;
     excerpt.jump(place, key)?;
-    while excerpt.advance().unwrap_or(false) {
+    while excerpt.advance_to(end.next_seq()).unwrap_or(false) {
         if let Some((place, _)) = excerpt.bookmark().filter(|(at, _)| at.offset() >= end.offset()) {
             return Ok((place == end).then_some(part.segment));
         }

@@ -7,6 +7,10 @@ use exeat_ledger::Excerpt;
 use super::{Blocks, Counts, Index, Part, Plan, RowSet, Unusable, Wanted};
 use crate::{Restated, Row};
 
+/// Reading this many rows costs about as much as going elsewhere and checking a signature there.
+const CLOSE_ROWS: u32 = 48;
+const MOST_CLOSE_STEPS: usize = 8;
+
 pub struct IndexSearch<'a> {
     pub index: Index,
     wanted: Wanted<'a>,
@@ -102,6 +106,15 @@ impl<'a> IndexSearch<'a> {
 }
 
 impl Current {
+    /// Gives the last of the wanted rows that follow this one closely enough to share its seal.
+    fn last_close_to(&self, row: u32) -> u32 {
+        let next = |&row: &u32| {
+            let near = row + 1..self.part.rows.min(row + CLOSE_ROWS);
+            near.into_iter().rfind(|&row| self.plan.read.contains(row))
+        };
+        std::iter::successors(Some(row), next).take(MOST_CLOSE_STEPS).last().unwrap_or(row)
+    }
+
     /// Reads on, or from the start of its block, to the batch that holds this row.
     fn reach(&mut self, row: u32, index: &Index) -> Result<(), Unusable> {
         let part = &self.part;
@@ -117,8 +130,9 @@ impl Current {
             let (place, key) = blocks.place(&index.store, part, block)?;
             excerpt.jump(place, key)?;
         }
+        let last = self.last_close_to(row);
         loop {
-            if !excerpt.advance()? {
+            if !excerpt.advance_to(part.first + u64::from(last) + 1)? {
                 return Err(Unusable::Ledger);
             }
             if excerpt.batch().records().next_back().is_some_and(|last| part.row(last.seq) >= row) {

@@ -119,8 +119,8 @@ impl<'a> Pass<'a> {
             row.time.into_iter().for_each(|time| widen(&mut self.times, time));
             rows.push(row);
         }
-        if let Some(verified) = self.verified.filter(|it| it.size() == self.position.next_seq) {
-            self.has_verified_root = reader.checkpoint()?.root() == verified.root();
+        if let Some((verified, root)) = self.verified.zip(batch.root_at(end)) {
+            self.has_verified_root = root == *verified.root();
         }
         Ok(Some(rows))
     }

@@ -50,21 +50,23 @@ struct Copy {
 
 impl Copy {
     fn add(&mut self, batch: &Batch, removal: &Removal) -> io::Result<()> {
-        let mut ends_in_stub = false;
-        for record in batch.records() {
+        for (record, seal) in batch.records_and_seals() {
             let entry = record.entry.filter(|_| !removal.pruned.contains(record.seq));
             let detail = record.detail.filter(|_| !removal.erased.contains(record.seq));
             self.changed |= (entry.is_some(), detail.is_some())
                 != (record.entry.is_some(), record.detail.is_some());
-            ends_in_stub = entry.is_none();
             match entry {
                 Some(entry) => self.write(&entry_line(entry, detail))?,
                 None => self.write(&[stub(record.hash).as_bytes(), b"\n"])?,
             }
+            seal.map_or(Ok(()), |seal| self.add_seal(seal, entry.is_none()))?;
         }
-        let seal = batch.seal_line();
+        Ok(())
+    }
+
+    fn add_seal(&mut self, seal: &[u8], follows_stub: bool) -> io::Result<()> {
         self.spare_seal.clear();
-        if ends_in_stub && self.unsealed < MERGED_BYTES {
+        if follows_stub && self.unsealed < MERGED_BYTES {
             self.spare_seal.extend(seal);
             return Ok(());
         }

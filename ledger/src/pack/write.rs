@@ -52,7 +52,7 @@ pub fn write(
     let (mut has_tenants, mut erased) = (false, Ranges::default());
     while let Some(batch) = reader.next_batch()? {
         let (mut has_own, mut rotates) = (false, false);
-        for record in batch.records() {
+        for (record, seal) in batch.records_and_seals() {
             let head = record.entry.and_then(|entry| head_of(entry).ok());
             let kind = head.as_ref().and_then(|head| Kind::parse(&head.kind));
             let owner = head.as_ref().and_then(|head| head.tenant.as_deref());
@@ -75,10 +75,10 @@ pub fn write(
                 }
                 writer.checkpoint(checkpoint).map_err(cannot_write)?;
             }
-        }
-        // The root at this size then shows, so the tenant's receipts can be held against the pack.
-        if has_own {
-            writer.close_gap().map_err(cannot_write)?;
+            // The root at this size then shows, so the tenant's receipts can be held against the pack.
+            if seal.is_some() && std::mem::take(&mut has_own) {
+                writer.close_gap().map_err(cannot_write)?;
+            }
         }
         passed(batch);
         if rotates {

@@ -102,7 +102,8 @@ impl Reader {
     }
 
     /// Gives the next batch, or nothing at the end of what is sealed. It can be called again later
-    /// to follow a live ledger. After an error the reader is of no more use.
+    /// to follow a live ledger. After an error the reader is of no more use. Short batches come
+    /// several as one, but never a segment's first.
     ///
     /// Whether a missing detail or entry was lawfully removed is known only at the end, where
     /// one that was not is an error.

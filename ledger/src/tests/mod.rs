@@ -6,6 +6,7 @@ mod interop;
 mod packs;
 mod proofs;
 mod removals;
+mod runs;
 mod tampering;
 mod typed;
 mod witnessing;
@@ -126,4 +127,27 @@ impl Forge {
         change(&mut lines);
         fs::write(path, lines.concat()).unwrap();
     }
+}
+
+fn entry_of(line: &str) -> &str {
+    line.strip_prefix(r#"{"entry":"#).unwrap().split_once(r#","detail":"#).unwrap().0
+}
+
+fn erase(line: &mut String) {
+    *line = format!("{{\"entry\":{},\"detail\":null}}\n", entry_of(line));
+}
+
+fn prune(line: &mut String) {
+    *line = format!("{{\"pruned\":\"{}\"}}\n", Hash::of(entry_of(line)));
+}
+
+fn rotate(forge: &mut Forge) -> VerifierKey {
+    let next = SigningKey::new(forge.key.origin(), &hash::random());
+    forge.batch(&[Draft::own(
+        Kind::KeyRotated,
+        Data::Untyped(serde_json::json!({ "key": next.verifier() })),
+    )]);
+    forge.sealer.chain.key = next.verifier().clone();
+    forge.sealer.key = next;
+    forge.sealer.chain.key.clone()
 }

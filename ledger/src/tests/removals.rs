@@ -4,26 +4,6 @@ use serde_json::json;
 
 use super::*;
 
-fn entry_of(line: &str) -> &str {
-    line.strip_prefix(r#"{"entry":"#).unwrap().split_once(r#","detail":"#).unwrap().0
-}
-
-fn erase(line: &mut String) {
-    *line = format!("{{\"entry\":{},\"detail\":null}}\n", entry_of(line));
-}
-
-fn prune(line: &mut String) {
-    *line = format!("{{\"pruned\":\"{}\"}}\n", Hash::of(entry_of(line)));
-}
-
-fn rotate(forge: &mut Forge) -> VerifierKey {
-    let next = SigningKey::new(forge.key.origin(), &hash::random());
-    forge.batch(&[Draft::own(Kind::KeyRotated, Data::Untyped(json!({ "key": next.verifier() })))]);
-    forge.sealer.chain.key = next.verifier().clone();
-    forge.sealer.key = next;
-    forge.sealer.chain.key.clone()
-}
-
 #[test]
 fn a_null_detail_needs_a_later_sealed_erasure_of_this_ledger() {
     let (mut forge, checkpoint) = Forge::small();
