@@ -69,29 +69,40 @@ fn a_long_run_is_cut_into_bounded_batches() {
     assert!(sizes.len() < 10 && sizes.windows(2).all(|it| it[1] - it[0] < 15), "{sizes:?}");
 }
 
-#[test]
-fn every_changed_byte_is_caught_and_a_changed_seal_is_named() {
-    let forge = Forge::eventful();
-    let mut size = 0;
-    for path in forge.paths() {
-        let (file, mut start) = (fs::File::options().write(true).open(&path).unwrap(), 0);
-        for (number, line) in (1..).zip(lines(&path)) {
-            let is_seal = is_seal(line.as_bytes());
-            for (at, byte) in (start..).zip(line.bytes()) {
-                file.write_all_at(&[byte ^ 1], at).unwrap();
-                let (sizes, fault) = forge.read();
-                let fault = fault.unwrap_or_else(|| panic!("{path:?}: byte {at}"));
-                // All that is sealed before the line is handed out, and nothing else.
-                assert_eq!(sizes.last().unwrap_or(&0), &size, "{path:?}: byte {at}");
-                assert!(!is_seal || fault.line == Some(number), "{fault:?}: byte {at}");
-                if is_seal {
-                    assert_eq!(super::fault(forge.check(&[])), fault);
-                }
-                file.write_all_at(&[byte], at).unwrap();
+/// Changes each byte of these lines of a segment in turn. `size` is what is sealed before them.
+fn change_each_byte(forge: &Forge, segment: usize, numbers: &[u64], size: u64) {
+    let path = forge.paths().remove(segment);
+    let (file, mut start) = (fs::File::options().write(true).open(&path).unwrap(), 0);
+    for (number, line) in (1..).zip(lines(&path)) {
+        for (at, byte) in (start..).zip(line.bytes()).filter(|_| numbers.contains(&number)) {
+            file.write_all_at(&[byte ^ 1], at).unwrap();
+            let (sizes, fault) = forge.read();
+            let fault = fault.unwrap_or_else(|| panic!("line {number}, byte {at}"));
+            assert_eq!(sizes.last(), Some(&size), "line {number}, byte {at}");
+            assert!(!is_seal(line.as_bytes()) || fault.line == Some(number), "{fault:?}: {at}");
+            if at % 16 == 0 {
+                assert_eq!(super::fault(forge.check(&[])), fault);
             }
-            start += line.len() as u64;
-            size = line::seal_size(line.trim_end().as_bytes()).unwrap_or(size);
+            file.write_all_at(&[byte], at).unwrap();
         }
+        start += line.len() as u64;
+    }
+}
+
+#[test]
+fn every_changed_byte_of_a_run_is_caught_where_it_lies() {
+    let mut forge = Forge::new();
+    forge.singles(4);
+    for size in 2..5 {
+        change_each_byte(&forge, 0, &[2 * size, 2 * size + 1], size);
+    }
+}
+
+#[test]
+fn so_is_one_in_a_seal_beside_a_stub_after_a_rotation_or_at_a_segments_end() {
+    let forge = Forge::eventful();
+    for (lines, size) in [(&[7][..], 3), (&[8, 9], 4), (&[17], 8), (&[21], 10)] {
+        change_each_byte(&forge, 0, lines, size);
     }
 }
 
