@@ -12,6 +12,7 @@ mod fleet;
 mod index;
 mod keys;
 mod locate;
+mod members;
 mod memory;
 mod observer;
 pub mod packs;
@@ -30,6 +31,7 @@ pub use self::{
     filter::{Doubt, Field, Filter, Match, Period, Selection},
     fleet::Fleet,
     locate::Locator,
+    members::Members,
     observer::{Meter, Observer},
     position::Position,
     restated::Restated,

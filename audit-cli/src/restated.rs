@@ -62,10 +62,10 @@ impl Restated {
             return Ok(());
         };
         let mut detail: Map<_, _> = serde_json::from_slice(&found.detail).unwrap_or_default();
-        row.keys.extend(RESTATED_KEYS.into_iter().filter_map(|key| detail.shift_remove_entry(key)));
-        row.keys.insert("restated_by".into(), found.seq.into());
-        let successor = found.successor.as_deref().map(Value::from);
-        row.keys.extend(successor.map(|origin| ("restated_in".into(), origin)));
+        let restated = RESTATED_KEYS.into_iter().filter_map(|key| Some((key, detail.remove(key)?)));
+        let successor = found.successor.as_deref().map(|origin| ("restated_in", origin.into()));
+        let added = restated.chain([("restated_by", Value::from(found.seq))]).chain(successor);
+        added.for_each(|(key, value)| row.keys.insert(key, value));
         Ok(())
     }
 }

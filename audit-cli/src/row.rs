@@ -7,9 +7,9 @@ use exeat_ledger::{
     subject::{Likeness, SubjectId},
 };
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::{Failure, Result};
+use crate::{Failure, Members, Result};
 
 /// The kinds of identifier that belong to a person.
 const PERSONAL_KINDS: [&str; 4] = ["email", "phone", "card", "iban"];
@@ -26,7 +26,7 @@ pub struct Row {
     pub time: Option<Timestamp>,
     pub state: State,
     /// The keys are in the ledger's order, and include those that this release does not know.
-    pub keys: Map<String, Value>,
+    pub keys: Members,
     /// How many entries it counts for. Only a stand-in from the index counts for more than one.
     pub stands_for: u64,
     /// For a pruned entry, when its segment was opened.
@@ -47,30 +47,29 @@ pub enum State {
 impl Row {
     pub fn parse(record: Record<'_>) -> Result<Self> {
         let Record { seq, hash, entry, detail } = record;
-        let object = |json| {
-            serde_json::from_slice::<Map<_, _>>(json)
-                .map_err(|source| Failure::UnreadableEntry { seq, source })
+        let pruned;
+        let (state, objects): (_, [&[u8]; 2]) = match (entry, detail) {
+            (Some(entry), Some(detail)) => (State::Whole, [entry, detail]),
+            (Some(entry), None) => (State::Erased, [entry, br#"{"erased":true}"#]),
+            (None, _) => {
+                pruned = format!(r#"{{"seq":{seq}}}"#);
+                (State::Pruned, [pruned.as_bytes(), br#"{"pruned":true}"#])
+            }
         };
-        let (state, mut keys, more) = match (entry, detail) {
-            (Some(entry), Some(detail)) => (State::Whole, object(entry)?, object(detail)?),
-            (Some(entry), None) => (State::Erased, object(entry)?, single("erased", true)),
-            (None, _) => (State::Pruned, single("seq", seq), single("pruned", true)),
-        };
+        let mut keys =
+            Members::parse(&objects).map_err(|source| Failure::UnreadableEntry { seq, source })?;
         // People know a tenant by its name, not by the alias that it may be stored under.
-        if let Some(claimed) = keys.shift_remove("tenant_name")
-            && let Some(Value::String(stored)) = keys.get_mut("tenant")
+        if let Some(claimed) = keys.remove("tenant_name")
+            && let Some(stored) = keys.text("tenant")
         {
-            *stored = exeat_ledger::tenant::name(stored, claimed.as_str()).into();
+            keys.insert("tenant", exeat_ledger::tenant::name(stored, claimed.as_str()).to_owned());
         }
-        for (key, value) in more {
-            keys.entry(key).or_insert(value);
-        }
-        let time = keys.get("time").and_then(|time| time.as_str()?.parse().ok());
+        let time = keys.text("time").and_then(|time| time.parse().ok());
         Ok(Self { hash, time, ..Self::new(seq, state, keys) })
     }
 
     pub fn stand_in(shape: &[u8], stands_for: u64, seq: u64) -> Option<Self> {
-        let keys: Map<_, _> = serde_json::from_slice(shape).ok()?;
+        let keys = Members::parse(&[shape]).ok()?;
         let state = match (keys.contains_key("pruned"), keys.contains_key("erased")) {
             (true, _) => State::Pruned,
             (_, true) => State::Erased,
@@ -79,7 +78,7 @@ impl Row {
         Some(Self { stands_for, ..Self::new(seq, state, keys) })
     }
 
-    fn new(seq: u64, state: State, keys: Map<String, Value>) -> Self {
+    fn new(seq: u64, state: State, keys: Members) -> Self {
         let (ledger, time, opened, restates_unread) = Default::default();
         let (hash, stands_for) = (Hash::ZERO, 1);
         Self { ledger, seq, hash, time, state, keys, stands_for, opened, restates_unread }
@@ -106,7 +105,7 @@ impl Row {
     /// Says where the row is from, for an answer that draws on several ledgers.
     pub fn label(&mut self, label: &Label) {
         for (index, (key, name)) in label.iter().enumerate() {
-            self.keys.shift_insert(index, (*key).into(), name.as_str().into());
+            self.keys.insert_at(index, key, name.as_str());
         }
     }
 
@@ -115,28 +114,33 @@ impl Row {
         self.text("gateway").or_else(|| self.text("ledger"))
     }
 
+    #[inline]
     pub fn text(&self, key: &str) -> Option<&str> {
-        self.keys.get(key)?.as_str()
+        self.keys.text(key)
     }
 
     /// Gives a text within an object, such as `data`.
+    #[inline]
     pub fn text_in(&self, object: &str, key: &str) -> Option<&str> {
         self.keys.get(object)?.get(key)?.as_str()
     }
 
+    #[inline]
     pub fn list(&self, key: &str) -> impl Iterator<Item = &str> + Clone {
-        let list = self.keys.get(key).and_then(Value::as_array);
-        list.into_iter().flatten().filter_map(Value::as_str)
+        self.keys.list(key)
     }
 
+    #[inline]
     pub fn is(&self, kind: &str) -> bool {
         self.text("kind") == Some(kind)
     }
 
+    #[inline]
     pub fn number(&self, key: &str) -> Option<u64> {
-        self.keys.get(key)?.as_u64()
+        self.keys.number(key)
     }
 
+    #[inline]
     pub fn data(&self, key: &str) -> Option<&Value> {
         self.keys.get("data")?.get(key)
     }
@@ -147,14 +151,25 @@ impl Row {
     }
 
     /// Gives a text to show, in which an erased user or an unknown tool does not pass for none.
-    pub fn name(&self, key: &str) -> Option<String> {
-        let missing = match key {
+    #[inline]
+    pub fn shown(&self, key: &str) -> Option<&str> {
+        let missing = || match key {
             "conversation" if self.conversation().is_some() => self.conversation(),
             "user" | "conversation" if self.state == State::Erased => Some("(erased)"),
             "tool" if self.text("reason") == Some("unknown_tool") => Some("(unknown)"),
             _ => None,
         };
-        self.text(key).or(missing).map(String::from)
+        self.text(key).or_else(missing)
+    }
+
+    /// Gives the names by which it is grouped, as they are [shown](Self::shown).
+    #[inline]
+    pub fn group<const N: usize>(&self, keys: [&str; N]) -> [Option<&str>; N] {
+        keys.map(|key| self.shown(key))
+    }
+
+    pub fn name(&self, key: &str) -> Option<String> {
+        self.shown(key).map(String::from)
     }
 
     pub fn names<const N: usize>(&self, keys: [&str; N]) -> [Option<String>; N] {
@@ -288,10 +303,6 @@ impl Row {
         let kinds = self.kinds_counted("identifiers").map(|(kind, _)| kind);
         self.released_paths().chain(self.data_list("columns")).chain(kinds)
     }
-}
-
-fn single(key: &str, value: impl Into<Value>) -> Map<String, Value> {
-    Map::from_iter([(key.into(), value.into())])
 }
 
 /// Extends the earliest and latest time to include `time`.

@@ -48,7 +48,8 @@ pub(crate) struct Slot {
     pub seal: Option<Range<usize>>,
     /// For an entry that must have an `admin_seq`, the one that it has.
     admin: Option<Option<u64>>,
-    tenant: (Option<String>, Option<u64>),
+    /// The tenant as it is stored, and its `tenant_seq`.
+    pub tenant: (Option<String>, Option<u64>),
     /// The tenant's name, if `tenant` holds its alias.
     tenant_name: Option<String>,
     pub meaning: Meaning,
@@ -129,6 +130,13 @@ impl Batch {
         before.map(|slot| 1 + u64::from(slot.seal.is_some())).sum()
     }
 
+    /// Leaves an empty batch with room for as much.
+    pub(crate) fn take(&mut self) -> Self {
+        let bytes = Vec::with_capacity(self.bytes.len() + self.bytes.len() / 4);
+        let slots = Vec::with_capacity(self.slots.len() + self.slots.len() / 4);
+        std::mem::replace(self, Self { bytes, slots, ..Self::default() })
+    }
+
     pub(crate) fn begin(&mut self, chain: &Chain) {
         self.slots.clear();
         self.tree.clone_from(&chain.tree);
@@ -190,8 +198,8 @@ impl Batch {
     }
 
     /// Moves the chain past this batch. What fails here was signed, so no crash explains it.
-    pub(crate) fn apply(&mut self, chain: &mut Chain, opener: u64) -> Checked<()> {
-        for slot in &mut self.slots {
+    pub(crate) fn apply(&self, chain: &mut Chain, opener: u64) -> Checked<()> {
+        for slot in &self.slots {
             chain.tenants_hidden |= slot.entry.is_none();
             match &slot.meaning {
                 Meaning::Rotation(key)
@@ -217,9 +225,12 @@ impl Batch {
             }
             if let (None, Some(_)) = slot.tenant {
                 return Err((slot.seq, Damage::BadKind));
-            } else if let (Some(tenant), number) = std::mem::take(&mut slot.tenant) {
+            } else if let (Some(tenant), number) = &slot.tenant {
                 let may_skip = chain.tenants_hidden;
-                let count = chain.count_of(&tenant, slot.tenant_name.as_ref().unwrap_or(&tenant));
+                let count = match (chain.tenants.get_mut(tenant.as_str()), &slot.tenant_name) {
+                    (Some(count), None) => count,
+                    (_, name) => chain.count_of(tenant, name.as_ref().unwrap_or(tenant)),
+                };
                 let number = number.filter(|&n| n == *count || (may_skip && n > *count));
                 let number = number.ok_or((slot.seq, Damage::TenantNumber { expected: *count }))?;
                 *count = number.saturating_add(1);

@@ -1,5 +1,7 @@
 //! Whose calls, and when: the filters that suit every question.
 
+use std::iter;
+
 use clap::Args;
 
 use super::{Doubt, Match, Period, any_of, removal};
@@ -48,7 +50,7 @@ impl Selection {
                 text("tool").chain(text("unknown_tool")),
                 removed.filter(|_| row.text("tool").is_none()),
             ),
-            any_of(&self.conversation, row.conversation().into_iter(), removed),
+            any_of(&self.conversation, iter::once_with(|| row.conversation()).flatten(), removed),
             self.test_time(row),
         ];
         tests.into_iter().fold(Match::Yes, Match::min)

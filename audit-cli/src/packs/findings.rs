@@ -116,7 +116,7 @@ impl<'a> Findings<'a> {
 
     pub fn of_proof(&mut self, mut row: Row, origin: &str, size: u64) {
         let details = row.state == State::Whole;
-        row.keys.shift_remove("erased");
+        row.keys.remove("erased");
         self.passed = ("proved", "PROVED".into());
         self.say("Name:", origin.into());
         let all = words::entries(size);

@@ -160,10 +160,10 @@ impl Breach {
             (seen.count, seen.calls) = (seen.count.saturating_add(count), seen.calls + 1);
         }
         self.totals += u64::from(row.is_total());
-        self.callers.add(caller(row), row, 1);
+        self.callers.add(&caller(row), row, 1);
         if let Some((doubt, group)) = doubt(row) {
             self.doubts.add(doubt);
-            self.unknown.add(group, row, 1);
+            self.unknown.add(&group, row, 1);
         }
     }
 

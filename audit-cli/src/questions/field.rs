@@ -71,11 +71,11 @@ pub fn ask(scope: &Scope, selection: &Selection, field: &Field) -> Result<Answer
         by_sql |= !certain.is_empty() && row.data("tables").is_some();
         left += u64::from(!certain.is_empty());
         alike += u64::from(!similar.is_empty());
-        certain.into_iter().for_each(|group| sure.add(group, row, 1));
-        similar.into_iter().for_each(|group| unsure.add(group, row, 1));
+        certain.into_iter().for_each(|group| sure.add(&group, row, 1));
+        similar.into_iter().for_each(|group| unsure.add(&group, row, 1));
         if let Some((doubt, group)) = blind {
             doubts.add(doubt);
-            unsure.add(group, row, 1);
+            unsure.add(&group, row, 1);
         }
         Ok(())
     })?;

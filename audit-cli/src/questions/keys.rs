@@ -1,12 +1,12 @@
 //! `keys`: an access review of the agents' keys that still work.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use super::{Answer, Scan, people, rules::Rules};
+use super::{Answer, Groups, Scan, people, rules::Rules};
 use crate::{Period, Result, Row, Scope, Sentence, State, Topic, words};
 
 pub const UNUSED_DAYS: u16 = 90;
@@ -80,9 +80,9 @@ pub enum Concern {
 /// Follows every key from its minting on. It must be shown every row.
 #[derive(Clone, Default)]
 pub struct Register {
-    keys: BTreeMap<String, Key>,
+    keys: Groups<Key>,
     /// In a fleet, a revocation can be read before the minting.
-    revoked: HashSet<u64>,
+    revoked: people::Fingerprints,
     policy: Option<String>,
     latest: Option<Timestamp>,
     /// The latest time that a pruned entry can have.
@@ -147,7 +147,7 @@ impl Register {
             self.policy = row.name("policy_text");
         } else if row.is("approval") {
             let id = row.text_in("approver", "key_id");
-            if let Some(key) = id.and_then(|id| self.keys.get_mut(id)) {
+            if let Some(key) = id.and_then(|id| self.keys.get_mut(&[Some(id)])) {
                 key.last_use = key.last_use.max(row.time);
             } else if row.text_in("approver", "name").is_none() {
                 self.decider_erased = self.decider_erased.max(row.time);
@@ -158,15 +158,22 @@ impl Register {
             self.signed_in += u64::from(row.is("call"));
         } else if row.is("key_revoked") {
             self.revoked.insert(people::fingerprint(id));
-            self.keys.remove(id);
+            self.keys.remove(&[Some(id)]);
         } else if !self.revoked.contains(&people::fingerprint(id)) {
-            let new = || Key { key_id: id.into(), state: "unknown", ..Key::default() };
             match row.text("kind") {
-                Some("key_minted") => self.keys.entry(id.into()).or_insert_with(new).mint(row),
-                Some("call" | "intent") => self.keys.entry(id.into()).or_insert_with(new).used(row),
+                Some("key_minted") => self.key(id).mint(row),
+                Some("call" | "intent") => self.key(id).used(row),
                 _ => {}
             }
         }
+    }
+
+    fn key(&mut self, id: &str) -> &mut Key {
+        let key = self.keys.of(&[Some(id)]);
+        if key.state.is_empty() {
+            (key.key_id, key.state) = (id.into(), "unknown");
+        }
+        key
     }
 
     /// Judges the keys as of `end`, or now. `is_partial` says that part of the record was not read.
@@ -176,7 +183,7 @@ impl Register {
         let idle = SignedDuration::from_hours(24 * i64::from(review.unused_days));
         let lately = self.latest.unwrap_or(now).checked_sub(idle).unwrap_or(Timestamp::MIN);
         let mut found = Keys { revoked: self.revoked.len() as u64, ..Keys::default() };
-        for mut key in self.keys.into_values() {
+        for (_, mut key) in self.keys.into_sorted() {
             let has_expired = key.expires.is_some_and(|time| time <= now);
             found.expired += u64::from(has_expired);
             if has_expired || !review.covers(&key) {
@@ -263,8 +270,10 @@ impl Key {
 
     fn used(&mut self, row: &Row) {
         if self.minted.is_none() {
-            [self.tenant, self.agent, self.user, self.role] =
-                row.names(["tenant", "agent", "user", "role"]);
+            let known = [&mut self.tenant, &mut self.agent, &mut self.user, &mut self.role];
+            let names = known.into_iter().zip(row.group(["tenant", "agent", "user", "role"]));
+            let changed = names.filter(|(known, name)| known.as_deref() != *name);
+            changed.for_each(|(known, name)| *known = name.map(String::from));
         }
         self.calls += u64::from(row.is("call"));
         self.last_use = self.last_use.max(row.time);

@@ -6,6 +6,7 @@ pub mod exposed;
 pub mod field;
 pub mod figure;
 pub mod gaps;
+mod groups;
 mod kept;
 pub mod keys;
 pub mod outages;
@@ -29,6 +30,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 pub use self::{
+    groups::Groups,
     scan::{Doubts, Scan},
     tally::{Count, Tally},
 };

@@ -121,7 +121,7 @@ impl Overview {
 
     fn see_call(&mut self, row: &Row) {
         self.calls.add(row, 1);
-        self.tenants.add([row.name("tenant")], row, 1);
+        self.tenants.add(&row.group(["tenant"]), row, 1);
         self.asked_approval += u64::from(row.text("reason") == Some("approval_required"));
         if unfiltered::reason(row).is_some() {
             self.unfiltered.add(row, true);
@@ -146,7 +146,7 @@ impl Overview {
         fields.sort_unstable();
         fields.dedup();
         for field in fields {
-            self.fields.add([row.name("agent"), Some(field.into())], row, 1);
+            self.fields.add(&[row.shown("agent"), Some(field)], row, 1);
         }
     }
 

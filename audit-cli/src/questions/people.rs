@@ -10,9 +10,11 @@ use exeat_ledger::{Start, subject::parts};
 
 use crate::{Doubt, Period, Result, Row, Scope, Sentence, State, Topic, words};
 
+pub(super) type Fingerprints = HashSet<u64, foldhash::fast::RandomState>;
+
 /// Counts distinct people, in 8 bytes each. Two tenants can each have a customer 42.
 #[derive(Clone, Default)]
-pub struct Headcount(HashSet<u64>);
+pub struct Headcount(Fingerprints);
 
 impl Headcount {
     pub fn add(&mut self, row: &Row) {

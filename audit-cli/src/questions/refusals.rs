@@ -35,13 +35,13 @@ pub fn ask(
     scan.read(|row| {
         let found = selection.test(row);
         if row.text("outcome") != Some("released") && doubts.admits_call(row, found) {
-            tally.add(of_call(row), row, 1);
+            tally.add(&of_call(row), row, 1);
             total.add(row, 1);
         } else if row.is("intent") && found == Match::CannotSay(Doubt::Erased) {
             doubts.add_row(Doubt::Erased, row);
         }
         for (reason, requests) in turned_away.see(row, selection) {
-            tally.add(of_turned_away(row, reason), row, requests);
+            tally.add(&of_turned_away(row, reason), row, requests);
         }
         list(writes.see(row, found == Match::Yes))
     })?;

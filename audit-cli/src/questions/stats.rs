@@ -1,5 +1,7 @@
 //! `stats`: how many calls there were, by group.
 
+use std::borrow::Cow;
+
 use clap::ValueEnum;
 
 use super::{Answer, Count, Doubts, Scan, Tally, turned_away::TurnedAway, writes::Writes};
@@ -51,7 +53,7 @@ pub fn ask(scope: &Scope, filter: &Filter, asked: &[By]) -> Result<Answer<Stats>
     scan.read(|row| {
         let found = filter.test(row);
         if if of_calls { doubts.admits_call(row, found) } else { doubts.admits(row, found) } {
-            tally.add(by.iter().map(|by| by.name(scope, row)), row, 1);
+            tally.add(&Vec::from_iter(by.iter().map(|by| by.name(scope, row))), row, 1);
             total.add(row, 1);
         }
         if with_the_rest {
@@ -98,11 +100,11 @@ impl By {
         }
     }
 
-    fn name(self, scope: &Scope, row: &Row) -> Option<String> {
+    fn name<'a>(self, scope: &Scope, row: &'a Row) -> Option<Cow<'a, str>> {
         match self {
-            Self::Day => row.time.map(|time| zone::local(time).date().to_string()),
-            Self::Gateway => scope.ledgers.get(row.ledger).map(|dir| scope.fleet.label(dir)),
-            _ => row.name(self.column()),
+            Self::Day => row.time.map(|time| zone::local(time).date().to_string().into()),
+            Self::Gateway => scope.ledgers.get(row.ledger).map(|dir| scope.fleet.label(dir).into()),
+            _ => row.shown(self.column()).map(Cow::from),
         }
     }
 }

@@ -1,21 +1,21 @@
 //! Counts by group, in bounded memory.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{borrow::Borrow, cmp::Reverse, hash::Hash};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use super::groups::Group;
+use super::groups::Groups;
 use crate::{Row, Sentence, Topic};
 
 /// Agents choose some of the text that is grouped by, so there could be a group for every call.
 const MAX_BYTES: usize = 16 << 20;
 const BYTES_A_GROUP: usize = 256;
 
-pub type Group = Vec<Option<String>>;
-
 #[derive(Default)]
 pub struct Tally {
-    groups: BTreeMap<Group, Count>,
+    groups: Groups<Count>,
     bytes: usize,
     pub left_out: u64,
     order: Order,
@@ -50,22 +50,23 @@ impl Tally {
         Self { order: Order::Time, ..Self::default() }
     }
 
-    pub fn add(&mut self, names: impl IntoIterator<Item = Option<String>>, row: &Row, times: u64) {
-        let group = Group::from_iter(names);
-        if !self.groups.contains_key(&group) {
-            let bytes = BYTES_A_GROUP + group.iter().flatten().map(String::len).sum::<usize>();
-            // Once one is left out all new ones are, so that every count that is shown is whole.
-            if self.left_out > 0 || self.bytes + bytes > MAX_BYTES {
-                self.left_out = self.left_out.saturating_add(times);
-                return;
-            }
-            self.bytes += bytes;
+    pub fn add<S: Borrow<str> + Hash>(&mut self, names: &[Option<S>], row: &Row, times: u64) {
+        if let Some(count) = self.groups.get_mut(names) {
+            return count.add(row, times);
         }
-        self.groups.entry(group).or_default().add(row, times);
+        let lengths = names.iter().flatten().map(|name| name.borrow().len());
+        let bytes = BYTES_A_GROUP + lengths.sum::<usize>();
+        // Once one is left out all new ones are, so that every count that is shown is whole.
+        if self.left_out > 0 || self.bytes + bytes > MAX_BYTES {
+            self.left_out = self.left_out.saturating_add(times);
+            return;
+        }
+        self.bytes += bytes;
+        self.groups.of(names).add(row, times);
     }
 
     pub fn groups(&self) -> Vec<(&Group, &Count)> {
-        let mut groups: Vec<_> = self.groups.iter().collect();
+        let mut groups = self.groups.sorted();
         match self.order {
             Order::LargestFirst => groups.sort_by_key(|(_, count)| Reverse(count.all)),
             Order::Name => {}

@@ -35,8 +35,8 @@ impl Unfiltered {
     /// Without `details`, users and purposes are not told apart.
     pub fn add(&mut self, row: &Row, details: bool) {
         self.unstated += u64::from(purpose(row).is_none());
-        self.uses.add(usage(row, details), row, 1);
-        self.tools.add(tool(row), row, 1);
+        self.uses.add(&usage(row, details), row, 1);
+        self.tools.add(&tool(row), row, 1);
         self.total.add(row, 1);
     }
 

@@ -5,15 +5,15 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
 };
 
 use jiff::civil::Date;
 use serde::Serialize;
 
 use super::{
-    Answer, Call, Doubts, Scan,
-    people::{self, Headcount, fingerprint, unlisted_people},
+    Answer, Call, Doubts, Groups, Scan,
+    people::{self, Fingerprints, Headcount, fingerprint, unlisted_people},
 };
 use crate::{Result, Row, Scope, Selection, Sentence, Topic, words, zone};
 
@@ -69,11 +69,11 @@ pub struct Unusual {
 pub struct Watch {
     date: Option<Date>,
     /// The readers of `date`, by tenant and agent, and then by user.
-    today: BTreeMap<[Option<String>; 2], BTreeMap<Option<String>, Day>>,
+    today: Groups<Groups<Day>>,
     readers_today: usize,
     of_readers: HashMap<u64, Habits>,
     of_agents: HashMap<u64, Habits>,
-    fields: HashSet<u64>,
+    fields: Fingerprints,
     findings: BTreeMap<Sort, VecDeque<Finding>>,
     found: Unusual,
 }
@@ -185,23 +185,24 @@ impl Watch {
         }
         self.see_fields(row, is_selected);
 
-        let users = self.today.entry(row.names(["tenant", "agent"])).or_default();
-        let mut user = row.name("user");
-        if !users.contains_key(&user) {
+        let users = self.today.of(&row.group(["tenant", "agent"]));
+        let mut user = row.shown("user");
+        if users.get_mut(&[user]).is_none() {
             self.readers_today += 1;
             if self.readers_today > MAX_READERS_A_DAY {
-                user = Some("(others)".into());
+                user = Some("(others)");
             }
         }
-        let day = users.entry(user.clone()).or_default();
+        let day = users.of(&[user]);
         day.people.add(row);
         day.hours |= 1 << local.hour();
         if !is_selected {
             return;
         }
-        let call = || Call { user: user.clone(), tool: None, ..row.into() };
+        let call = || Call { user: user.map(String::from), tool: None, ..row.into() };
         day.first.get_or_insert_with(call);
-        day.key_ids.extend(row.name("key_id").filter(|_| day.key_ids.len() < KEYS_NAMED));
+        let is_new = |id: &&str| day.key_ids.len() < KEYS_NAMED && !day.key_ids.contains(*id);
+        day.key_ids.extend(row.text("key_id").filter(is_new).map(String::from));
         match day.nights.iter_mut().find(|(hour, ..)| *hour == local.hour()) {
             Some((.., calls)) => *calls += 1,
             None if DAYTIME.contains(&local.hour()) => {}
@@ -240,10 +241,10 @@ impl Watch {
 
     fn end_day(&mut self) {
         self.readers_today = 0;
-        for (names, users) in std::mem::take(&mut self.today) {
-            let agent = fingerprint(names.each_ref().map(Option::as_deref));
+        for (names, users) in std::mem::take(&mut self.today).into_sorted() {
+            let agent = fingerprint(names);
             let (mut counts, mut hours) = (Vec::new(), 0);
-            for (user, day) in users {
+            for (user, day) in users.into_sorted() {
                 let (reader, people) = (fingerprint((agent, user)), day.people.people() as u32);
                 if self.of_readers.len() < MAX_HABITS {
                     self.of_readers.entry(reader).or_default();

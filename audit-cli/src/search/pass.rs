@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use exeat_ledger::{Checkpoint, LedgerStore, Reader, Start};
+use exeat_ledger::{Checkpoint, LedgerStore, ReadAhead, Start};
 use jiff::Timestamp;
+use serde_json::Value;
 
 use crate::{
     Doubt, Filter, Match, Position, Restated, Result, Row, Scope, Sentence,
@@ -37,13 +38,13 @@ pub struct Pass<'a> {
 
 enum RowSource<'a> {
     Index(Box<IndexSearch<'a>>),
-    Files(Box<Reader>),
+    Files(ReadAhead),
 }
 
 impl<'a> Pass<'a> {
     /// Reads every row from `start`, or a little before it.
     pub fn from(scope: &'a Scope, dir: &'a LedgerStore, start: Start) -> Result<Self> {
-        Self::open(scope, dir, || Ok(RowSource::Files(scope.reader(dir, start)?.into())))
+        Self::open(scope, dir, || Ok(RowSource::Files(ReadAhead::new(scope.reader(dir, start)?))))
     }
 
     /// Reads at least the wanted rows, and those that cannot say whether they are. The latter may
@@ -53,7 +54,7 @@ impl<'a> Pass<'a> {
             let helps = !wanted.is_everything();
             Ok(match helps.then(|| Index::open(scope, dir, Effort::CatchUp)).flatten() {
                 Some(index) => RowSource::Index(IndexSearch::new(index, wanted).into()),
-                None => RowSource::Files(scope.reader(dir, Start::First)?.into()),
+                None => RowSource::Files(ReadAhead::new(scope.reader(dir, Start::First)?)),
             })
         })
     }
@@ -64,8 +65,8 @@ impl<'a> Pass<'a> {
             match filter.map(|filter| (filter.test(&row), filter)) {
                 None | Some((Match::Yes, _)) => self.queue.push_back(row),
                 Some((Match::CannotSay(Doubt::NearMatch), filter)) => {
-                    let near = row.near_matches(&filter.subject).into();
-                    row.keys.insert("near_match".into(), near);
+                    let near = Value::from(row.near_matches(&filter.subject));
+                    row.keys.insert("near_match", near);
                     self.queue.push_back(row);
                 }
                 Some((Match::CannotSay(doubt), _)) => {
@@ -103,12 +104,12 @@ impl<'a> Pass<'a> {
                 }
                 let by_segment = || self.scope.reader(self.dir, Start::Entry(from));
                 let reader = index.reader(from).map_or_else(by_segment, Ok)?;
-                self.source = RowSource::Files(reader.into());
+                self.source = RowSource::Files(ReadAhead::new(reader));
                 return Ok(Some(Vec::new()));
             }
         };
         let Some(batch) = reader.next_batch()? else { return Ok(None) };
-        self.position.pass(batch);
+        self.position.pass(&batch);
         let mut rows = Vec::new();
         let end = self.verified.map_or(u64::MAX, Checkpoint::size);
         for record in batch.records().filter(|it| it.seq < end && !self.handed_out.contains(it.seq))

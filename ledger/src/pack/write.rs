@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     Batch, Checkpoint, Error, Kind, Ranges, Reader, Record, Result,
+    batch::Meaning,
     line::{DETAIL_START, ENTRY_START, Head},
     tenant::stored_name,
 };
@@ -52,19 +53,18 @@ pub fn write(
     let (mut has_tenants, mut erased) = (false, Ranges::default());
     while let Some(batch) = reader.next_batch()? {
         let (mut has_own, mut rotates) = (false, false);
-        for (record, seal) in batch.records_and_seals() {
-            let head = record.entry.and_then(|entry| head_of(entry).ok());
-            let kind = head.as_ref().and_then(|head| Kind::parse(&head.kind));
-            let owner = head.as_ref().and_then(|head| head.tenant.as_deref());
+        for (record, slot) in batch.records().zip(&batch.slots) {
+            let owner = slot.tenant.0.as_deref();
+            let head = || head_of(record.entry?).ok();
             has_tenants |= owner.is_some();
-            rotates = kind == Some(Kind::KeyRotated);
+            rotates = matches!(slot.meaning, Meaning::Rotation(_));
             if owner == Some(tenant) {
                 has_own = true;
                 if details && record.detail.is_none() {
                     erased.push(record.seq);
                 }
                 writer.entry(record, details).map_err(cannot_write)?;
-            } else if owner.is_none() && head.as_ref().is_some_and(|head| concerns(head, &erased)) {
+            } else if owner.is_none() && head().is_some_and(|head| concerns(&head, &erased)) {
                 writer.entry(record, false).map_err(cannot_write)?;
             } else {
                 writer.gap.push(record.seq, &record.hash);
@@ -76,7 +76,7 @@ pub fn write(
                 writer.checkpoint(checkpoint).map_err(cannot_write)?;
             }
             // The root at this size then shows, so the tenant's receipts can be held against the pack.
-            if seal.is_some() && std::mem::take(&mut has_own) {
+            if slot.seal.is_some() && std::mem::take(&mut has_own) {
                 writer.close_gap().map_err(cannot_write)?;
             }
         }

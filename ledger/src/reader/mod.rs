@@ -1,15 +1,11 @@
 //! Reads a ledger in order, live or not, and yields only what a good seal covers.
 
-mod follower;
-mod orders;
+mod ahead;
 mod successors;
 
 use std::{cell::LazyCell, path::Path};
 
-pub use self::{
-    follower::{Follower, Place},
-    successors::Successors,
-};
+pub use self::{ahead::ReadAhead, successors::Successors};
 use crate::{
     Batch, Bookmark, Checkpoint, Damage, Error, LedgerStore, Removals, Result, Tail, VerifierKey,
     fleet::Roster,

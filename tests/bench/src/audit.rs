@@ -19,6 +19,34 @@ use crate::{
 const MILLION: u64 = 1_000_000;
 const CUSTOMER: u64 = 4242;
 
+/// These run once the index is built, each beside `verify`.
+const COMMANDS: &[&str] = &[
+    "prove 3",
+    "show 3",
+    "checkpoint",
+    "tail",
+    "tail --subject SUBJECT",
+    "subject SUBJECT",
+    "stats",
+    "stats --by user,day",
+    "stats --tenant tenant-3",
+    "field total",
+    "unfiltered",
+    "refusals",
+    "erasures",
+    "breach --tenant tenant-3",
+    "breach",
+    "unusual",
+    "keys",
+    "gaps",
+    "query",
+    "export --tenant tenant-3 --out pack.jsonl",
+    "verify --pack pack.jsonl",
+    "export --as json --out rows.jsonl",
+    "export --as csv --out rows.csv",
+    "export --as ocsf --out events.jsonl",
+];
+
 struct Run {
     time: Duration,
     peak_mib: f64,
@@ -48,7 +76,7 @@ impl Bench {
         history::write(folder.path(), entries, a_seal)?;
         let segments = exeat_ledger::LedgerStore::local(folder.path().join("ledger")).segments()?;
         let segments: Vec<_> = segments.into_iter().map(|(_, path)| path).collect();
-        let rounds = if entries > MILLION || a_seal == 1 { 1 } else { 5 };
+        let rounds = if entries > MILLION { 1 } else { 3 };
         let customer = CUSTOMER % (entries / history::CALLS_A_CUSTOMER).max(1);
         let bench = Self { folder, segments, rounds, subject: format!("customer:{customer}") };
         let seals = run(bench.tool("grep", &["-hF", r#"{"seal":"#]))?.lines;
@@ -80,12 +108,11 @@ impl Bench {
         }
         let grep = || self.tool("grep", &["-hF", "\"u-42\""]);
         self.row("stats --user u-42 --on 2026-10-03", "grep", grep)?;
-        beside_verify("prove 3", "prove 3")?;
-        beside_verify("export --tenant tenant-3", "export --tenant tenant-3 --out pack.jsonl")?;
-        for question in ["breach --tenant tenant-3", "breach", "unusual", "keys"] {
-            beside_verify(question, question)?;
+        for line in COMMANDS {
+            let line = line.replace("SUBJECT", subject);
+            beside_verify(&line, &line)?;
         }
-        beside_verify("report", "report --out report.html")?;
+        self.row("report --out report.html", "sha256sum", || self.tool("sha256sum", &[]))?;
         println!("\nThe index takes {} MiB", bytes(&self.folder.path().join("cache"))? >> 20);
         Ok(())
     }

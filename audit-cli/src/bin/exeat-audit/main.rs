@@ -24,6 +24,10 @@ use self::{
     progress::Stderr,
 };
 
+/// One thread reads and another frees what it read, which the system's allocator is slow at.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let exit = match run() {
         Ok(exit) => exit,

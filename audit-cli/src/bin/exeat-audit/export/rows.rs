@@ -128,24 +128,23 @@ impl<'a> Sink<'a> {
             return Ok(());
         }
         let mut row = row.clone();
-        row.keys.insert("hash".into(), row.hash.to_string().into());
+        row.keys.insert("hash", row.hash.to_string());
         // The labels go last, so that every export of a kind starts alike.
         for key in ["gateway", "ledger"] {
-            let label = row.keys.shift_remove_entry(key);
-            row.keys.extend(label);
+            row.keys.remove(key).into_iter().for_each(|label| row.keys.insert(key, label));
         }
         if !self.job.details {
-            leave_out_details(&mut row);
+            row.keys.retain(|key| ENTRY_KEYS.contains(&key) || CHAIN_KEYS.contains(&key));
         }
         if self.left_out {
-            row.keys.shift_remove("erased");
+            row.keys.remove("erased");
             row.state = State::Whole;
         }
         match self.job.layout {
             Layout::Table => self.table.entry(row),
-            Layout::Csv => self.text += &csv::line_for_sheet(&self.columns, row.keys),
+            Layout::Csv => self.text += &csv::line_for_sheet(&self.columns, &row.keys),
             Layout::Ocsf => self.text += &json_line(&ocsf::event(row)?),
-            _ => self.text += &json_line(&row.keys.into()),
+            _ => self.text += &json_line(&row.keys),
         }
         self.rows += 1;
         if self.table.is_full() || self.text.len() >= HELD_BYTES { self.flush() } else { Ok(()) }

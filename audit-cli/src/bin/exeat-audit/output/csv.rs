@@ -1,8 +1,10 @@
 //! CSV whose cells a spreadsheet takes for text.
 
-use serde_json::{Map, Value};
+use std::borrow::Cow;
 
-use super::{escape, plain};
+use exeat_audit::Members;
+
+use super::{escaped, plain_member};
 
 /// Excel holds 32,767 UTF-16 units in a cell, and takes the rest for further cells.
 const CELL_UNITS: usize = 32_000;
@@ -14,28 +16,44 @@ pub fn header(columns: &[&str]) -> String {
     columns.join(",") + "\n"
 }
 
-pub fn line(columns: &[&str], object: &Map<String, Value>) -> String {
-    let cells = columns.iter().map(|&column| object.get(column).map(cell).unwrap_or_default());
-    cells.collect::<Vec<_>>().join(",") + "\n"
+/// `text` gives the [`plain`](super::plain) text of each column.
+pub fn line<'a>(columns: &[&str], text: impl Fn(&str) -> Cow<'a, str>) -> String {
+    let mut line = String::with_capacity(512);
+    for (place, column) in columns.iter().enumerate() {
+        line.extend((place > 0).then_some(','));
+        add_cell(&mut line, text(column));
+    }
+    line + "\n"
 }
 
 /// Like [`line`], but also marks the texts that a spreadsheet would change on opening the file.
-pub fn line_for_sheet(columns: &[&str], mut object: Map<String, Value>) -> String {
-    for value in object.values_mut().filter(|value| !value.is_number()) {
-        let text = plain(value);
-        *value = if is_misread(&text) { format!("'{text}") } else { text }.into();
+pub fn line_for_sheet(columns: &[&str], keys: &Members) -> String {
+    line(columns, |column| match plain_member(keys, column) {
+        text if keys.number(column).is_none() && is_misread(&text) => format!("'{text}").into(),
+        text => text,
+    })
+}
+
+fn add_cell(line: &mut String, text: Cow<'_, str>) {
+    if text.is_empty() {
+        return;
     }
-    line(columns, &object)
-}
-
-fn cell(value: &Value) -> String {
+    let mut text = escaped(text);
     // Where the comma is the decimal sign, spreadsheets start a new cell at each semicolon.
-    let parts: Vec<_> = escape(&plain(value)).split(';').map(defuse).collect();
-    let text = cut(parts.join(";"));
-    if text.contains([',', '"', ';']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
+    if text.split(';').any(is_formula) {
+        let defused = |part| format!("{}{part}", if is_formula(part) { "'" } else { "" });
+        text = text.split(';').map(defused).collect::<Vec<_>>().join(";").into();
+    }
+    if text.len() > CELL_UNITS {
+        cut(text.to_mut());
+    }
+    match memchr::memchr3(b',', b'"', b';', text.as_bytes()) {
+        Some(_) => line.extend(["\"", &text.replace('"', "\"\""), "\""]),
+        None => line.push_str(&text),
+    }
 }
 
-fn cut(mut text: String) -> String {
+fn cut(text: &mut String) {
     let mut units = 0;
     let past = text.char_indices().find(|(_, character)| {
         units += character.len_utf16();
@@ -44,7 +62,6 @@ fn cut(mut text: String) -> String {
     if let Some((end, _)) = past {
         text.replace_range(end.., CUT_MARK);
     }
-    text
 }
 
 /// Says whether it would become a date, or a number with other digits: 007, 12e34567, 3-4, MAR1.
@@ -60,8 +77,7 @@ fn is_misread(text: &str) -> bool {
         && text.split(|c: char| c.is_ascii_digit() || " .,/:+-%$€£()".contains(c)).all(in_number)
 }
 
-fn defuse(text: &str) -> String {
+fn is_formula(text: &str) -> bool {
     let start = text.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
-    let formula = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if formula { format!("'{text}") } else { text.into() }
+    start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
 }

@@ -44,14 +44,14 @@ pub fn cells(row: &Row) -> Vec<String> {
 /// Gives every key on a line of its own, with nothing shortened.
 pub fn sheet(row: &Row, file: &Path) -> String {
     let mut lines = Vec::new();
-    for (key, value) in &row.keys {
-        match (key.as_str(), value, row.time) {
+    for (key, value) in row.keys.iter() {
+        match (key, value, row.time) {
             ("time", _, Some(time)) => {
-                lines.push((key.clone(), format!("{} ({})", words::time(time), plain(value))));
+                lines.push((key.to_owned(), format!("{} ({})", words::time(time), plain(value))));
             }
             // The operator wrote this text. In an agent's text, a line break could forge a key.
             ("policy_text", ..) => {
-                let labels = [key.clone()].into_iter().chain(std::iter::repeat(String::new()));
+                let labels = [key.to_owned()].into_iter().chain(std::iter::repeat(String::new()));
                 lines.extend(labels.zip(plain(value).lines().map(|line| format!("| {line}"))));
             }
             (_, Value::Object(object), _) if !object.is_empty() => {
@@ -60,9 +60,9 @@ pub fn sheet(row: &Row, file: &Path) -> String {
                 );
             }
             (_, Value::Array(list), _) if list.is_empty() => {
-                lines.push((key.clone(), "(none)".into()));
+                lines.push((key.to_owned(), "(none)".into()));
             }
-            _ => lines.push((key.clone(), plain(value))),
+            _ => lines.push((key.to_owned(), plain(value))),
         }
     }
     lines.push(("hash".into(), row.hash.to_string()));

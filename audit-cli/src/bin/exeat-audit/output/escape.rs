@@ -1,9 +1,17 @@
 //! Keeps an agent's text from acting on the terminal that shows it.
 
+use std::borrow::Cow;
+
 /// Spells out, as JSON would, each character that could move the cursor, reorder text or hide it.
 pub fn escape(text: &str) -> String {
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-        return text.into();
+    escaped(text.into()).into_owned()
+}
+
+/// Does the same, and gives plain text back as it is.
+pub fn escaped(text: Cow<'_, str>) -> Cow<'_, str> {
+    // Without an early way out, the processor tests many bytes at once.
+    if text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~')) {
+        return text;
     }
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
@@ -19,7 +27,7 @@ pub fn escape(text: &str) -> String {
             _ => escaped.push(character),
         }
     }
-    escaped
+    escaped.into()
 }
 
 /// The two joiners, U+200C and U+200D, are left alone: several scripts need them to be legible.

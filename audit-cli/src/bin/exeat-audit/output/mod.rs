@@ -8,13 +8,16 @@ mod out_file;
 mod printer;
 
 use std::{
+    borrow::Cow,
     fmt::Display,
     io::{self, Write},
 };
 
-use exeat_audit::{Failure, Result, Sentence};
+use exeat_audit::{Failure, Members, Result, Sentence};
+use serde::Serialize;
 use serde_json::Value;
 
+use self::escape::escaped;
 pub use self::{
     diversion::divert,
     entry::sheet,
@@ -54,8 +57,11 @@ pub fn tell_all(sentences: impl IntoIterator<Item = Sentence>) {
 }
 
 /// Compact JSON has nothing to escape outside its strings, and inside them our escapes are JSON's.
-pub fn json_line(value: &Value) -> String {
-    escape(&value.to_string()) + "\n"
+pub fn json_line(value: &impl Serialize) -> String {
+    let mut json = Vec::with_capacity(1 << 10);
+    // Our values have only texts for keys, so writing to memory cannot fail.
+    let _ = serde_json::to_writer(&mut json, value);
+    escaped(String::from_utf8(json).unwrap_or_default().into()).into_owned() + "\n"
 }
 
 /// Gives a value without JSON's punctuation where that is possible. The text is not escaped.
@@ -68,4 +74,10 @@ pub fn plain(value: &Value) -> String {
         }
         other => other.to_string(),
     }
+}
+
+/// Gives a key's value as [`plain`] does, or nothing if there is none.
+pub fn plain_member<'a>(keys: &'a Members, key: &str) -> Cow<'a, str> {
+    let other = || keys.get(key).map(plain).unwrap_or_default().into();
+    keys.text(key).map_or_else(other, Cow::from)
 }

@@ -3,14 +3,14 @@
 //! Columns are as wide as the rows so far need, so a table can stream. When one has to grow, the
 //! headings are printed again.
 
-use std::mem;
+use std::{iter, mem};
 
 use exeat_audit::{Result, Row, Scope, Sentence, questions::Tally, words, zone};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use unicode_width::UnicodeWidthStr;
 
-use super::{Format, csv, entry, escape, json_line, plain, print, tell};
+use super::{Format, csv, entry, escape, json_line, plain, plain_member, print, tell};
 
 const HELD_ROWS: usize = 200;
 const HELD_BYTES: usize = 256 << 10;
@@ -58,7 +58,11 @@ impl Printer {
     pub fn entry(&mut self, row: Row) {
         match self.format {
             Format::Table => self.hold(entry::cells(&row), entry::remarks(&row)),
-            _ => self.hold_object(row.keys),
+            Format::Json => self.hold(Vec::new(), json_line(&row.keys)),
+            Format::Csv => {
+                let line = csv::line(&self.csv_columns, |key| plain_member(&row.keys, key));
+                self.hold(Vec::new(), line);
+            }
         }
     }
 
@@ -132,7 +136,7 @@ impl Printer {
                 let mut line = String::from(if self.is_answer { "  " } else { "" });
                 for (cell, width) in cells.iter().zip(&self.widths) {
                     line += cell;
-                    line += &" ".repeat(width.saturating_sub(cell.width()) + 2);
+                    line.extend(iter::repeat_n(' ', width.saturating_sub(cell.width()) + 2));
                 }
                 text.extend([line.trim_end(), "\n"]);
             }
@@ -161,8 +165,10 @@ impl Printer {
 
     fn hold_object(&mut self, object: Map<String, Value>) {
         let line = match self.format {
-            Format::Csv => csv::line(&self.csv_columns, &object),
-            _ => json_line(&object.into()),
+            Format::Csv => csv::line(&self.csv_columns, |key| {
+                object.get(key).map(plain).unwrap_or_default().into()
+            }),
+            _ => json_line(&object),
         };
         self.hold(Vec::new(), line);
     }

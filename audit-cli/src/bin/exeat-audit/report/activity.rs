@@ -41,21 +41,21 @@ impl Activity {
     pub fn add_call(&mut self, row: &Row) {
         self.calls.add(row, 1);
         self.timeline.add(row);
-        self.agents.add(row.names(["tenant", "agent"]), row, 1);
+        let [tenant, agent, tool] = row.group(["tenant", "agent", "tool"]);
+        self.agents.add(&[tenant, agent], row, 1);
         // Only the policy's paths are shown. The keys that a `*` matched can be people's names.
         for field in row.list("fields") {
-            let names = row.names(["tenant", "agent", "tool"]);
-            self.fields.add(names.into_iter().chain([Some(field.into())]), row, 1);
+            self.fields.add(&[tenant, agent, tool, Some(field)], row, 1);
         }
         if row.text("outcome") != Some("released") {
-            self.reasons.add(row.names(["outcome", "reason"]), row, 1);
+            self.reasons.add(&row.group(["outcome", "reason"]), row, 1);
         }
     }
 
     pub fn add_turned_away(&mut self, row: &Row) {
         for (reason, _, requests) in row.turned_away() {
             self.turned_away = self.turned_away.saturating_add(requests);
-            self.reasons.add([Some("turned away".into()), Some(reason.into())], row, requests);
+            self.reasons.add(&[Some("turned away"), Some(reason)], row, requests);
         }
     }
 

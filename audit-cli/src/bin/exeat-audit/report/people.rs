@@ -1,10 +1,11 @@
 //! What a report leads with: how many people's data left, what is unusual, and which keys work.
 
-use std::{cmp::Reverse, collections::BTreeMap, mem};
+use std::{cmp::Reverse, mem};
 
 use exeat_audit::{
     Row, State,
     questions::{
+        Groups,
         keys::{Keys, Register, Review},
         people::{Headcount, unlisted_people},
         unusual::{Finding, Sort, Unusual, Watch},
@@ -33,7 +34,7 @@ pub struct People {
     pub unusual: Unusual,
     pub keys_verdict: String,
     pub keys_command: String,
-    readers: BTreeMap<[Option<String>; 2], Reader>,
+    readers: Groups<Reader>,
     watch: Watch,
     register: Register,
     keys: Keys,
@@ -62,7 +63,7 @@ impl People {
         }
         let (unsure, total) =
             (u64::from(unlisted_people(row).is_some()), u64::from(row.is_total()));
-        let reader = self.readers.entry(row.names(["tenant", "agent"])).or_default();
+        let reader = self.readers.of(&row.group(["tenant", "agent"]));
         reader.people.add(row);
         reader.calls += 1;
         reader.unsure += unsure;
@@ -118,7 +119,7 @@ impl People {
 
     /// Lists the agents by how many people they read, and not by how many calls that took.
     pub fn readers(&self, cover: &Coverage) -> Table {
-        let mut readers = Vec::from_iter(&self.readers);
+        let mut readers = self.readers.sorted();
         readers.sort_by_key(|(_, it)| Reverse((it.people.people(), it.unsure)));
         let mut table = Table::new("readers", READERS);
         for (names, it) in readers {

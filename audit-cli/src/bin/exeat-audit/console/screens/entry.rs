@@ -132,7 +132,7 @@ fn keys(row: &Row) -> Vec<(String, String)> {
             Value::Object(parts) => {
                 all.extend(parts.iter().map(|(part, it)| (format!("{key}.{part}"), plain(it))));
             }
-            _ => all.push((key.clone(), plain(value))),
+            _ => all.push((key.into(), plain(value))),
         }
     }
     all
