@@ -18,6 +18,7 @@ pub struct Merge<'a> {
     near_matches: u64,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every step is a row")]
 pub enum Step {
     Found(Row),
     /// A batch was read. The caller can now show progress, or what it has found so far.

@@ -48,7 +48,7 @@ fn print(
             let space = if is_first { "" } else { "\n" };
             format!("{space}{}\n{}", escape(&headline), lines.collect::<String>())
         }
-        Format::Json => json_line(&facts.into()),
+        Format::Json => json_line(&facts),
         Format::Csv if is_first => csv::header(&columns) + &csv::line(&columns, &facts),
         Format::Csv => csv::line(&columns, &facts),
     })

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use exeat_audit::Members;
+use serde_json::{Map, Value};
 
-use super::{escaped, plain_member};
+use super::{escaped, plain, plain_member};
 
 /// Excel holds 32,767 UTF-16 units in a cell, and takes the rest for further cells.
 const CELL_UNITS: usize = 32_000;
@@ -16,8 +17,12 @@ pub fn header(columns: &[&str]) -> String {
     columns.join(",") + "\n"
 }
 
-/// `text` gives the [`plain`](super::plain) text of each column.
-pub fn line<'a>(columns: &[&str], text: impl Fn(&str) -> Cow<'a, str>) -> String {
+pub fn line(columns: &[&str], object: &Map<String, Value>) -> String {
+    line_of(columns, |column| object.get(column).map(plain).unwrap_or_default().into())
+}
+
+/// `text` gives the [`plain`] text of each column.
+pub fn line_of<'a>(columns: &[&str], text: impl Fn(&str) -> Cow<'a, str>) -> String {
     let mut line = String::with_capacity(512);
     for (place, column) in columns.iter().enumerate() {
         line.extend((place > 0).then_some(','));
@@ -28,7 +33,7 @@ pub fn line<'a>(columns: &[&str], text: impl Fn(&str) -> Cow<'a, str>) -> String
 
 /// Like [`line`], but also marks the texts that a spreadsheet would change on opening the file.
 pub fn line_for_sheet(columns: &[&str], keys: &Members) -> String {
-    line(columns, |column| match plain_member(keys, column) {
+    line_of(columns, |column| match plain_member(keys, column) {
         text if keys.number(column).is_none() && is_misread(&text) => format!("'{text}").into(),
         text => text,
     })

@@ -60,7 +60,7 @@ impl Printer {
             Format::Table => self.hold(entry::cells(&row), entry::remarks(&row)),
             Format::Json => self.hold(Vec::new(), json_line(&row.keys)),
             Format::Csv => {
-                let line = csv::line(&self.csv_columns, |key| plain_member(&row.keys, key));
+                let line = csv::line_of(&self.csv_columns, |key| plain_member(&row.keys, key));
                 self.hold(Vec::new(), line);
             }
         }
@@ -165,9 +165,7 @@ impl Printer {
 
     fn hold_object(&mut self, object: Map<String, Value>) {
         let line = match self.format {
-            Format::Csv => csv::line(&self.csv_columns, |key| {
-                object.get(key).map(plain).unwrap_or_default().into()
-            }),
+            Format::Csv => csv::line(&self.csv_columns, &object),
             _ => json_line(&object),
         };
         self.hold(Vec::new(), line);
