@@ -220,10 +220,10 @@ fn a_selective_query_reads_little_and_the_index_holds_no_personal_data() {
     let bytes_read = |line: &str| {
         let ours = world.command(line);
         let mut traced = Command::new("strace");
-        traced.args(["-y", "-e", "trace=read"]).arg(ours.get_program()).args(ours.get_args());
+        traced.args(["-fy", "-e", "trace=read"]).arg(ours.get_program()).args(ours.get_args());
         traced.envs(ours.get_envs().filter_map(|(name, value)| Some((name, value?))));
         let log = Ran::from(traced.env_remove("XDG_CACHE_HOME").current_dir(world.path(""))).stderr;
-        let reads = log.lines().filter(|line| line.contains(".jsonl>"));
+        let reads = log.lines().filter(|line| line.contains(".jsonl>") && !line.ends_with("...>"));
         reads.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum::<u64>()
     };
     let line = "query --subject customer:nobody";

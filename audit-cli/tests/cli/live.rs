@@ -104,13 +104,13 @@ fn a_verify_waits_its_turn_and_says_so() {
 #[test]
 fn a_query_streams_and_a_long_one_shows_progress() {
     let (world, book, _) = standard();
-    (0..4).for_each(|_| drop(book.fill(500)));
+    (0..8).for_each(|_| drop(book.fill(500)));
     let mut query = Running::start(&world, "query --format json");
     // Its first lines come while the rest is unread, and it then waits on the full pipe.
     let mut stdout = query.0.stdout.take().unwrap();
     stdout.read_exact(&mut [0]).unwrap();
     thread::sleep(Duration::from_secs(5));
-    assert_eq!(BufReader::new(stdout).lines().count(), 2008);
+    assert_eq!(BufReader::new(stdout).lines().count(), 4008);
 
     let progress = lines(query.0.stderr.take())();
     let percent =
