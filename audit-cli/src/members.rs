@@ -180,10 +180,18 @@ impl Members {
         self.items.get(items.clone()).unwrap_or_default().iter().map(|item| self.at(item))
     }
 
-    /// Adds a member whose value is `json`, which lies at `start` in the text.
-    fn add(&mut self, key: Span, json: &str, start: usize) -> serde_json::Result<()> {
+    /// Adds a member whose value is `json`, which lies at `start` in the text. If `is_plain`, it
+    /// is known to have no escapes.
+    #[inline]
+    fn add(
+        &mut self,
+        key: Span,
+        json: &str,
+        start: usize,
+        is_plain: bool,
+    ) -> serde_json::Result<()> {
         let (span, mut value) = (start..start + json.len(), OnceLock::new());
-        let has_escapes = || memchr::memchr(b'\\', json.as_bytes()).is_some();
+        let has_escapes = || !is_plain && memchr::memchr(b'\\', json.as_bytes()).is_some();
         let form = match json.as_bytes().first() {
             Some(b'"') if !has_escapes() => Form::Text(span.start + 1..span.end - 1),
             Some(b'[') => match (!has_escapes()).then(|| self.add_items(json, start)).flatten() {
@@ -240,6 +248,7 @@ impl<'de> de::Visitor<'de> for Reading<'_> {
 
         let Self { all, json, start } = self;
         let start_of = |part: &str| start + (part.as_ptr().addr() - json.as_ptr().addr());
+        let is_plain = memchr::memchr(b'\\', json.as_bytes()).is_none();
         while let Some((Key(key), value)) = map.next_entry::<_, &RawValue>()? {
             if all.members.len() == MAX_MEMBERS {
                 return Err(de::Error::custom(format!("it has more than {MAX_MEMBERS} keys")));
@@ -250,7 +259,8 @@ impl<'de> de::Visitor<'de> for Reading<'_> {
                 std::borrow::Cow::Borrowed(key) => start_of(key)..start_of(key) + key.len(),
                 unescaped => all.append(&unescaped),
             };
-            all.add(key, value.get(), start_of(value.get())).map_err(de::Error::custom)?;
+            all.add(key, value.get(), start_of(value.get()), is_plain)
+                .map_err(de::Error::custom)?;
         }
         Ok(())
     }

@@ -17,8 +17,15 @@ impl Hash {
 
     /// Only lowercase is read: with a second spelling, a byte could change unnoticed.
     pub fn from_hex(hex: impl AsRef<[u8]>) -> Option<Self> {
-        // blake3's own decoder branches on each digit, which slows `verify`.
-        base16ct::lower::decode(hex, &mut [0; 32]).ok()?.try_into().ok().map(Self)
+        // With a fixed length and no branch, this works on many digits at once. The libraries'
+        // decoders took a tenth of `verify`'s time.
+        let hex: &[u8; 64] = hex.as_ref().try_into().ok()?;
+        let is_digit = |byte: u8| (byte.wrapping_sub(b'0') < 10) | (byte.wrapping_sub(b'a') < 6);
+        let (digits, mut bytes) = (hex.map(|byte| (byte & 15) + 9 * (byte >> 6)), [0; 32]);
+        for (byte, [high, low]) in bytes.iter_mut().zip(digits.as_chunks().0) {
+            *byte = high << 4 | low;
+        }
+        hex.iter().fold(true, |all, &byte| all & is_digit(byte)).then_some(Self(bytes))
     }
 
     pub fn as_bytes(&self) -> &[u8; 32] {
@@ -76,5 +83,22 @@ impl<'de> Deserialize<'de> for Hash {
             }
         }
         deserializer.deserialize_str(Hex)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hex_is_read_as_the_library_reads_it() {
+        let good = Hash::of("x").to_string().into_bytes();
+        for (at, byte) in (0..64).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+            let mut hex = good.clone();
+            hex[at] = byte;
+            let ours = Hash::from_hex(&hex).map(|hash| hash.0.to_vec());
+            assert_eq!(ours, base16ct::lower::decode_vec(&hex).ok());
+        }
+        assert_eq!(Hash::from_hex(&good[2..]), None);
     }
 }

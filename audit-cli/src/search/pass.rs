@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use exeat_ledger::{Checkpoint, LedgerStore, ReadAhead, Start};
+use exeat_ledger::{Checkpoint, LedgerStore, ReadAhead, Reader, Start};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -38,13 +38,19 @@ pub struct Pass<'a> {
 
 enum RowSource<'a> {
     Index(Box<IndexSearch<'a>>),
-    Files(ReadAhead),
+    Files(ReadAhead<Vec<Result<Row>>>),
+}
+
+impl RowSource<'_> {
+    fn files(reader: Reader) -> Self {
+        Self::Files(ReadAhead::new(reader, |batch| batch.records().map(Row::parse).collect()))
+    }
 }
 
 impl<'a> Pass<'a> {
     /// Reads every row from `start`, or a little before it.
     pub fn from(scope: &'a Scope, dir: &'a LedgerStore, start: Start) -> Result<Self> {
-        Self::open(scope, dir, || Ok(RowSource::Files(ReadAhead::new(scope.reader(dir, start)?))))
+        Self::open(scope, dir, || Ok(RowSource::files(scope.reader(dir, start)?)))
     }
 
     /// Reads at least the wanted rows, and those that cannot say whether they are. The latter may
@@ -54,7 +60,7 @@ impl<'a> Pass<'a> {
             let helps = !wanted.is_everything();
             Ok(match helps.then(|| Index::open(scope, dir, Effort::CatchUp)).flatten() {
                 Some(index) => RowSource::Index(IndexSearch::new(index, wanted).into()),
-                None => RowSource::Files(ReadAhead::new(scope.reader(dir, Start::First)?)),
+                None => RowSource::files(scope.reader(dir, Start::First)?),
             })
         })
     }
@@ -104,18 +110,18 @@ impl<'a> Pass<'a> {
                 }
                 let by_segment = || self.scope.reader(self.dir, Start::Entry(from));
                 let reader = index.reader(from).map_or_else(by_segment, Ok)?;
-                self.source = RowSource::Files(ReadAhead::new(reader));
+                self.source = RowSource::files(reader);
                 return Ok(Some(Vec::new()));
             }
         };
-        let Some(batch) = reader.next_batch()? else { return Ok(None) };
+        let Some((batch, parsed)) = reader.next_batch()? else { return Ok(None) };
         self.position.pass(&batch);
-        let mut rows = Vec::new();
+        let mut rows = Vec::with_capacity(parsed.len());
         let end = self.verified.map_or(u64::MAX, Checkpoint::size);
-        for record in batch.records().filter(|it| it.seq < end && !self.handed_out.contains(it.seq))
-        {
+        let is_wanted = |seq| seq < end && !self.handed_out.contains(seq);
+        for (record, row) in batch.records().zip(parsed).filter(|(it, _)| is_wanted(it.seq)) {
             self.saw_removal |= record.detail.is_none();
-            let mut row = Row::parse(record)?;
+            let mut row = row?;
             row.date(&mut self.opened);
             row.time.into_iter().for_each(|time| widen(&mut self.times, time));
             rows.push(row);

@@ -58,7 +58,11 @@ pub fn event(row: Row) -> Result<Value> {
         "status_code": row.text("outcome"),
         "status_detail": row.text("reason"),
     });
-    let mut event: Map<_, _> = [common, particulars].into_iter().flat_map(present).collect();
+    let mut event = Map::with_capacity(24);
+    for mut part in [common, particulars] {
+        keep_present(&mut part);
+        part.as_object_mut().into_iter().for_each(|part| event.append(part));
+    }
     event.insert("unmapped".into(), row.keys.into());
     Ok(event.into())
 }
@@ -147,15 +151,9 @@ fn product() -> Value {
     json!({ "name": "Exeat", "vendor_name": "Exeat" })
 }
 
-/// Copies the object without what is null, and without the objects that this leaves empty.
-fn present(object: Value) -> Map<String, Value> {
-    let Value::Object(object) = object else { return Map::new() };
-    let kept = |(key, value)| match value {
-        Value::Null => None,
-        Value::Object(_) => {
-            Some(present(value)).filter(|it| !it.is_empty()).map(|it| (key, it.into()))
-        }
-        _ => Some((key, value)),
-    };
-    object.into_iter().filter_map(kept).collect()
+/// Drops what is null and the objects that this leaves empty, and says whether anything is left.
+fn keep_present(value: &mut Value) -> bool {
+    let Value::Object(object) = value else { return !value.is_null() };
+    object.retain(|_, value| keep_present(value));
+    !object.is_empty()
 }

@@ -73,9 +73,9 @@ fn cut(text: &mut String) {
 fn is_misread(text: &str) -> bool {
     let stays = text.len() <= 11 && text.parse::<u64>().is_ok_and(|it| it.to_string() == text);
     let in_number = |word: &str| {
-        let word = word.to_lowercase();
-        ["", "e", "am", "pm"].contains(&word.as_str())
-            || (word.len() <= 9 && MONTHS.iter().any(|month| word.starts_with(month)))
+        let start = word.get(..3).filter(|_| word.len() <= 9);
+        ["", "e", "am", "pm"].iter().any(|name| word.eq_ignore_ascii_case(name))
+            || start.is_some_and(|start| MONTHS.iter().any(|it| start.eq_ignore_ascii_case(it)))
     };
     !stays
         && text.contains(|c: char| c.is_ascii_digit())
