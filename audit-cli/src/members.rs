@@ -4,7 +4,7 @@
 use std::{fmt, ops::Range, sync::OnceLock};
 
 use serde::{Deserializer, Serialize, Serializer, de};
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::{Value, value::RawValue};
 
 /// This is six times as many as an entry has, and keeps the search for repeated keys short.
 const MAX_MEMBERS: usize = 250;
@@ -284,14 +284,8 @@ impl Serialize for Members {
     }
 }
 
-impl From<Members> for Map<String, Value> {
-    fn from(all: Members) -> Self {
-        all.iter().map(|(key, value)| (key.into(), value.clone())).collect()
-    }
-}
-
 impl From<Members> for Value {
     fn from(all: Members) -> Self {
-        Self::Object(all.into())
+        all.iter().map(|(key, value)| (key, value.clone())).collect()
     }
 }

@@ -1,11 +1,17 @@
 //! Reads a ledger in order, live or not, and yields only what a good seal covers.
 
 mod ahead;
+mod follower;
+mod orders;
 mod successors;
 
 use std::{cell::LazyCell, path::Path};
 
-pub use self::{ahead::ReadAhead, successors::Successors};
+pub use self::{
+    ahead::ReadAhead,
+    follower::{Follower, Place},
+    successors::Successors,
+};
 use crate::{
     Batch, Bookmark, Checkpoint, Damage, Error, LedgerStore, Removals, Result, Tail, VerifierKey,
     fleet::Roster,

@@ -2,8 +2,9 @@
 
 use std::net::SocketAddr;
 
-use exeat_audit::{Failure, Result, Row};
+use exeat_audit::{Failure, Members, Result, Row};
 use exeat_ledger::Kind;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 pub const START: &str = r#"{"metadata":{"product":{"name":"Exeat""#;
@@ -22,7 +23,14 @@ const UPDATE: Named = (3, "Update");
 const DELETE: Named = (4, "Delete");
 const OTHER: u64 = 99;
 
-pub fn event(row: Row) -> Result<Value> {
+#[derive(Serialize)]
+pub struct Event {
+    #[serde(flatten)]
+    mapped: Map<String, Value>,
+    unmapped: Members,
+}
+
+pub fn event(row: Row) -> Result<Event> {
     let untimed = || Failure::Unanswerable(format!("entry {} has no readable time", row.seq));
     let time = row.time.or(row.opened).ok_or_else(untimed)?.as_millisecond();
     let (class, activity, particulars) = classify(&row);
@@ -58,13 +66,12 @@ pub fn event(row: Row) -> Result<Value> {
         "status_code": row.text("outcome"),
         "status_detail": row.text("reason"),
     });
-    let mut event = Map::with_capacity(24);
+    let mut mapped = Map::with_capacity(24);
     for mut part in [common, particulars] {
         keep_present(&mut part);
-        part.as_object_mut().into_iter().for_each(|part| event.append(part));
+        part.as_object_mut().into_iter().for_each(|part| mapped.append(part));
     }
-    event.insert("unmapped".into(), row.keys.into());
-    Ok(event.into())
+    Ok(Event { mapped, unmapped: row.keys })
 }
 
 pub fn is_failure(row: &Row) -> bool {

@@ -58,8 +58,7 @@ struct Sink<'a> {
 }
 
 pub fn leave_out_details(row: &mut Row) {
-    let kept = |key: &str| ENTRY_KEYS.contains(&key) || CHAIN_KEYS.contains(&key);
-    row.keys.retain(|key, _| kept(key));
+    row.keys.retain(|key| ENTRY_KEYS.contains(&key) || CHAIN_KEYS.contains(&key));
 }
 
 impl RowsJob<'_> {
@@ -134,7 +133,7 @@ impl<'a> Sink<'a> {
             row.keys.remove(key).into_iter().for_each(|label| row.keys.insert(key, label));
         }
         if !self.job.details {
-            row.keys.retain(|key| ENTRY_KEYS.contains(&key) || CHAIN_KEYS.contains(&key));
+            leave_out_details(&mut row);
         }
         if self.left_out {
             row.keys.remove("erased");

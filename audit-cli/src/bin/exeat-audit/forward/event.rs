@@ -63,7 +63,8 @@ impl Shape {
             ("gateway", from.gateway),
             ("checkpoint", Some(from.checkpoint)),
         ];
-        row.keys.extend(added.into_iter().filter_map(|(key, it)| Some((key.into(), it?.into()))));
+        let added = added.into_iter().filter_map(|(key, text)| Some((key, text?)));
+        added.for_each(|(key, text)| row.keys.insert(key, text));
         self.write(row)
     }
 
@@ -85,7 +86,7 @@ impl Shape {
         let untimed = || Failure::Unanswerable(format!("entry {seq} has no readable time"));
         let time = row.time.or(row.opened).ok_or_else(untimed)?;
         let (is_failure, is_roster) = (ocsf::is_failure(&row), row.is("roster"));
-        let line = json_line(&if self.ocsf { ocsf::event(row)? } else { row.keys.into() });
+        let line = if self.ocsf { json_line(&ocsf::event(row)?) } else { json_line(&row.keys) };
         Ok(Event { seq, hash, time, is_failure, is_roster, line })
     }
 }
