@@ -17,13 +17,13 @@ impl Hash {
 
     /// Only lowercase is read: with a second spelling, a byte could change unnoticed.
     pub fn from_hex(hex: impl AsRef<[u8]>) -> Option<Self> {
-        // With a fixed length and no branch, this works on many digits at once. The libraries'
-        // decoders took a tenth of `verify`'s time.
+        // With a fixed length and no branch, this can work on many digits at once. Decoders for any
+        // length take a tenth of `verify`'s time.
         let hex: &[u8; 64] = hex.as_ref().try_into().ok()?;
         let is_digit = |byte: u8| (byte.wrapping_sub(b'0') < 10) | (byte.wrapping_sub(b'a') < 6);
-        let (digits, mut bytes) = (hex.map(|byte| (byte & 15) + 9 * (byte >> 6)), [0; 32]);
-        for (byte, [high, low]) in bytes.iter_mut().zip(digits.as_chunks().0) {
-            *byte = high << 4 | low;
+        let (value, mut bytes) = (|digit: u8| (digit & 15) + 9 * (digit >> 6), [0; 32]);
+        for (byte, &[high, low]) in bytes.iter_mut().zip(hex.as_chunks().0) {
+            *byte = value(high) << 4 | value(low);
         }
         hex.iter().fold(true, |all, &byte| all & is_digit(byte)).then_some(Self(bytes))
     }
