@@ -176,6 +176,8 @@ def main():
         "held out: Faker.js": faked_in_js(TEXTS, seed=4),
     }
     for name, texts in samples.items():
+        if sys.argv[2:] and sys.argv[2] not in name:
+            continue
         regions = sorted({text.country for text in texts})
         finders = {
             "Exeat": exeat,
