@@ -34,6 +34,8 @@ const FILLERS: &str = "number numbers num no nr n nº º nummer numéro número 
 /// These lead from a verb such as "call" to the number.
 const PREPOSITIONS: &str = "at on to via unter au le al allo para pelo op pod på по";
 const POSSESSIVES: &str = "my his her their our your meine mon son mi su mio meu mijn mój";
+/// A full stop after one of these ends no sentence. Nor does it after `Kundennr` and its like.
+const ABBREVIATIONS: &str = "no nos n nº º num núm ref réf refer seq txn";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cue {
@@ -51,9 +53,39 @@ pub(crate) fn before_number(text: &str, start: usize) -> Cue {
     let window = after(head, head.ceil_char_boundary(start.saturating_sub(WINDOW_BYTES)));
     // An earlier number has used up the words before it.
     let window = window.rsplit(|c: char| c.is_ascii_digit() || "!?;。".contains(c)).next();
-    let window = lowercase_words(window.unwrap_or_default());
-    let is_numbered = head.ends_with('#');
+    let (window, is_numbered) = (window.unwrap_or_default(), head.ends_with('#'));
+    match of_words(window, is_numbered) {
+        // Words that keep a number from being masked count only in its own sentence.
+        Cue::Other | Cue::Account => of_words(last_sentence(window), is_numbered),
+        cue => cue,
+    }
+}
 
+/// A line's end is a sentence's too, unless the line is a label such as `Order:` or `Order number`.
+fn last_sentence(text: &str) -> &str {
+    let is_end = |&(at, sign): &(usize, &str)| {
+        let (head, tail) = (before(text, at), after(text, at + sign.len()));
+        let word = head.trim_end_matches(['.', '\r']).rsplit(|c: char| !c.is_alphabetic()).next();
+        let word = word.unwrap_or_default().to_lowercase();
+        let is = |list| word.ends_with("nr") || each_word(list).any(|it| it == word.as_bytes());
+        match sign {
+            "." => {
+                let tail = tail.trim_start_matches(['"', '\'', '”', '’', '»', ')', '*', '_']);
+                tail.starts_with(char::is_whitespace) && !is(ABBREVIATIONS)
+            }
+            "\n" => {
+                let is_label = head.trim_end().ends_with([':', '=', '#', '[', '{', '>']);
+                !is_label && !is(FILLERS) && !is(ABBREVIATIONS) && word != "id"
+            }
+            _ => true,
+        }
+    };
+    let end = text.rmatch_indices(['.', '\n', '…', '।', '؟', '۔']).find(is_end);
+    end.map_or(text, |(at, sign)| after(text, at + sign.len()))
+}
+
+fn of_words(window: &str, is_numbered: bool) -> Cue {
+    let window = lowercase_words(window);
     let (mut is_next_to, mut is_led_to, mut has_filler) = (true, false, false);
     for word in window.rsplit(' ').filter(|word| !word.is_empty()).take(WINDOW_WORDS) {
         let is = |list| each_word(list).any(|it| it == word.as_bytes());

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{after, before, byte_at, byte_before};
+use crate::{after, before, byte_at, byte_before, url};
 
 /// What follows the `@` of a file's or a service's name, as in `logo@2x.png`.
 const NOT_DOMAINS: [&str; 12] =
@@ -26,7 +26,8 @@ pub(crate) fn find(text: &str, from: usize, found: &mut dyn FnMut(Range<usize>))
             }
         }
         let is_repository = local == "git" && after(tail, domain.len()).starts_with([':', '/']);
-        if !local.is_empty() && !is_repository && !is_password(before(text, start)) {
+        let is_login = || is_password(before(text, start)) || url::ends_database_login(text, at);
+        if !local.is_empty() && !is_repository && !is_login() {
             found(start..end);
         }
     }

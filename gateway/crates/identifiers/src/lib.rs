@@ -13,11 +13,13 @@ mod folded;
 mod json;
 mod kind;
 mod numbers;
+mod phrase;
 mod scrubber;
 mod secret;
 mod table;
 #[cfg(test)]
 mod tests;
+mod url;
 
 pub use self::{
     finder::{Finder, Found, PatternError},

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::LazyLock};
 
 use regex::bytes::Regex;
 
-use crate::{after, before, byte_at, byte_before, each_word, run_end};
+use crate::{after, before, byte_at, byte_before, each_word, phrase, run_end, url};
 
 /// Tokens by their issuers' prefixes, and the hooks whose address is the secret.
 const TOKENS: &str = r"(?x-u)
@@ -31,7 +31,7 @@ const NAMES: &str = r#"(?xi-u)
       |(?:api|access|secret|private|account|auth|signing|encryption|master)[\x20_-]?key)
     (?:["'*]{0,2}\x20{0,2}(?:=>|:=|[:=]|>)\*{0,2}|\x20(?:is|ist|est|es|lautet):?\x20)[\x20\t]{0,8}
   | bearer\x20 | authorization["']?:\x20?["']?(?:basic|token)\x20
-  | ://[\w.%+-]{0,64}:"#;
+  | ://[\w.%+@-]{0,64}:"#;
 /// A token that is named after one of these only says where a list goes on.
 const POSITIONS: [&str; 10] = [
     "page",
@@ -126,9 +126,8 @@ fn is_quoted(text: &str, start: usize) -> bool {
 fn value(text: &str, from: usize, name: Range<usize>) -> (Range<usize>, bool) {
     let word = text.get(name.clone()).unwrap_or_default().to_ascii_lowercase();
     if word.starts_with("://") {
-        let authority = name.end..run_end(text, name.end, |b| b > b' ' && !b"/?#\"'".contains(&b));
-        let password = text.get(authority).and_then(|it| it.rsplit_once('@')).unwrap_or_default().0;
-        return (name.end..name.end + password.len(), !is_placeholder(password));
+        let password = url::password(text, name);
+        return (password.clone(), !text.get(password).is_none_or(is_placeholder));
     }
     let start = name.end + usize::from(is_quoted(text, name.end + 1));
     let is_quoted = start > name.end;
@@ -169,6 +168,14 @@ fn value(text: &str, from: usize, name: Range<usize>) -> (Range<usize>, bool) {
                 byte_at(text, end) == b' ' && byte_at(text, end + 1).is_ascii_alphabetic();
             let is_set = word.ends_with('=') || (word.contains([':', '=', '>']) && !goes_on);
             let is_folder = word.starts_with("pwd") && value.starts_with('/');
+            // After a bare `=`, a space starts the next setting or a command.
+            let takes_words = word.contains([':', '=', '>']) && !word.ends_with('=') && !is_quoted;
+            if takes_words
+                && byte_at(text, end) == b' '
+                && let Some(last) = phrase::end(text, start).filter(|&it| it >= end.max(start + 4))
+            {
+                return (start..last, true);
+            }
             value.len() >= 4
                 && !is_folder
                 && (is_quoted || is_set || !value.chars().all(char::is_alphabetic))

@@ -184,6 +184,73 @@ fn secrets_need_a_prefix_or_a_name() {
 }
 
 #[test]
+fn a_word_keeps_a_number_only_in_its_own_sentence() {
+    check(
+        "phone",
+        &[
+            "Thanks for the order. «415-555-0132» is my cell.",
+            "I lost my account number. «415-555-0132» is my cell.",
+            "(See the invoice.) «415-555-0132», or the ticket... «415-555-0133»",
+            "Thanks for the order\n«415-555-0132»\nAbout the ticket… «415-555-0133»",
+            "Here is my phone. «5550132»",
+            "order no. 415-555-0132, Ref. 415-555-0132, Kundennr. 0171 2345678",
+            "Bestell.-Nr. 0171 2345678, order.id=415-555-0132",
+            "Order:\n415-555-0132\nInvoice number\r\n415-555-0132\nOrder no.\n415-555-0132",
+        ],
+    );
+    check("card", &["Thanks for the order. «4111111111111111» is what I paid with."]);
+}
+
+#[test]
+fn a_password_in_a_url_may_hold_its_signs() {
+    check(
+        "secret",
+        &[
+            "postgres://bob:«pass/w0rd»@localhost/x",
+            "postgres://bob:«p@ss/w0rd»@db.example.com/x",
+            "mysql://bob:«12/a#b?c»@db.example.com, redis://:«/Ab+cdef==»@cache:6379",
+            "https://bob:«pa#ss?w/rd»@localhost/@name",
+            "postgres://bob@srv:«s3cret99»@db/x?user=bob@srv",
+            "git+https://bob:«s3cret99»@example.com/a/b.git@main",
+            "redis://:«one/1111»@a/0,redis://:«two/2222»@b/0",
+            "https://host:8080/@name http://host:80/a/react@18 http://host:${PORT}/@vite/client",
+            "file://C:/a@b oci://host:5000/app@sha256:ab mongodb://a:1,b:2/x?user=bob@srv",
+        ],
+    );
+    check(
+        "email",
+        &["https://host:8080/u/«ana@example.com»", "postgres://db:5432/x,«ana@example.com»"],
+    );
+}
+
+#[test]
+fn a_password_may_be_several_words() {
+    check(
+        "secret",
+        &[
+            "password: «correct horse battery staple»",
+            "Passphrase: «My dog and the 2 cats». Log in soon.",
+            "password = «correct horse»\nuser = ann",
+            "password: «sunshine» user: ann",
+            "<password>«correct horse»</password>",
+            "password: «correct horse battery staple» please keep it safe",
+            "password: «c0rrect horse battery», password: «hunter22» for the staging box",
+            "PGPASSWORD=«swordfish» psql shop",
+            "Password: at least eight characters. Forgot password: click the link below.",
+            "Reset password: users can't log in. password: the database user's password",
+            "The password is case sensitive. Enter password: Access denied",
+        ],
+    );
+}
+
+#[test]
+fn long_runs_of_urls_and_phrases_are_read_once() {
+    let texts = ["redis://a:1/", "password: it ", "order. "].map(|it| it.repeat(20_000));
+    check("", &texts.each_ref().map(String::as_str));
+    check("secret", &[&format!("redis://a:«{}»@b", "c/@".repeat(100_000))]);
+}
+
+#[test]
 fn a_heading_says_what_the_cells_under_it_are() {
     check(
         "phone",
