@@ -3,13 +3,20 @@
 use std::collections::BTreeSet;
 
 use exeat_base::text::spelled_out;
-use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::{
+    UnicodeNormalization,
+    char::{canonical_combining_class, is_combining_mark},
+};
 use unicode_security::skeleton;
+
+/// Small capitals, and letters with a hook or a bar, that Unicode does not lead back to their letter.
+const VARIANTS: &str = "aᴀȺᶏ bʙᴃɃᵬᶀ cᴄƈȻɕ dᴅᴆȡᵭᶁᶑ eᴇᶒ fꜰᶂ gɢʛ hʜ iɪᶖ jᴊʝ kᴋĸᶄ lʟᴌĿŀȴȽɬᶅ mᴍʍᶆ nɴȠȵᶇ oᴏ \
+    pᴘᵱᶈ qꞯɋ rʀɾᵳᶉ sꜱȿᶊ tᴛȶʈ uᴜᶙ vᴠƲ wᴡ xᶍ yʏỾ zᴢɀʑᶎ";
 
 /// Why a name may not approve a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resemblance {
-    /// It has other letters, which look the same. It may be another person's.
+    /// It has other accents, or other letters that look the same. It may be another person's.
     LookAlike,
     /// It differs at most in case, encoding and characters that leave no mark.
     Same,
@@ -20,7 +27,9 @@ impl Resemblance {
         if exeat_ledger::read_alike(one, other) {
             return Some(Self::Same);
         }
-        (can_look_like(one, other) || can_look_like(other, one)).then_some(Self::LookAlike)
+        let alike = |one: &str, other: &str| can_look_like(one, other) || can_look_like(other, one);
+        // The names as written count too, since a mark may stand for a letter, as Telugu's `ం` for `o`.
+        (alike(one, other) || alike(&bare(one), &bare(other))).then_some(Self::LookAlike)
     }
 }
 
@@ -40,13 +49,35 @@ fn can_look_like(name: &str, other: &str) -> bool {
     rests.contains("")
 }
 
-/// Gives the skeleton of UTS 39, without spaces and all else that leaves no mark.
+/// Gives the skeleton of UTS 39, without accents, spaces and all else that leaves no mark.
 fn shape(text: &str) -> String {
     // Skeletons leave most wide and circled letters as they are. They come first all the same,
     // since `ϲ` looks like `c` and decomposes to `ς`.
     let plain: String = skeleton(text).nfkd().collect();
     let leaves_mark = |c: &char| !c.is_whitespace() && spelled_out(&c.to_string()).starts_with(*c);
+    let plain: String = skeleton(&plain).filter(|&c| !is_accent(c)).map(plain_letter).collect();
     skeleton(&plain).filter(leaves_mark).collect()
+}
+
+/// Gives a name with plain letters, and no mark of any script on a Latin, Greek or Cyrillic one.
+fn bare(name: &str) -> String {
+    let mut bare = String::new();
+    for c in name.nfd().map(plain_letter).nfkd() {
+        if !is_combining_mark(c) || bare.ends_with(|last| last >= '\u{530}') {
+            bare.push(c);
+        }
+    }
+    bare
+}
+
+/// The marks of Japanese and of South and Southeast Asia spell other sounds, so they are not accents.
+fn is_accent(c: char) -> bool {
+    !matches!(canonical_combining_class(c), 0 | 7..=9 | 84..=132)
+}
+
+fn plain_letter(c: char) -> char {
+    let variants = VARIANTS.split(' ').find(|it| it.contains(c));
+    variants.and_then(|it| it.chars().next()).unwrap_or(c)
 }
 
 #[cfg(test)]
@@ -86,12 +117,29 @@ mod tests {
     }
 
     #[test]
+    fn accents_and_small_capitals_make_no_other_name() {
+        let pairs = [
+            ("alice.hill", "alíce.hill"),
+            ("alice.hill", "ᴀʟɪᴄᴇ.ʜɪʟʟ"),
+            ("Alice.Hill", "ᴀ\u{301}ʟɪᴄᴇ.\u{43d}ɪłʟ"),
+            ("alice", "a\u{20dd}li\u{e34}ƈe"),
+            ("abcdefghijklmnopqrstuvwyz", "ᴀʙᴄᴅᴇꜰɢʜɪᴊᴋʟᴍɴᴏᴘꞯʀꜱᴛᴜᴠᴡʏᴢ"),
+            ("José", "JOSÈ"),
+            ("soren", "Søren"),
+            ("bob", "b\u{c02}b"),
+            ("محمد", "مُحَمَّد"),
+        ];
+        check(Some(LookAlike), &pairs);
+    }
+
+    #[test]
     fn names_that_a_reader_can_tell_apart_are_different() {
         let pairs = [
             ("ann", "anna"),
             ("u-17", "u-18"),
             ("jli", "jil"),
-            ("José", "Jose"),
+            ("राम", "रमा"),
+            ("かき", "かぎ"),
             ("Иван", "Ivan"),
             ("王伟", "王薇"),
         ];
