@@ -5,7 +5,7 @@ import random
 
 import pytest
 from databases import MYSQLS
-from sql_setups import ask, query_tool, shared, table
+from sql_setups import ask, query_tool, serve, shared, table
 
 # Keys too large for a float.
 BASE = 2**62
@@ -133,3 +133,15 @@ def test_a_group_with_more_keys_than_a_list_can_hold(shop):
     (rows, people, _), _ = outcome(shop, sql, "quick")
     assert rows == [[900_000]] and "person:2" in people
     assert RERUN in shop.log
+
+
+def test_a_new_column_is_not_taken_for_sqlites_row_key(deployment, new_database):
+    db = new_database("sqlite")
+    table(db, "t", "tenant_id text, slot int, person int", "('north', 1, 7), ('north', 2, 8)")
+    db.run("CREATE INDEX by_slot ON t (tenant_id, slot)")
+    rule = 'tables.t = { tenant = "tenant_id", columns = ["slot"], subjects.person = "person" }'
+    serve(deployment, db, query_tool(rule))
+    for change in "SELECT 1", "ALTER TABLE t ADD COLUMN _rowid_ int DEFAULT 1":
+        db.run(change)
+        entry = deployment.entry(ask(deployment, "SELECT slot, count(*) FROM t GROUP BY slot"))
+        assert sorted(entry["subjects"]) == ["person:7", "person:8"]

@@ -108,3 +108,24 @@ def test_a_refused_append_takes_no_other_of_its_group_along(deployment, new_data
         database.run("ROLLBACK")
     assert list(reasons) == [None] * 3 + ["source_error"] + [None] * 4
     assert sorted(int(id) for [id] in database.run("SELECT id FROM t")) == [0, 1, 2, 4, 5, 6, 7]
+
+
+def test_an_argument_takes_a_columns_new_type_at_once(deployment, new_database):
+    database = new_database("postgres")
+    database.script("CREATE TABLE t (at date);\nINSERT INTO t VALUES ('2026-03-05')")
+    since = "SELECT count(*) AS n FROM t WHERE at >= :id"
+    serve(deployment, database, statement("since", since, ID, "shared = true"))
+    noon = {"id": "2026-03-05T12:00:00"}
+    assert repeated(deployment, "since", noon) == [[1]]
+    database.run("ALTER TABLE t ALTER at TYPE timestamp")
+    assert repeated(deployment, "since", noon) == [[0]]
+
+
+def test_an_append_commits_under_a_role_with_fewer_rights(deployment, new_database):
+    database = new_database("postgres")
+    role = f"clerk_{database.name}"
+    database.run(f"CREATE ROLE {role}; CREATE TABLE t (owner text); GRANT ALL ON t TO {role}")
+    add = statement("add", "INSERT INTO t VALUES (:tenant)", effect="append")
+    serve(deployment, database, add, f'settings = {{ role = "{role}" }}')
+    assert deployment.call(deployment.key, "add").reason is None
+    assert database.run("SELECT owner FROM t") == [["north"]]

@@ -118,7 +118,7 @@ async fn answer(
     let Authenticated { caller, address, misnamed, arrival, over_rate } = authenticated;
     let (body, unread) = body::read(&head.headers, body, gateway, slot).await;
     protocol::merge_repeats(&mut head.headers);
-    let exchange = Exchange { gateway, head, address, misnamed, arrival };
+    let mut exchange = Exchange { gateway, head, address, misnamed, arrival };
     let headers = &exchange.head.headers;
     // The start of a body is not parsed: it could read as a whole request, and be recorded as one.
     if unread.is_none()
@@ -128,6 +128,10 @@ async fn answer(
     }
     let mut request = Request::new(caller, body);
     let message = unread.map_or_else(|| request.understand(headers), Err);
+    // The headers would keep the connection's last read buffer for as long as the call takes.
+    if matches!(message, Ok(Message::ToolCall)) {
+        exchange.head = axum::http::Request::new(()).into_parts().0;
+    }
     exchange.answer(slot, &request, message, over_rate, hang_up).await
 }
 
@@ -231,7 +235,7 @@ impl Exchange<'_> {
                 return reply::fixed(request.id.as_deref(), result);
             }
             (Ok(Message::Other(message)), None) => {
-                match server::answer(gateway, request, &self.head, *message).await {
+                match Box::pin(server::answer(gateway, request, &self.head, *message)).await {
                     Ok(response) => return response,
                     Err(rejection) => rejection,
                 }

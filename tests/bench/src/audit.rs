@@ -18,6 +18,8 @@ use crate::{
 
 const MILLION: u64 = 1_000_000;
 const CUSTOMER: u64 = 4242;
+/// A command that takes this long is run only once.
+const LONG: Duration = Duration::from_secs(1);
 
 /// These run once the index is built, each beside `verify`.
 const COMMANDS: &[&str] = &[
@@ -91,7 +93,10 @@ impl Bench {
         );
         let verify = self.row("verify", "sha256sum", || self.tool("sha256sum", &[]))?;
         let beside_verify = |name: &str, line: &str| -> Result<()> {
-            let runs = (0..self.rounds).map(|_| run(self.audit(line)?)).collect::<Result<_>>()?;
+            let mut runs = vec![run(self.audit(line)?)?];
+            while runs.len() < self.rounds && runs.iter().all(|run| run.time < LONG) {
+                runs.push(run(self.audit(line)?)?);
+            }
             print_row(name, &median(runs)?, "verify", &verify);
             Ok(())
         };
@@ -112,6 +117,9 @@ impl Bench {
             let line = line.replace("SUBJECT", subject);
             beside_verify(&line, &line)?;
         }
+        // A second run would find nothing left to send.
+        let forwarded = run(self.audit("forward --to - --cursor cursor --once")?)?;
+        print_row("forward --to -", &forwarded, "verify", &verify);
         self.row("report --out report.html", "sha256sum", || self.tool("sha256sum", &[]))?;
         println!("\nThe index takes {} MiB", bytes(&self.folder.path().join("cache"))? >> 20);
         Ok(())

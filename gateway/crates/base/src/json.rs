@@ -158,14 +158,15 @@ pub fn document(text: &str) -> Option<Cow<'_, str>> {
     Some(STRING_OR_NAN.replace_all(text, quoted)).filter(|mended| is_json(mended))
 }
 
+/// An object's key, which is borrowed if it was written with no escape.
+#[derive(serde::Deserialize)]
+pub struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
 /// An object's members in order, each value as its JSON. Keys may repeat.
 pub struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
 
 impl<'de> de::Deserialize<'de> for Members<'de> {
     fn deserialize<D: de::Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
-        #[derive(serde::Deserialize)]
-        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
         struct InOrder;
         impl<'de> Visitor<'de> for InOrder {
             type Value = Members<'de>;
@@ -200,4 +201,12 @@ pub fn tidy(value: &RawValue) -> String {
         serde_json::from_str::<String>(json)
             .map_or_else(|_| json.into(), |text| json!(text).to_string())
     }
+}
+
+/// Whether `json` holds a key that is not named, also inside a string. It goes by the quotes before
+/// each colon, so that it builds nothing and also reads JSON that was cut short.
+pub fn has_other_keys(json: &str, is_named: impl Fn(&str) -> bool) -> bool {
+    let quoted = json.rsplit(':').skip(1).filter_map(|before| before.trim_end().strip_suffix('"'));
+    let mut keys = quoted.filter_map(|key| key.trim_end_matches('\\').rsplit('"').next());
+    json.contains('{') && keys.any(|key| !is_named(key))
 }

@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 
 use exeat_ledger::Reason;
 use exeat_policy::{Connection, Effect, Policy, PublicUrl, Tool};
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use tokio::{
     task::block_in_place,
     time::{Instant, timeout_at},
@@ -262,12 +262,13 @@ impl<S: Source> Gate<'_, S> {
     }
 }
 
-async fn unless_it_panics<T>(
+/// As an `async fn` it would hold room for `step` twice.
+fn unless_it_panics<T>(
     step: impl Future<Output = Result<T, Refusal>>,
     reason: Reason,
-) -> Result<T, Refusal> {
-    let panicked = |_| Err(Refusal::of(reason).because("the gateway panicked; its log says where"));
-    AssertUnwindSafe(step).catch_unwind().await.unwrap_or_else(panicked)
+) -> impl Future<Output = Result<T, Refusal>> {
+    let panicked = move || Refusal::of(reason).because("the gateway panicked; its log says where");
+    AssertUnwindSafe(step).catch_unwind().unwrap_or_else(move |_| Err(panicked()))
 }
 
 #[cfg(test)]

@@ -31,11 +31,3 @@ pub(super) fn of(rows: &Rows, fields: &[String]) -> Origins {
     }
     all
 }
-
-/// Whether `json` holds a key that is not named, also inside a string. It goes by the quotes before
-/// each colon, so that it builds nothing and also reads JSON that was cut short.
-pub(super) fn has_other_keys(json: &str, is_named: impl Fn(&str) -> bool) -> bool {
-    let quoted = json.rsplit(':').skip(1).filter_map(|before| before.trim_end().strip_suffix('"'));
-    let mut keys = quoted.filter_map(|key| key.trim_end_matches('\\').rsplit('"').next());
-    json.contains('{') && keys.any(|key| !is_named(key))
-}

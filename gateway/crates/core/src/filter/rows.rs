@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::HashMap, hash::Hash, sync::Arc};
 
 use exeat_base::{
-    json::{Members, string},
+    json::{Members, has_other_keys, string},
     subject::subject,
     text::clip_chars,
 };
@@ -149,7 +149,7 @@ fn guarded(tool: &Tool, guarded: &Guarded, rows: &[Vec<Box<RawValue>>]) -> Shown
                 shown.note_withheld(name);
             }
             shown.trace.fields_unknown |=
-                guarded.reads_text && origins::has_other_keys(cell.get(), is_named);
+                guarded.reads_text && has_other_keys(cell.get(), is_named);
             values.push(clipped.map_or(Cow::Borrowed(cell.get()), Cow::Owned));
         }
         let ids = cells.iter().skip(guarded.columns.len());

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::HashSet, fmt};
 
 use exeat_base::{
-    json::{MAX_DEPTH, push_string, string},
+    json::{Key, MAX_DEPTH, has_other_keys, push_string, string},
     subject::subject,
     text::clip_chars,
 };
@@ -19,7 +19,7 @@ use super::{
     REDACTED,
     output::{Cap, Mark, Output},
 };
-use crate::filter::{Pseudonyms, origins::has_other_keys, result::is_document};
+use crate::filter::{Pseudonyms, result::is_document};
 
 /// Every value's path is noted, so a long one would cost its length for each.
 const MAX_PATH_BYTES: usize = 2048;
@@ -56,9 +56,6 @@ struct Count {
     shown: usize,
     cut: Option<Cap>,
 }
-
-#[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl Walk<'_> {
     pub fn document(&mut self, json: &str, root: &Node) -> serde_json::Result<()> {

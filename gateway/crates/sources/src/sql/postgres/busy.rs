@@ -8,10 +8,13 @@ use std::{
 };
 
 use regex::Regex;
-use tokio_postgres::{Statement, types::Type};
+use tokio_postgres::{Client, Row, Statement, types::Type};
 
-/// A prepared statement keeps its parameters' types when a table is altered, so none is kept long.
-const LIFETIME: Duration = Duration::from_secs(2);
+use super::errors::trouble;
+use crate::sql::request::{Result, Trouble};
+
+/// After this long all are forgotten, which makes room for those that are busy by then.
+const LIFETIME: Duration = Duration::from_secs(10);
 /// Preparing takes a round trip, which only this many uses within the lifetime are worth.
 const USES_UNPREPARED: u32 = 4;
 const MAX_STATEMENTS: usize = 64;
@@ -31,9 +34,32 @@ pub(super) struct StatementKey {
     pub settings: Vec<(String, String)>,
 }
 
+/// When a table is altered the server reads a prepared statement again, but keeps its parameters'
+/// old types, which can change the answer. So its first row says when it was last read.
+pub(super) struct Prepared {
+    pub statement: Statement,
+    first_read: Option<String>,
+}
+
 pub(super) struct BusyStatements {
     since: Instant,
-    uses: HashMap<StatementKey, (u32, Option<Statement>)>,
+    uses: HashMap<StatementKey, (u32, Option<Prepared>)>,
+}
+
+impl Prepared {
+    /// It must first run in this transaction, whose locks keep its tables as they are.
+    pub async fn new(client: &Client, sql: &str, types: &[Type]) -> Result<Self> {
+        let sql = format!("(SELECT 'now'::pg_catalog.timestamptz::text) UNION ALL ({sql})");
+        let statement = client.prepare_typed(&sql, types).await.map_err(trouble)?;
+        Ok(Self { statement, first_read: None })
+    }
+
+    pub fn check(&mut self, first_row: Option<&Row>) -> Result<()> {
+        match first_row.and_then(|row| row.try_get::<_, &str>(0).ok()) {
+            Some(read) if self.first_read.get_or_insert_with(|| read.into()) == read => Ok(()),
+            _ => Err(Trouble::failed("a table has changed since the statement was prepared")),
+        }
+    }
 }
 
 impl Default for BusyStatements {
@@ -44,7 +70,7 @@ impl Default for BusyStatements {
 
 impl BusyStatements {
     /// Counts a use. If the statement is worth preparing, returns the place where it is kept.
-    pub fn count(&mut self, key: StatementKey) -> Option<&mut Option<Statement>> {
+    pub fn count(&mut self, key: StatementKey) -> Option<&mut Option<Prepared>> {
         if self.since.elapsed() > LIFETIME {
             *self = Self::default();
         }

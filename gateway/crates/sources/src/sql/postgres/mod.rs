@@ -28,14 +28,14 @@ use futures_util::{
 };
 use tokio::time::Instant;
 use tokio_postgres::{
-    Client, Statement,
+    Client,
     types::{Format, IsNull, ToSql, Type, to_sql_checked},
 };
 use tokio_util::task::TaskTracker;
 
 pub(super) use self::connect::Connection;
 use self::{
-    busy::StatementKey,
+    busy::{Prepared, StatementKey},
     connect::Borrowed,
     errors::trouble,
     row_security::{check_stamps, stamps_query},
@@ -101,7 +101,7 @@ impl Postgres {
         let busy = connection.busy().filter(|_| matches!(request.access, Access::Read));
         let mut busy = busy.map(std::mem::take);
         let place = busy.as_mut().and_then(|busy| busy.count(key()));
-        let was_prepared = place.as_ref().is_some_and(|it| it.is_some());
+        let is_prepared = place.is_some();
 
         // All is sent before any of it is answered. If the beginning fails, so does the query.
         let begun = self.begin(&connection, "READ ONLY", setup, time);
@@ -109,9 +109,9 @@ impl Postgres {
         let fetched = async { Ok(self.rows_and_end(client, request, &sql, place).await) };
         let ((), (fetched, has_ended)) = try_join(begun, fetched).await?;
         // An altered table can make a prepared statement fail where a new one would not.
-        let is_stale = was_prepared
-            && matches!(fetched, Err(Trouble::Invalid { .. } | Trouble::Failed { .. }));
-        if let Some((kept, busy)) = connection.busy().zip(busy).filter(|_| !is_stale) {
+        let is_stale =
+            is_prepared && matches!(fetched, Err(Trouble::Invalid { .. } | Trouble::Failed { .. }));
+        if let Some((kept, busy)) = connection.busy().zip(busy).filter(|_| fetched.is_ok()) {
             *kept = busy;
         }
         if has_ended {
@@ -202,7 +202,7 @@ impl Postgres {
         client: &Client,
         request: &Request,
         sql: &str,
-        place: Option<&mut Option<Statement>>,
+        place: Option<&mut Option<Prepared>>,
     ) -> (Result<Fetched>, bool) {
         let end = pin!(client.batch_execute("ROLLBACK"));
         let ready = async {
@@ -210,9 +210,9 @@ impl Postgres {
             let Some(place) = place else { return Ok(None) };
             if place.is_none() {
                 let types: Vec<_> = params(request).into_iter().map(|(_, it)| it).collect();
-                *place = Some(client.prepare_typed(sql, &types).await.map_err(trouble)?);
+                *place = Some(Prepared::new(client, sql, &types).await?);
             }
-            Ok(place.as_ref())
+            Ok(place.as_mut())
         };
         let prepared = match ready.await {
             Ok(prepared) => prepared,
@@ -262,13 +262,16 @@ async fn rows(
     client: &Client,
     request: &Request,
     sql: &str,
-    prepared: Option<&Statement>,
+    prepared: Option<&mut Prepared>,
 ) -> Result<Fetched> {
-    let rows = match prepared {
-        Some(statement) => client.query_raw(statement, &request.params).await,
+    let rows = match &prepared {
+        Some(prepared) => client.query_raw(&prepared.statement, &request.params).await,
         None => client.query_typed_raw(sql, params(request)).await,
     };
     let mut rows = pin!(rows.map_err(trouble)?);
+    if let Some(prepared) = prepared {
+        prepared.check(rows.try_next().await.map_err(trouble)?.as_ref())?;
+    }
     if !request.stamps.is_empty() {
         check_stamps(&request.stamps, rows.try_next().await.map_err(trouble)?.as_ref())?;
     }

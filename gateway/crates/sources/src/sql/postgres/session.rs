@@ -20,6 +20,8 @@ const FIXED: [&str; 5] = [
 pub(super) struct SessionSettings {
     /// The statements that set them.
     set: String,
+    /// Those that every role may run.
+    set_again: String,
     /// A statement that fails in every other session, if this one is our own.
     proof: Option<String>,
 }
@@ -40,13 +42,15 @@ impl SessionSettings {
         let memory = format!("work_mem = {}", (kib / 32).max(64));
         let mark = (!is_pooled).then(|| format!("exeat.session_{}", random_hex::<8>()));
         let settings = FIXED.map(String::from).into_iter().chain([row_security, memory]);
-        let settings = settings.chain(spill).chain(mark.iter().map(|it| format!("{it} = on")));
         let scope = if is_pooled { "LOCAL" } else { "SESSION" };
-        let set: String = settings.map(|setting| format!("SET {scope} {setting};")).collect();
+        let statement = |setting: String| format!("SET {scope} {setting};");
+        let settings = settings.chain(mark.iter().map(|it| format!("{it} = on")));
+        let set_again: String = settings.map(statement).collect();
+        let set = spill.map(statement).unwrap_or_default() + &set_again;
         if !is_pooled {
             client.batch_execute(&set).await?;
         }
-        Ok(Self { set, proof: mark.map(|mark| format!("SHOW {mark}")) })
+        Ok(Self { set, set_again, proof: mark.map(|mark| format!("SHOW {mark}")) })
     }
 
     pub fn are_kept(&self) -> bool {
@@ -66,6 +70,6 @@ impl SessionSettings {
 
     /// A trigger may have changed the session's settings, which a commit would keep.
     pub fn commit(&self) -> String {
-        if self.are_kept() { format!("{} COMMIT", self.set) } else { "COMMIT".into() }
+        if self.are_kept() { format!("{} COMMIT", self.set_again) } else { "COMMIT".into() }
     }
 }

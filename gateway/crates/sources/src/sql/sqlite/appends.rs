@@ -92,55 +92,57 @@ impl Sqlite {
             let Some(mut group) = self.appends.next_group() else { return };
             group.sort_by_key(|append| append.deadline);
             let writing = spawn_blocking(move || {
-                let mut outcomes = Vec::new();
-                match engine.file(&slot, true) {
-                    Ok(mut file) => {
-                        outcomes = write(&mut file, &group);
-                        // A write that failed must not leave a lock behind.
-                        if outcomes.iter().all(Result::is_ok) {
-                            engine.pool.give_back(file, slot);
-                        }
+                let mut file = match engine.file(&slot, true) {
+                    Ok(file) => file,
+                    Err(cause) => {
+                        return group.into_iter().for_each(|it| it.end(Err(unreachable(&cause))));
                     }
-                    Err(cause) => outcomes.resize_with(group.len(), || Err(unreachable(&cause))),
+                };
+                write(&mut file, group);
+                if file.connection.is_autocommit() {
+                    engine.pool.give_back(file, slot);
                 }
-                group.into_iter().zip(outcomes).for_each(|(it, done)| drop(it.caller.send(done)));
             });
             let _ = writing.await;
         }
     }
 }
 
-/// If anything fails in the group's transaction, it is undone, and each has one of its own.
-fn write(file: &mut OpenFile, group: &[Append]) -> Vec<Result<Fetched>> {
-    let lost = || Trouble::connection(FailureKind::Lost, "its file cannot be read or written");
-    if let [first, _, ..] = group {
-        match together(file, group, first.deadline) {
-            Ok(added) => return added.into_iter().map(Ok).collect(),
-            // The commit may have reached the disk, so nothing can be tried again.
-            Err(Trouble::Connection(_)) => return group.iter().map(|_| Err(lost())).collect(),
-            Err(_) => {}
-        }
+impl Append {
+    fn end(self, outcome: Result<Fetched>) {
+        let _ = self.caller.send(outcome);
     }
-    let alone = |&Append { ref request, deadline, .. }| {
-        if !file.connection.is_autocommit() {
-            file.stop_when(|| false)?;
-            file.connection.execute_batch("ROLLBACK").map_err(while_running)?;
-        }
-        if Instant::now() > deadline {
-            return Err(Trouble::Timeout);
-        }
-        file.stop_when(move || Instant::now() > deadline)?;
-        run(file, request)
-    };
-    group.iter().map(alone).collect()
 }
 
-fn together(file: &mut OpenFile, group: &[Append], deadline: Instant) -> Result<Vec<Fetched>> {
+/// If anything fails in the group's transaction, it is undone, and each has one of its own. The
+/// group is in the order of its deadlines.
+fn write(file: &mut OpenFile, group: Vec<Append>) {
+    let outcome = transaction(file, &group);
+    if !file.connection.is_autocommit() {
+        // If this fails, so do the next transactions, and the file is closed.
+        let _ = file.stop_when(|| false).map(|()| file.connection.execute_batch("ROLLBACK"));
+    }
+    match outcome {
+        Ok(added) => group.into_iter().zip(added).for_each(|(it, added)| it.end(Ok(added))),
+        // The commit may have reached the disk, so nothing can be tried again.
+        Err(Trouble::Connection(failure)) => group.into_iter().for_each(|it| {
+            it.end(Err(Trouble::connection(FailureKind::Lost, failure.cause.clone())))
+        }),
+        Err(_) if group.len() > 1 => group.into_iter().for_each(|it| write(file, vec![it])),
+        Err(trouble) => group.into_iter().zip([trouble]).for_each(|(it, why)| it.end(Err(why))),
+    }
+}
+
+fn transaction(file: &mut OpenFile, group: &[Append]) -> Result<Vec<Fetched>> {
+    let deadline = group.first().map(|it| it.deadline).filter(|it| Instant::now() < *it);
+    let deadline = deadline.ok_or(Trouble::Timeout)?;
     let until = |end: Instant| move || Instant::now() > end;
     file.authorize(&Access::Append)?;
     file.stop_when(until(deadline))?;
     file.connection.execute_batch("BEGIN IMMEDIATE").map_err(while_running)?;
-    file.stop_when(until(deadline.min(Instant::now() + GROUP_TIME)))?;
+    if group.len() > 1 {
+        file.stop_when(until(deadline.min(Instant::now() + GROUP_TIME)))?;
+    }
     let added = group.iter().map(|append| run(file, &append.request)).collect::<Result<_>>()?;
     // A commit that is interrupted could have happened all the same.
     file.stop_when(until(deadline))?;

@@ -50,7 +50,9 @@ pub(super) fn relearn(connection: &mut Connection, allowed: &Allowed) -> bool {
     if allowed.schema.probes().any(|sql| connection.prepare(&sql).is_err()) {
         return false;
     }
-    let (seen, mut used) = (std::mem::take(&mut *seen.lock()), allowed.used.write());
+    let (mut seen, mut used) = (std::mem::take(&mut *seen.lock()), allowed.used.write());
+    // The guard takes this name for a row's key until it has seen a column that hides the key.
+    seen.columns.retain(|it| !it.1.eq_ignore_ascii_case("_rowid_") || used.columns.contains(it));
     let changed = seen.columns != used.columns || seen.functions != used.functions;
     *used = seen;
     changed
