@@ -226,7 +226,7 @@ def test_a_name_that_looks_like_the_users_can_deny_and_not_approve(deployment, p
         id = waiting(deployment.call(deployment.mint(user=user), "charge", CHARGE))
         said = deployment.exeat("approve", id, "--by", twin, code=1).stderr
         assert "looks like that of the call's user" in said and "made for you" not in said
-        deployment.exeat("approve", id, "--by", "Боб")
+        deployment.exeat("approve", id, "--by", "Иван")
         deployment.exeat("deny", id, "--by", twin)
 
 
