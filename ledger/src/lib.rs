@@ -61,7 +61,7 @@ pub use hash::{Hash, random_hex};
 pub use key::{KeyError, SigningKey, VerifierKey};
 pub use prover::Prover;
 pub use ranges::Ranges;
-pub use reader::{Follower, Place, ReadAhead, Reader, Start, Successors};
+pub use reader::{Follower, Place, ReadAhead, Reader, Skipped, Start, Successors};
 pub use removals::Removals;
 pub use restatement::{Restatement, Restatements};
 pub use scan::{MAX_BATCH_BYTES, MAX_OPENER_BYTES};

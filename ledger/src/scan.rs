@@ -35,6 +35,8 @@ pub(crate) struct Scanner {
     tail_bytes: u64,
     /// A run failed before this offset, so each seal up to there is checked by itself.
     careful_until: u64,
+    /// The offset and line at which reading began, if that was at a bookmark.
+    jumped_to: Option<(u64, u64)>,
 }
 
 /// What is known after a good seal.
@@ -86,6 +88,7 @@ impl Scanner {
             opener_bytes: 0,
             tail_bytes: 0,
             careful_until: 0,
+            jumped_to: None,
         }
     }
 
@@ -100,7 +103,11 @@ impl Scanner {
 
     /// Goes on from `bookmark`. Until a batch has been read, the checkpoint has no signature.
     pub fn jump(&mut self, bookmark: Bookmark, key: VerifierKey) -> Result<()> {
-        let (end, lines, chain) = (bookmark.offset(), bookmark.lines, bookmark.into_chain(key));
+        self.start_at((bookmark.offset(), bookmark.lines), bookmark.into_chain(key))
+    }
+
+    fn start_at(&mut self, (end, lines): (u64, u64), chain: Chain) -> Result<()> {
+        self.jumped_to = Some((end, lines));
         let (size, root) = (chain.tree.size(), chain.tree.root());
         let checkpoint = Checkpoint::new(chain.key.origin(), size, root, Vec::new());
         let opening = chain.clone();
@@ -143,14 +150,25 @@ impl Scanner {
                 return Err(Error::NewerFormat { file: self.segment.path.clone(), format });
             }
         };
-        self.batch.apply(&mut chain, self.segment.first).map_err(|(entry, damage)| {
+        if let Err((entry, damage)) = self.batch.apply(&mut chain, self.segment.first) {
+            if self.holds_run() {
+                self.go_back(start, opening)?;
+                return self.advance_to(size, finished);
+            }
             let line = lines + self.batch.lines_before(entry) + 1;
-            Error::broken(&self.segment.path, Some(line), entry, damage)
-        })?;
+            return Err(Error::broken(&self.segment.path, Some(line), entry, damage));
+        }
         let (end, lines) =
             (start + self.batch.stored_bytes(), lines + self.batch.lines_before(u64::MAX));
         self.sealed = Some(Sealed { opening, chain, checkpoint, batch_start: start, end, lines });
         Ok(true)
+    }
+
+    /// If the last batch was a run, goes back to read it again seal by seal, and says so.
+    pub fn split_run(&mut self) -> Result<bool> {
+        let is_run = self.holds_run();
+        let Some(sealed) = self.sealed.take_if(|_| is_run) else { return Ok(false) };
+        self.go_back(sealed.batch_start, sealed.opening).map(|()| true)
     }
 
     /// Gives what followed the last seal when [`Self::advance`] last found the end.
@@ -207,6 +225,25 @@ impl Scanner {
     fn sync_name(&self) -> io::Result<()> {
         let only_batch = self.sealed.as_ref().is_some_and(|sealed| sealed.batch_start == 0);
         if only_batch { crate::files::sync_parent(&self.segment.path) } else { Ok(()) }
+    }
+
+    fn holds_run(&self) -> bool {
+        self.batch.slots.iter().rev().skip(1).any(|slot| slot.seal.is_some())
+    }
+
+    /// Returns to the `start` of a run that has already changed the chain. To keep a copy of the chain
+    /// would slow every good run, so all before it is read again. `self.sealed` must have been taken.
+    fn go_back(&mut self, start: u64, opening: Chain) -> Result<()> {
+        let (size, end) = (self.batch.tree_before.size(), start + self.batch.stored_bytes());
+        match self.jumped_to {
+            Some(position) => self.start_at(position, opening)?,
+            None => self.rewind()?,
+        }
+        self.careful_until = 0;
+        while self.position().0 < start && self.advance_to(size, true)? {}
+        self.careful_until = end;
+        let changed = || Error::broken(&self.segment.path, None, size, Damage::Unlinked);
+        if self.position().0 == start { Ok(()) } else { Err(changed()) }
     }
 
     /// Gives the sealed bytes and lines so far.

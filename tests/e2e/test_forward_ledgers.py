@@ -160,10 +160,27 @@ def test_nothing_passes_that_was_removed_without_an_order(deployment, remove):
     remove(ledger, 6)
     install(deployment, ledger)
     done = deployment.audit(*ONCE, "--format=json", code=1)
-    sent = len(done.stdout.splitlines())
-    assert "entry 6" in done.stderr and 4 <= sent <= 6
+    assert "entry 6" in done.stderr and len(done.stdout.splitlines()) == 6
     install(deployment, three_segments())
-    assert seqs(forward(deployment)) == list(range(sent, 12))
+    assert seqs(forward(deployment)) == list(range(6, 12))
+
+
+@pytest.mark.parametrize("fault", ["blanked", "misnumbered"])
+def test_all_before_a_fault_is_sent_though_one_signature_covers_both(deployment, fault):
+    ledger = forge.Ledger()
+    ledger.roll()
+    for seq in range(1, 12):
+        ledger.tenants["north"] += fault == "misnumbered" and seq == 8
+        ledger.batch(tenant="north")
+    # A lawful erasure is no fault, though the search for its order meets one.
+    if fault == "blanked":
+        ledger.erase(3, 3)
+        ledger.blank(8)
+    install(deployment, ledger)
+    for expected in range(8), []:
+        done = deployment.audit(*ONCE, "--format=json", code=1)
+        assert "entry 8" in done.stderr
+        assert seqs(map(json.loads, done.stdout.splitlines())) == list(expected)
 
 
 def test_an_order_counts_wherever_it_stands(deployment):
@@ -270,6 +287,120 @@ def test_after_a_restore_it_waits_for_a_successor(office, deployment):
     deployment.exeat("ledger", "succeed")
     done = deployment.audit(*ONCE)
     assert "holds those that it lost" in done.stderr and '"succession"' in done.stdout
+
+
+def rewrite(office, seq, pattern, replacement):
+    """Changes the line of one entry."""
+    for file in office.ledger.glob("*.jsonl"):
+        lines = file.read_bytes().splitlines(keepends=True)
+        for index, line in enumerate(lines):
+            if line.startswith(b'{"entry":{"seq":%d,' % seq):
+                lines[index] = re.sub(pattern, replacement, line, count=1)
+                assert lines[index] != line
+                return file.write_bytes(b"".join(lines))
+    raise AssertionError(seq)
+
+
+def damage(office, seq):
+    rewrite(office, seq, rb'"time":"2', b'"time":"1')
+
+
+def calls(office, count=3):
+    with office.serving():
+        return [office.call("find", 7) for _ in range(count)]
+
+
+def rotate(office):
+    """Starts a segment under a new key, and returns its first entry's number."""
+    office.deployment.exeat("ledger", "rotate-key")
+    return office.entries("key_rotated")[-1]["seq"] - 1
+
+
+def after_succession(office, deployment):
+    """Returns the numbers that are sent of the retired ledger, and the warnings."""
+    deployment.exeat("ledger", "succeed")
+    done = deployment.audit(*ONCE, "--format=json")
+    sent = seqs(map(json.loads, done.stdout.splitlines()))
+    successor = list(range(len(office.lines())))
+    assert sent[-len(successor) :] == successor and forward(deployment) == []
+    return sent[: -len(successor)], done.stderr
+
+
+@pytest.mark.parametrize("segments", [1, 2])
+def test_a_damaged_last_segment_is_sent_up_to_the_damage(office, deployment, segments):
+    if segments == 2:
+        rotate(office)
+    calls(office)
+    cursor = len(forward(deployment))
+    damage(office, damaged := calls(office, 4)[2])
+    sent, warnings = after_succession(office, deployment)
+    assert sent == list(range(cursor, damaged))
+    assert f"entry {damaged}" in warnings and "holds those" not in warnings
+
+
+@pytest.mark.parametrize("harm", ["opener", "call", "call after a rotation", "file gone"])
+def test_damage_to_an_earlier_segment_costs_nothing_after_the_cursor(office, deployment, harm):
+    first = calls(office)[0]
+    rotate(office)
+    second = calls(office)[0]
+    rotate(office)
+    calls(office)
+    cursor = len(forward(deployment))
+    calls(office)
+    size = len(office.lines())
+    if harm == "file gone":
+        min(office.ledger.glob("*.jsonl")).unlink()
+    else:
+        damage(office, {"opener": 0, "call": first}.get(harm, second))
+    deployment.audit(*ONCE, code=1)
+    sent, warnings = after_succession(office, deployment)
+    assert sent == list(range(cursor, size)) and "cannot be sent" not in warnings
+
+
+@pytest.mark.parametrize("behind", [False, True])
+def test_the_segments_after_a_damaged_one_are_sent(office, deployment, behind):
+    old = calls(office)[1]
+    cursor = len(forward(deployment))
+    new = calls(office)[1]
+    later = rotate(office)
+    calls(office)
+    size = len(office.lines())
+    damage(office, old if behind else new)
+    sent, warnings = after_succession(office, deployment)
+    lost = cursor if behind else new
+    assert sent == [*range(cursor, lost), *range(later, size)]
+    assert f"entries {lost} to {later - 1} of" in warnings
+
+
+def test_a_removal_without_an_order_costs_only_that_entry(office, deployment):
+    old = calls(office)[1]
+    cursor = len(forward(deployment))
+    new = calls(office)[1]
+    size = len(office.lines())
+    for seq in old, new, size - 1:
+        rewrite(office, seq, rb',"detail":.*', b',"detail":null}')
+    sent, warnings = after_succession(office, deployment)
+    assert sent == [seq for seq in range(cursor, size - 1) if seq != new]
+    assert f"entry {new}: this entry's details were removed" in warnings
+
+
+def test_a_damaged_ledger_with_unsent_entries_is_waited_for(office, deployment):
+    calls(office)
+    cursor = len(forward(deployment))
+    damage(office, damaged := calls(office)[2])
+    deployment.exeat("ledger", "succeed")
+    (deployment.home / "ledger-retired-1").rename(deployment.home / "away")
+    assert "give that ledger too" in deployment.audit(*ONCE, code=2).stderr
+    (deployment.home / "away").rename(deployment.home / "ledger-retired-1")
+    assert seqs(forward(deployment))[: damaged - cursor + 1] == [*range(cursor, damaged), 0]
+
+
+def test_a_ledger_of_which_nothing_verifies_is_given_up(office, deployment):
+    forward(deployment)
+    calls(office)
+    damage(office, 0)
+    sent, warnings = after_succession(office, deployment)
+    assert sent == [] and "cannot be sent" in warnings
 
 
 def test_one_cursor_follows_a_fleet_in_its_folders_or_its_archive(fleet, source, store):

@@ -10,7 +10,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Reader, Start, Successors, orders::Orders};
+use super::{Reader, Skipped, Start, Successors, orders::Orders, salvage::Salvage};
 use crate::{Checkpoint, Error, LedgerStore, Record, Result, store::Segment};
 
 const LOOK_BACK_EVERY: Duration = Duration::from_secs(5);
@@ -32,6 +32,7 @@ pub struct Place {
 pub struct Follower {
     reader: Reader,
     orders: Orders,
+    salvage: Option<Salvage>,
     /// The first entry that has not been yielded.
     next_seq: u64,
     segments: usize,
@@ -53,20 +54,9 @@ impl Follower {
     /// Starts after `place`, and fails unless the ledger still holds all that led there. Of that,
     /// it reads the last segment and those that have changed.
     pub fn open(dir: &LedgerStore, beside: Successors, place: Option<&Place>) -> Result<Self> {
-        let next_seq = place.map_or(0, |it| it.checkpoint.size());
-        let (orders, now) = (Orders::new(dir, beside), Timestamp::now() - CLOCK_SLACK);
-        let mut follower = Self {
-            reader: orders.reader(place.map_or(Start::First, |_| Start::Entry(next_seq)))?,
-            orders,
-            next_seq,
-            segments: place.map_or(0, |it| it.segments),
-            opened: None,
-            checked: place.map_or(now, |it| it.checked),
-            looked_back: Instant::now(),
-            unsettled: BTreeSet::new(),
-            files: Vec::new(),
-            at_rest: None,
-        };
+        let orders = Orders::new(dir, beside);
+        let start = place.map_or(Start::First, |it| Start::Entry(it.checkpoint.size()));
+        let mut follower = Self::new(orders.reader(start)?, orders, None, place);
         if let Some(place) = place {
             follower.reach(&place.checkpoint)?;
             follower.look_back()?;
@@ -74,10 +64,51 @@ impl Follower {
         Ok(follower)
     }
 
+    /// Starts after `place` in a damaged ledger that has a successor. It checks nothing behind it,
+    /// and passes over what does not verify. A fault is an error only if nothing after it does.
+    pub fn salvage(
+        dir: &LedgerStore,
+        origin: &str,
+        mut beside: Successors,
+        place: Option<&Place>,
+    ) -> Result<Self> {
+        let mut salvage = Salvage::new(dir, origin, &beside.keys)?;
+        beside.keys.extend(salvage.keys());
+        let reader = salvage.reader(place.map_or(0, |it| it.checkpoint.size()))?;
+        let mut follower = Self::new(reader, Orders::new(dir, beside), Some(salvage), place);
+        match place {
+            Some(place) => follower.reach(&place.checkpoint)?,
+            // This reads when the segment was opened, in case its opener is passed over.
+            None => follower.reader.pending = follower.advance()?,
+        }
+        Ok(follower)
+    }
+
+    fn new(
+        reader: Reader,
+        orders: Orders,
+        salvage: Option<Salvage>,
+        place: Option<&Place>,
+    ) -> Self {
+        Self {
+            reader,
+            orders,
+            salvage,
+            next_seq: place.map_or(0, |it| it.checkpoint.size()),
+            segments: place.map_or(0, |it| it.segments),
+            opened: None,
+            checked: place.map_or(Timestamp::now() - CLOCK_SLACK, |it| it.checked),
+            looked_back: Instant::now(),
+            unsettled: BTreeSet::new(),
+            files: Vec::new(),
+            at_rest: None,
+        }
+    }
+
     /// Gives the next entries and the checkpoint that seals them, or nothing at the end of what is
     /// sealed. Call [`Self::sync`] before passing them on. After an error it reads no more.
     pub fn next_batch(&mut self) -> Result<Option<(impl Iterator<Item = Record<'_>>, Checkpoint)>> {
-        if self.looked_back.elapsed() > LOOK_BACK_EVERY {
+        if self.salvage.is_none() && self.looked_back.elapsed() > LOOK_BACK_EVERY {
             self.look_back()?;
         }
         let from = self.next_seq;
@@ -91,10 +122,23 @@ impl Follower {
                 break checkpoint;
             }
         };
+        if let Some(salvage) = &mut self.salvage {
+            salvage.note(&self.reader.scanner, from, &mut self.orders)?;
+        }
         self.segments += usize::from(self.reader.scanner.segment.first >= from);
         self.next_seq = checkpoint.size();
-        let records = self.reader.scanner.batch.records();
-        Ok(Some((records.filter(move |record| record.seq >= from), checkpoint)))
+        let (records, orders) = (self.reader.scanner.batch.records(), &self.orders);
+        Ok(Some((records.filter(move |it| it.seq >= from && orders.allows(it)), checkpoint)))
+    }
+
+    /// Gives the first entry that has been neither yielded nor passed over.
+    pub fn next_seq(&self) -> u64 {
+        self.next_seq
+    }
+
+    /// Gives what [`Self::salvage`] has passed over since this was last asked.
+    pub fn take_skipped(&mut self) -> Vec<Skipped> {
+        self.salvage.as_mut().map(|it| std::mem::take(&mut it.skipped)).unwrap_or_default()
     }
 
     /// Gives the place after a checkpoint that was yielded, or that it started from.
@@ -137,17 +181,27 @@ impl Follower {
     }
 
     fn advance(&mut self) -> Result<bool> {
-        let found = self.reader.next_batch()?.is_some();
+        let found = match &mut self.salvage {
+            Some(salvage) => salvage.advance(&mut self.reader)?,
+            None => self.reader.step()?,
+        };
         let scanner = &self.reader.scanner;
         if self.files.last().is_none_or(|(path, _)| *path != scanner.segment.path) {
             self.files
                 .extend(scanner.metadata().map(|it| (scanner.segment.path.clone(), id_of(&it))));
         }
         if found {
-            self.orders.check(&scanner.batch, scanner.segment.first)?;
             let opener =
                 scanner.batch.records().next().filter(|it| it.seq == scanner.segment.first);
             self.opened = opener.and_then(|it| it.time()).or(self.opened);
+        }
+        if found && self.salvage.is_none() {
+            let checked = self.orders.check(&scanner.batch, scanner.segment.first);
+            // The seals of a run that come before the fault are good.
+            if matches!(checked, Err(Error::Broken(_))) && self.reader.scanner.split_run()? {
+                return self.advance();
+            }
+            checked?;
         }
         Ok(found)
     }
@@ -160,8 +214,9 @@ impl Follower {
             if batch.next_seq() >= known {
                 let before = Some(&batch.tree_before).filter(|tree| tree.size() == known);
                 let root = before.map(|tree| tree.root()).or_else(|| batch.root_at(known));
+                let was_skipped = self.salvage.is_some() && batch.tree_before.size() > known;
                 self.reader.pending = true;
-                let holds = root.as_ref() == Some(checkpoint.root());
+                let holds = was_skipped || root.as_ref() == Some(checkpoint.root());
                 return if holds { Ok(()) } else { Err(Error::Forked { known }) };
             }
         }

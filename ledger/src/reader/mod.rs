@@ -3,6 +3,7 @@
 mod ahead;
 mod follower;
 mod orders;
+mod salvage;
 mod successors;
 
 use std::{cell::LazyCell, path::Path};
@@ -10,6 +11,7 @@ use std::{cell::LazyCell, path::Path};
 pub use self::{
     ahead::ReadAhead,
     follower::{Follower, Place},
+    salvage::Skipped,
     successors::Successors,
 };
 use crate::{
@@ -110,7 +112,7 @@ impl Reader {
     /// Whether a missing detail or entry was lawfully removed is known only at the end, where
     /// one that was not is an error.
     pub fn next_batch(&mut self) -> Result<Option<&Batch>> {
-        if std::mem::take(&mut self.pending) || self.advance()? {
+        if self.step()? {
             self.removals.note(&self.scanner.batch);
             return Ok(Some(&self.scanner.batch));
         }
@@ -169,6 +171,11 @@ impl Reader {
         let after =
             self.segments.partition_point(|segment| segment.first <= self.scanner.segment.first);
         self.segments.get(after).cloned()
+    }
+
+    /// Moves to the next batch, and leaves its removals for the caller to check.
+    fn step(&mut self) -> Result<bool> {
+        Ok(std::mem::take(&mut self.pending) || self.advance()?)
     }
 
     fn advance(&mut self) -> Result<bool> {

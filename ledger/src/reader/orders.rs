@@ -4,8 +4,8 @@ use std::mem;
 
 use super::{Reader, Start, Successors};
 use crate::{
-    Batch, Kind, LedgerStore, Removals, Result, VerifierKey, data::Succession, handovers,
-    scan::Scanner, store::Segment,
+    Batch, Error, Kind, LedgerStore, Record, Removals, Result, VerifierKey, data::Succession,
+    handovers, scan::Scanner, store::Segment,
 };
 
 pub(super) struct Orders {
@@ -28,37 +28,63 @@ impl Orders {
 
     /// Fails if anything is missing from the batch without an order. `segment` is where it lies.
     pub fn check(&mut self, batch: &Batch, segment: u64) -> Result<()> {
-        if !self.allows(batch) {
-            self.learn(self.in_first_batches(segment)?);
+        if self.allows_all(batch) {
+            return Ok(());
         }
-        if !self.allows(batch) {
-            // The order may be anywhere, or in a successor. If there is none, the reader fails.
-            let mut reader = self.reader(Start::Entry(segment))?;
-            while reader.next_batch()?.is_some() {}
-            let origin = reader.checkpoint_so_far()?.origin().to_owned();
-            // The file may have been replaced since the batch was read.
-            let Removals { erasable, prunable, .. } = reader.removals;
-            let mut removals = Removals { erasable, prunable, ..Removals::default() };
-            removals.note(batch);
-            removals.check(&self.dir, &origin, &self.beside)?;
-            self.learn(removals);
+        let origin = Scanner::opening(&Segment::new(&self.dir, segment))?.key.origin().to_owned();
+        self.learn(self.in_first_batches(segment, &origin)?);
+        if self.allows_all(batch) {
+            return Ok(());
         }
-        Ok(())
+        // The order may be anywhere, or in a successor. A later fault matters only if it may hide it.
+        let fault = match self.read_from(segment) {
+            Err(fault @ Error::Broken(_)) => Some(fault),
+            read => read.map(|()| None)?,
+        };
+        // The file may have been replaced since the batch was read.
+        let (erasable, prunable) = (self.known.erasable.clone(), self.known.prunable.clone());
+        let mut removals = Removals { erasable, prunable, ..Removals::default() };
+        removals.note(batch);
+        let checked = removals.check(&self.dir, &origin, &self.beside);
+        self.learn(removals);
+        checked.map_err(|unallowed| fault.unwrap_or(unallowed))
     }
 
-    fn allows(&self, batch: &Batch) -> bool {
-        batch.records().all(|record| match (record.entry, record.detail) {
+    /// Says whether the entry is whole, or an order that was found allows what it lacks.
+    pub fn allows(&self, record: &Record<'_>) -> bool {
+        match (record.entry, record.detail) {
             (None, _) => self.known.prunable.contains(record.seq),
             (_, None) => self.known.erasable.contains(record.seq) || self.dir.lacks_details(),
             _ => true,
-        })
+        }
+    }
+
+    fn allows_all(&self, batch: &Batch) -> bool {
+        batch.records().all(|record| self.allows(&record))
+    }
+
+    /// Learns the orders from this segment on, as far as the ledger can be read.
+    fn read_from(&mut self, segment: u64) -> Result<()> {
+        let (mut reader, mut found) = (self.reader(Start::Entry(segment))?, Removals::default());
+        let mut read = || -> Result<()> {
+            while reader.step()? {
+                found.note(&reader.scanner.batch);
+            }
+            Ok(())
+        };
+        let read = read();
+        self.learn(found);
+        read
     }
 
     /// The writer puts each order in a segment's first batch.
-    fn in_first_batches(&self, after: u64) -> Result<Removals> {
-        let later = handovers(&self.dir, &self.beside.keys)?.into_iter().map(|it| it.key);
+    fn in_first_batches(&self, after: u64, origin: &str) -> Result<Removals> {
+        let later = match handovers(&self.dir, &self.beside.keys) {
+            Err(Error::Broken(_)) => Vec::new(),
+            later => later?,
+        };
+        let later = later.into_iter().map(|it| it.key);
         let keys: Vec<_> = later.chain(self.beside.keys.iter().cloned()).collect();
-        let origin = Scanner::opening(&Segment::new(&self.dir, after))?.key.origin().to_owned();
         let mut found = Removals::default();
         for segment in Segment::list(&self.dir)?.into_iter().filter(|it| it.first > after) {
             let scanner = first_batch(segment, |key| key.origin() == origin && keys.contains(key));

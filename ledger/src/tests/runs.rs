@@ -162,6 +162,51 @@ fn a_signed_fault_within_a_run_names_its_line() {
     forge.singles(3);
     let Fault { line, entry, damage, .. } = fault(forge.check(&[]));
     assert_eq!((line, entry, damage), (Some(8), 4, Damage::TenantNumber { expected: 3 }));
+    assert_eq!(forge.read().0, [2, 3, 4]);
+}
+
+#[test]
+fn what_comes_before_a_signed_fault_is_handed_out_after_a_bookmark_too() {
+    let mut forge = Forge::new();
+    forge.singles(2);
+    let store = LedgerStore::local(forge.dir.path());
+    let mut reader = Reader::open(&store, &[forge.key.clone()], Start::First).unwrap();
+    while reader.next_batch().unwrap().is_some() {}
+    (0..20).for_each(|_| drop(forge.batch(&[call("north", &"x".repeat(30_000))])));
+    forge.singles(3);
+    forge.sealer.chain.tenants.insert("north".into(), 0);
+    forge.singles(3);
+    let mut reader = Reader::resume(&store, reader.bookmark().unwrap(), forge.key.clone()).unwrap();
+    let mut seqs = Vec::new();
+    while let Ok(Some(batch)) = reader.next_batch() {
+        seqs.extend(batch.records().map(|record| record.seq));
+    }
+    assert_eq!(seqs, Vec::from_iter(3..26));
+}
+
+#[test]
+fn a_salvage_believes_no_key_after_it_was_replaced() {
+    let mut forge = Forge::new();
+    let secret = [3; 32];
+    forge.sealer.key = SigningKey::new(forge.key.origin(), &secret);
+    forge.key = forge.sealer.key.verifier().clone();
+    forge.sealer.chain.key = forge.key.clone();
+    rotate(&mut forge);
+    forge.roll();
+    forge.singles(2);
+    forge.roll();
+    forge.sealer.key = SigningKey::new(forge.key.origin(), &secret);
+    forge.sealer.chain.key = forge.key.clone();
+    forge.singles(2);
+    let store = LedgerStore::local(forge.dir.path());
+    let beside = Successors { dirs: Vec::new(), keys: vec![forge.key.clone()] };
+    let mut follower = Follower::salvage(&store, forge.key.origin(), beside, None).unwrap();
+    let mut read = || -> Result<()> {
+        while follower.next_batch()?.is_some() {}
+        Ok(())
+    };
+    assert_eq!(fault(read()).damage, Damage::KeyChanged);
+    assert_eq!(follower.next_seq(), 5);
 }
 
 #[test]

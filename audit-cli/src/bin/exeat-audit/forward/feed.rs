@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 
 use exeat_audit::{Failure, Result};
-use exeat_ledger::{Checkpoint, Error, Follower, Place, Successors};
+use exeat_ledger::{Checkpoint, Error, Follower, Place, Skipped, Successors};
 use jiff::Timestamp;
 
 use super::{
     event::{Event, Provenance, Shape},
     lineage::Source,
 };
+use crate::output::tell;
 
 /// With their envelopes, these stay below the 1 MB that many receivers take.
 const PARCEL_BYTES: usize = 512 << 10;
@@ -18,7 +19,7 @@ pub struct Feed {
     pub source: Source,
     pub follower: Follower,
     /// The end of the last whole batch that was taken.
-    pub taken: Option<Checkpoint>,
+    taken: Option<Checkpoint>,
     /// Whether the last parcel held all that was sealed.
     pub at_end: bool,
     /// Whether it has read a `roster` entry, after which gateways may have other names.
@@ -34,7 +35,12 @@ pub struct Feed {
 
 impl Feed {
     pub fn open(source: Source, beside: Successors, place: Option<&Place>) -> Result<Self> {
-        let follower = Follower::open(&source.dir, beside, place).map_err(|error| match error {
+        let follower = if source.is_damaged {
+            Follower::salvage(&source.dir, &source.origin, beside, place)
+        } else {
+            Follower::open(&source.dir, beside, place)
+        };
+        let follower = follower.map_err(|error| match error {
             Error::Behind { .. } | Error::Forked { .. } => {
                 Failure::Diverged { ledger: source.dir.to_path_buf(), source: error }
             }
@@ -64,6 +70,14 @@ impl Feed {
                 Ok(found) => has_more = found,
                 Err(fault) => self.fault = Some(fault),
             }
+        }
+        for Skipped { first, last, fault } in self.follower.take_skipped() {
+            let origin = &self.source.origin;
+            let entries = match last - first {
+                0 => format!("entry {first}"),
+                _ => format!("entries {first} to {last}"),
+            };
+            tell("warning", &format!("{entries} of {origin} cannot be sent: {fault}"));
         }
         if self.queue.len() > waiting {
             self.follower.sync()?;

@@ -8,14 +8,14 @@ use std::{
 };
 
 use exeat_audit::{Exit, Failure, Inputs, Result, Scope, words};
-use exeat_ledger::{Cause, Error, Place, Successors, data::Succession};
+use exeat_ledger::{Error, Place, Successors, data::Succession};
 use jiff::Timestamp;
 
 use super::{
     cursor::Cursor,
     event::{Event, Shape},
     feed::Feed,
-    lineage::{Lineage, Source, last_size},
+    lineage::{Lineage, Source, last_size, warn_of_lost},
     metrics::Metrics,
     pace::{Break, Pace},
     receiver::{Receiver, Refusal},
@@ -177,20 +177,25 @@ impl Run<'_> {
         beside: &Successors,
     ) -> Result<(), Break> {
         let (ledger, origin) = (source.dir.to_path_buf(), source.origin.clone());
+        let (was_damaged, last_size) = (source.is_damaged, last_size(succession));
         let drain = || {
             let mut feed = self.open(source, beside)?;
             while !feed.at_end {
                 self.step(&mut feed)?;
             }
-            let (size, known) = (feed.taken.map_or(0, |it| it.size()), last_size(succession));
+            let (size, known) = (feed.follower.next_seq(), last_size);
             let cut = || Failure::Diverged { ledger, source: Error::Behind { size, known } };
             if size < known { Err(cut().into()) } else { Ok(()) }
         };
-        let was_damaged = matches!(succession.cause, Some(Cause::Broken | Cause::Forked));
         match { drain }() {
             // A successor is the remedy for these, and its first entries tell the receiver of it.
             Err(Break::Failed(fault @ Failure::Diverged { source: Error::Forked { .. }, .. })) => {
                 tell("warning", &format!("{fault}; going on with its successor"));
+            }
+            Err(Break::Failed(Failure::Diverged {
+                source: Error::Behind { size, known }, ..
+            })) if was_damaged && known > last_size => {
+                warn_of_lost(&origin, size, known);
             }
             Err(Break::Failed(Failure::Broken(fault))) if was_damaged => {
                 tell(

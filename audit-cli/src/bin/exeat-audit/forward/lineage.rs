@@ -4,7 +4,7 @@ use std::fs;
 
 use exeat_audit::{Failure, Result, Scope};
 use exeat_ledger::{
-    Checkpoint, LedgerStore, Reader, Start, Successors, VerifierKey, data::Succession,
+    Cause, Checkpoint, LedgerStore, Reader, Start, Successors, VerifierKey, data::Succession,
     fleet::Roster,
 };
 
@@ -21,6 +21,8 @@ pub struct Source {
     pub origin: String,
     /// Its name in a fleet.
     pub gateway: Option<String>,
+    /// Whether it was succeeded because of damage, so that only what still verifies can be sent.
+    pub is_damaged: bool,
 }
 
 pub struct Lineage {
@@ -97,29 +99,35 @@ impl Lineage {
             if given.is_some() || cursor.place(origin).is_some() {
                 wanted = chain.len() + 1;
             }
-            later = given.or_else(|| find_retired(dir, origin, &self.beside.keys));
+            later = given.or_else(|| find_retired(dir, &succession, &self.beside.keys));
             chain.push((succession, later.clone()));
         }
 
         for (succession, found) in chain.into_iter().take(wanted).rev() {
             let origin = succession.origin.clone();
             let sent = cursor.place(&origin).map_or(0, |it| it.checkpoint.size());
-            let size = last_size(&succession);
+            let (mut size, is_damaged) = (last_size(&succession), was_damaged(&succession));
+            if is_damaged {
+                // Its last size leaves out all of a damaged segment, whose start may still verify.
+                size = size.max(size_in(succession.known.as_deref()));
+            }
             match found {
                 _ if self.retired.iter().any(|(it, _)| it.origin == origin) => {}
-                _ if sent > size => {
-                    let lost = format!(
-                        "{origin} was succeeded with {size} entries, but {sent} were forwarded"
-                    );
-                    tell("warning", &format!("{lost}; the receiver holds those that it lost"));
+                Some(dir) if is_damaged || sent <= size => {
+                    self.beside.dirs.push(dir.clone());
+                    let source = Source { is_damaged, ..source(scope, &dir, origin) };
+                    self.retired.push((source, succession));
+                }
+                _ if sent >= size => {
+                    if is_damaged {
+                        let unsent = format!("any entries from {sent} on were not sent");
+                        tell("warning", &format!("{origin} was damaged and is gone, so {unsent}"));
+                    } else if sent > size {
+                        warn_of_lost(&origin, size, sent);
+                    }
                     cursor.finish(&origin)?;
                 }
-                Some(dir) => {
-                    self.beside.dirs.push(dir.clone());
-                    self.retired.push((source(scope, &dir, origin), succession));
-                }
-                None if sent == size => cursor.finish(&origin)?,
-                None => {
+                _ => {
                     return Err(Failure::Unanswerable(format!(
                         "entries {sent} to {} of {origin}, which {} succeeds, have not been sent; \
                          give that ledger too, with --ledger and --key. If it is gone, use a new cursor",
@@ -135,21 +143,46 @@ impl Lineage {
 
 /// Says how many entries the earlier ledger had when it was succeeded.
 pub fn last_size(succession: &Succession) -> u64 {
-    let checkpoint = succession.checkpoint.as_ref().and_then(|it| it.parse::<Checkpoint>().ok());
-    checkpoint.map_or(0, |it| it.size())
+    size_in(succession.checkpoint.as_deref())
+}
+
+pub fn warn_of_lost(origin: &str, size: u64, sent: u64) {
+    let lost = format!("{origin} was succeeded with {size} entries, but {sent} were forwarded");
+    tell("warning", &format!("{lost}; the receiver holds those that it lost"));
+}
+
+fn size_in(checkpoint: Option<&str>) -> u64 {
+    checkpoint.and_then(|it| it.parse::<Checkpoint>().ok()).map_or(0, |it| it.size())
+}
+
+fn was_damaged(succession: &Succession) -> bool {
+    matches!(succession.cause, Some(Cause::Broken | Cause::Forked))
 }
 
 fn source(scope: &Scope, dir: &LedgerStore, origin: String) -> Source {
     let gateway = scope.fleet.roster.member(&origin).map(|member| member.name.clone());
-    Source { dir: dir.clone(), origin, gateway }
+    Source { dir: dir.clone(), origin, gateway, is_damaged: false }
 }
 
-fn find_retired(beside: &LedgerStore, origin: &str, keys: &[VerifierKey]) -> Option<LedgerStore> {
+/// Finds the folder in which any segment verifies as the succeeded ledger's. If none was whole at the
+/// succession, it may be one in which nothing verifies, and reading that will name the damage.
+fn find_retired(
+    beside: &LedgerStore,
+    of: &Succession,
+    keys: &[VerifierKey],
+) -> Option<LedgerStore> {
     let parent = std::path::absolute(beside).ok()?.parent()?.to_owned();
     let folders = fs::read_dir(parent).ok()?.flatten();
     let folders = folders.filter(|it| it.file_name().to_string_lossy().starts_with(RETIRED));
-    folders.map(|it| LedgerStore::local(it.path())).find(|dir| {
-        let is_at = |start| Roster::at(dir, keys, start).is_ok_and(|(found, _)| found == origin);
-        is_at(Start::Last) || is_at(Start::First)
-    })
+    let mut unreadable = None;
+    for dir in folders.map(|it| LedgerStore::local(it.path())) {
+        let segments = dir.segments().unwrap_or_default();
+        let starts = segments.iter().rev().map(|(first, _)| Start::Entry(*first));
+        match starts.chain([Start::First]).find_map(|start| Roster::at(&dir, keys, start).ok()) {
+            Some((origin, _)) if origin == of.origin => return Some(dir),
+            None if !segments.is_empty() => unreadable = Some(dir),
+            _ => {}
+        }
+    }
+    unreadable.filter(|_| was_damaged(of) && last_size(of) == 0)
 }
