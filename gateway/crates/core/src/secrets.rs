@@ -1,21 +1,17 @@
 //! A call's arguments as they are recorded: the bytes that were sent, with `"[secret]"` in place
 //! of each credential.
 
-use std::{borrow::Cow, collections::BTreeSet, fmt, ops::Range, sync::LazyLock};
+use std::{borrow::Cow, collections::BTreeSet, ops::Range, sync::LazyLock};
 
 use exeat_base::{
     escapes::{DECODERS, without_backslashes},
-    json::MAX_DEPTH,
+    json::{MAX_DEPTH, Members},
 };
 use exeat_policy::{
     Catalogue, Tool,
     secret_names::{is_secret_name, may_hold_secret_name},
 };
 use regex::bytes::Regex;
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
-};
 use serde_json::value::RawValue;
 
 pub const SECRET: &str = r#""[secret]""#;
@@ -40,9 +36,6 @@ struct Finder<'a> {
     plain: Option<&'a BTreeSet<String>>,
     found: Vec<String>,
 }
-
-/// An object's members in order, with any repeated keys.
-struct Members<'a>(Vec<(String, &'a RawValue)>);
 
 impl<'a> RecordedArguments<'a> {
     /// `sent` need not be sound JSON. Without a `tool`, as when its name was misspelt, whatever is
@@ -138,7 +131,7 @@ impl Finder<'_> {
             let Members(members) = serde_json::from_str(json).ok()?;
             // Forms and lists of headers are written as {"name": "Password", "value": …}.
             let is_secret_pair = members.iter().any(|(key, name)| {
-                ["name", "key", "label"].contains(&key.as_str())
+                ["name", "key", "label"].contains(&&**key)
                     && serde_json::from_str(name.get()).is_ok_and(|it: String| self.is_secret(&it))
             });
             for (key, member) in members {
@@ -209,26 +202,5 @@ impl Finder<'_> {
             Value::Object(members) => members.values().for_each(|member| self.note(member)),
             Value::Null | Value::Bool(_) => {}
         }
-    }
-}
-
-impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
-        reader.deserialize_map(Members(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Members<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
-        }
-        Ok(self)
     }
 }
