@@ -171,10 +171,11 @@ class MysqlServer:
     def __init__(self, *options):
         install(self.engine)
         self.folder, self.process = Path(tempfile.mkdtemp(prefix=f"exeat-{self.engine}-")), None
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
         self.options = list(options)
         self.command = self.initialize(["--no-defaults", f"--datadir={self.folder}/data"])
+        # This comes last, since another program may take the port until the server does.
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
 
     def initialize(self, common):
         """Makes the server's files, and gives the command that serves them."""
@@ -201,7 +202,7 @@ class MysqlServer:
         )
 
     def is_ready(self):
-        assert self.process.poll() is None, (self.folder / "log").read_text()
+        assert self.process.poll() is None, (self.folder / "log.err").read_text()
         try:
             self.connect().close()
         except pymysql.OperationalError:
@@ -210,7 +211,7 @@ class MysqlServer:
 
     def start(self):
         own = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder}/socket"]
-        own += [f"--log-error={self.folder}/log", "--innodb-flush-log-at-trx-commit=0"]
+        own += [f"--log-error={self.folder}/log.err", "--innodb-flush-log-at-trx-commit=0"]
         own += ["--default-time-zone=+00:00", "--character-set-server=utf8mb4"]
         own += ["--max-connections=1000", "--secure-file-priv="]
         command = [*self.command, *own, *self.options]

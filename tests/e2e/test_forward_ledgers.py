@@ -406,6 +406,9 @@ def test_a_ledger_of_which_nothing_verifies_is_given_up(office, deployment):
 def test_one_cursor_follows_a_fleet_in_its_folders_or_its_archive(fleet, source, store):
     key = fleet.start_archiving(source.policy + echo(source), store, size=2)
     a, b = fleet
+    # Each learns of the other a moment after both have started.
+    for one, other in (a, b), (b, a):
+        eventually(lambda one=one, other=other: other.origin in str(one.query("--kind=roster")))
     keys = ["--key=ledger.pub", "--key", b.home / "ledger.pub"]
     both = [*keys, "--ledger=ledger", "--ledger", b.home / "ledger"]
     sent = forward(a) + forward(a, *both)

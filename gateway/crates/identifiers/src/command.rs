@@ -4,7 +4,7 @@ use std::{ops::Range, sync::LazyLock};
 
 use regex::bytes::Regex;
 
-use crate::{after, before, byte_at, byte_before, run_end, secret::is_placeholder};
+use crate::{after, before, byte_at, byte_before, placeholder::is_placeholder, run_end};
 
 const PROGRAMS: &str = r"(?x-u)
     (?:mysql(?:dump|admin|import|check|sh)?|mariadb(?:-dump|-admin)?|mongo(?:sh|dump|restore)?

@@ -14,6 +14,7 @@ mod json;
 mod kind;
 mod numbers;
 mod phrase;
+mod placeholder;
 mod scrubber;
 mod secret;
 mod table;

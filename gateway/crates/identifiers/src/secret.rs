@@ -5,7 +5,10 @@ use std::{ops::Range, sync::LazyLock};
 
 use regex::bytes::Regex;
 
-use crate::{after, before, byte_at, byte_before, each_word, phrase, run_end, url};
+use crate::{
+    after, before, byte_at, byte_before, each_word, phrase, placeholder::is_placeholder, run_end,
+    url,
+};
 
 /// Tokens by their issuers' prefixes, and the hooks whose address is the secret.
 const TOKENS: &str = r"(?x-u)
@@ -49,22 +52,6 @@ const POSITIONS: [&str; 10] = [
 const LOGINS: &str = "db pg sql smtp mail ftp ssh admin root user";
 /// After one of these it is not.
 const OTHER_PASSES: &str = "boarding season day first second render";
-const NOT_VALUES: [&str; 14] = [
-    "null",
-    "none",
-    "true",
-    "false",
-    "string",
-    "required",
-    "optional",
-    "hidden",
-    "redacted",
-    "undefined",
-    "unchanged",
-    "expired",
-    "invalid",
-    "incorrect",
-];
 
 #[expect(clippy::expect_used, reason = "constants, which the tests compile")]
 static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
@@ -222,15 +209,6 @@ fn is_random(text: &str) -> bool {
     count(u8::is_ascii_digit) > 0
         || (capitals * 5 > text.len() && capitals > 2 && small > 0)
         || (capitals == text.len() && capitals >= 16)
-}
-
-pub(crate) fn is_placeholder(value: &str) -> bool {
-    let is_variable = |name: &str| name.bytes().all(|it| it.is_ascii_uppercase() || it == b'_');
-    value.chars().all(|c| "*•xX.…".contains(c))
-        || ["${", "{{", "$(", "[secret", "[redacted"].iter().any(|it| value.starts_with(it))
-        || (value.starts_with('<') && value.ends_with('>'))
-        || value.strip_prefix('$').is_some_and(is_variable)
-        || NOT_VALUES.iter().any(|it| it.eq_ignore_ascii_case(value))
 }
 
 /// Whether it reads like `os.environ[` or `request.password`, as in a program's text.

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::{after, before, byte_at, secret::is_placeholder};
+use crate::{after, before, byte_at, placeholder::is_placeholder};
 
 /// The path after a scheme with one of these in it is a database's name, which has no `@`.
 const DATABASES: [&str; 9] =
