@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use crate::{after, byte_at, byte_before, run_end};
+use crate::{after, byte_at, byte_before, run_end, url};
 
 /// The zero of each script's digits: Arabic, Persian, the nine scripts of India, Thai and Lao.
 const ZEROS: [u32; 13] =
@@ -108,6 +108,9 @@ fn piece(text: &str, at: usize) -> Option<(Range<usize>, Option<char>)> {
     let rest = text.get(at..)?;
     let (length, meant) = match rest.chars().next()? {
         '\\' => escape(rest),
+        '%' if matches!(rest.get(1..3), Some("20" | "22")) && url::is_in_login(text, at) => {
+            return None;
+        }
         // Other signs stay as they are, since they would end a password in a URL early.
         '%' => (3, code(rest.get(1..3)?, 16).filter(|c| "@+ :=,()\"".contains(*c))?),
         '&' => entity(rest)?,

@@ -210,6 +210,7 @@ fn a_password_in_a_url_may_hold_its_signs() {
             "postgres://bob:«p@ss/w0rd»@db.example.com/x",
             "mysql://bob:«12/a#b?c»@db.example.com, redis://:«/Ab+cdef==»@cache:6379",
             "https://bob:«pa#ss?w/rd»@localhost/@name",
+            "postgres://bob:«open%20sesame%22now»@db/x https://bo%20b:«one%20two3»@localhost/a%20b",
             "postgres://bob@srv:«s3cret99»@db/x?user=bob@srv",
             "git+https://bob:«s3cret99»@example.com/a/b.git@main",
             "redis://:«one/1111»@a/0,redis://:«two/2222»@b/0",

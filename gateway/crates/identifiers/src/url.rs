@@ -40,6 +40,17 @@ pub(crate) fn ends_database_login(text: &str, at: usize) -> bool {
     })
 }
 
+/// Says whether `at` stands between a URL's `://` and its `@`, where an escaped space or quote is
+/// part of the login and does not end it.
+pub(crate) fn is_in_login(text: &str, at: usize) -> bool {
+    let is_end = |byte: &u8| *byte <= b' ' || b"/?#\"'".contains(byte);
+    let (head, tail) = text.as_bytes().split_at_checked(at).unwrap_or_default();
+    let start = head.iter().rev().take(MAX_LOGIN_BYTES).position(is_end);
+    let start = start.and_then(|length| head.get(..at - length));
+    start.is_some_and(|it| it.ends_with(b"://"))
+        && tail.iter().take(MAX_LOGIN_BYTES).take_while(|it| !is_end(it)).any(|it| *it == b'@')
+}
+
 fn is_database(head: &str) -> bool {
     let scheme = head.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '+').next();
     let scheme = scheme.unwrap_or_default().to_ascii_lowercase();
