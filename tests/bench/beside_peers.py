@@ -6,6 +6,7 @@ from pathlib import Path
 
 from databases import Database, Postgres, PostgresServer, Sqlite
 from harness import BIN
+from object_store import free_port
 from pairs import (
     BOOKINGS,
     CALLED,
@@ -16,7 +17,6 @@ from pairs import (
     Gateway,
     add_bookings,
     compare,
-    free_port,
     peak_mib,
     scratch,
     serving,

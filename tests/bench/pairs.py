@@ -94,11 +94,6 @@ def peak_mib(process: int) -> int:
     return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) >> 10
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return int(free.getsockname()[1])
-
-
 def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
