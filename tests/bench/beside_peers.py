@@ -5,8 +5,7 @@ import sys
 from pathlib import Path
 
 from databases import Database, Postgres, PostgresServer, Sqlite
-from harness import BIN
-from object_store import free_port
+from harness import BIN, free_port
 from pairs import (
     BOOKINGS,
     CALLED,

@@ -2,9 +2,9 @@
 
 import html
 import re
-import socket
 
 import httpx2
+from harness import free_port
 from stand_in import PEERS, Listener
 
 
@@ -64,8 +64,7 @@ def connect(link, key):
 
 def at_fixed_port(gateway, policy):
     """Writes a policy that gives the gateway's address, and returns that address."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     gateway.write_policy(f'public_url = "http://{address}"\n' + policy)
     file = gateway.home / "exeat.toml"
     file.write_text(file.read_text().replace("127.0.0.1:0", address, 1))

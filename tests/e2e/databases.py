@@ -18,7 +18,7 @@ from pathlib import Path
 import psycopg
 import pymysql
 import pytest
-from harness import BIN, REPOSITORY, eventually, install
+from harness import BIN, REPOSITORY, eventually, free_port, install
 
 ENGINES = ["sqlite", "postgres", "mysql", "clickhouse"]
 MYSQLS = ["mysql", "mariadb"]
@@ -126,8 +126,7 @@ class PostgresServer:
         self.folder = Path(tempfile.mkdtemp(prefix="exeat-postgres-"))
         if self.user:
             shutil.chown(self.folder, self.user)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.command(
             "initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "-N"
         )
@@ -172,10 +171,10 @@ class MysqlServer:
         install(self.engine)
         self.folder, self.process = Path(tempfile.mkdtemp(prefix=f"exeat-{self.engine}-")), None
         self.options = list(options)
-        self.command = self.initialize(["--no-defaults", f"--datadir={self.folder}/data"])
-        # This comes last, since another program may take the port until the server does.
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        # A server starts by deleting all temporary tables in `tmpdir`, which crashes their owner.
+        own = [f"--datadir={self.folder}/data", f"--tmpdir={self.folder}"]
+        self.command = self.initialize(["--no-defaults", *own])
+        self.port = free_port()
 
     def initialize(self, common):
         """Makes the server's files, and gives the command that serves them."""
@@ -246,8 +245,7 @@ class MariadbServer(MysqlServer):
 def pgbouncer(server, size=2, more=""):
     """A pooler in transaction mode, which takes its connections in turn. Gives its port."""
     install("pgbouncer")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     file = server.folder / f"pgbouncer-{port}.ini"
     file.write_text(
         f"[databases]\n* = host=127.0.0.1 port={server.port} user=postgres {more}\n[pgbouncer]\n"

@@ -4,11 +4,10 @@ import base64
 import getpass
 import json
 import os
-import socket
 import subprocess
 import urllib.request
 
-from harness import BIN, eventually
+from harness import BIN, eventually, free_port
 
 PASSWORD = "only-for-this-test"
 SETTINGS = """
@@ -36,8 +35,7 @@ LEVEL = error
 class Gitea:
     def __init__(self, folder, more_settings=""):
         folder.mkdir()
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         settings = SETTINGS.format(user=getpass.getuser(), folder=folder, port=port)
         (folder / "app.ini").write_text(settings + more_settings)

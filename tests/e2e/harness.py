@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import time
 from dataclasses import dataclass
@@ -32,6 +33,17 @@ def faketime_library():
     found = sorted(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
     assert found, "libfaketime is not installed"
     return str(found[0])
+
+
+def free_port():
+    """A port for a server that cannot choose its own. It stays bound here, so the system gives it
+    to nobody else, even while that server restarts. A server with SO_REUSEADDR can listen on it."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port = holder.getsockname()[1]
+    holder.detach()
+    return port
 
 
 def eventually(condition, seconds=30):

@@ -8,21 +8,15 @@ import io
 import itertools
 import json
 import os
-import socket
 import subprocess
 
 import pytest
-from harness import BIN, eventually, install
+from harness import BIN, eventually, free_port, install
 from minio import Minio, MinioAdmin
 from minio.credentials import StaticProvider
 
 PROGRAM = BIN.parent / "minio" / "bin" / "minio"
 USER, PASSWORD = "test-root", "test-root-password"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 class ObjectStore:

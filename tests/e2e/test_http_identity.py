@@ -2,11 +2,10 @@
 
 import json
 import re
-import socket
 
 import jwt
 import pytest
-from harness import REPOSITORY, eventually, tool_call
+from harness import REPOSITORY, eventually, free_port, tool_call
 from scripted import RpcError, prose, structured
 from web_service import tool
 
@@ -151,8 +150,7 @@ def test_an_mcp_server_gets_the_callers_token_for_calls_alone(deployment, source
 
 def test_a_source_can_fetch_the_key_while_the_gateway_starts(deployment, source):
     source.add("who", lambda _: structured({"id": 1}))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        deployment.port = free.getsockname()[1]
+    deployment.port = free_port()
     respond = source.respond
 
     def checking(handler, request):

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import socket
 import ssl
 import subprocess
 from datetime import UTC, datetime, timedelta
@@ -17,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import (
     NoEncryption,
     PrivateFormat,
 )
-from harness import BIN, eventually, tool_call
+from harness import BIN, eventually, free_port, tool_call
 from operating import connect, edit, is_closed, reload, reply_on, request_bytes, set_server
 from workload import PLATE
 
@@ -182,8 +181,7 @@ def test_files_as_people_save_them_are_taken(secure):
 def test_call_trusts_the_policys_certificate_whatever_its_name(secure):
     own = Certificate("gateway.example.com", is_authority=True)
     install(secure, own.pem, own.key_pem())
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        edit(secure, "127.0.0.1:0", f"127.0.0.1:{free.getsockname()[1]}")
+    edit(secure, "127.0.0.1:0", f"127.0.0.1:{free_port()}")
     secure.serve()
     assert PLATE in secure.exeat("call", "look").stdout
     install(secure, CHAIN, OWN.key_pem())
