@@ -277,6 +277,19 @@ def test_it_finishes_a_ledger_and_goes_on_with_its_successors(office, deployment
     assert forward(deployment) == []
 
 
+def test_a_new_cursor_starts_with_retired_ledgers_or_says_that_they_are_gone(office, deployment):
+    with office.serving():
+        office.call("find", 42)
+    deployment.exeat("ledger", "succeed", "--force")
+    sizes = [len(office.lines(name)) for name in ("ledger-retired-1", "ledger")]
+    assert seqs(forward(deployment)) == [seq for size in sizes for seq in range(size)]
+    (deployment.home / "cursor").unlink()
+    shutil.rmtree(deployment.home / "ledger-retired-1")
+    done = deployment.audit(*ONCE)
+    assert "are not here" in done.stderr and len(done.stdout.splitlines()) == sizes[1]
+    assert "are not here" not in deployment.audit(*ONCE).stderr
+
+
 def test_after_a_restore_it_waits_for_a_successor(office, deployment):
     restore = office.back_up(office.ledger)
     with office.serving():

@@ -99,6 +99,7 @@ def test_once_gives_up_on_a_long_outage(deployment, ledger, siem):
         ("splunk", (200, {}, b"<html>Sign in"), "not as Splunk does"),
         ("splunk", hec(200, 17, "HEC is healthy"), "not as Splunk does"),
         ("otlp", (200, {"Content-Type": "text/html"}, b"<html>Sign in"), "not as an OTLP"),
+        ("otlp", (200, {"Content-Type": "application/json"}, b'{"ok":true}'), "not as an OTLP"),
         ("otlp", (401, PROTOBUF, b"\x12\x07no\x1b[2Jt"), "(no\\u001b[2Jt); check the token"),
         ("otlp", (307, {"Location": "/v1/logs"}, b""), "307 Temporary Redirect; check the address"),
     ],

@@ -70,6 +70,10 @@ impl Cursor {
         self.places.get(origin)
     }
 
+    pub fn is_new(&self) -> bool {
+        self.places.is_empty() && self.finished.is_empty()
+    }
+
     pub fn is_finished(&self, origin: &str) -> bool {
         self.finished.iter().any(|it| it == origin)
     }

@@ -79,7 +79,7 @@ impl Lineage {
         }
     }
 
-    /// Goes back as far as the oldest predecessor that the cursor follows or that was given.
+    /// Goes back as far as the oldest predecessor that the cursor follows, or that is at hand.
     fn add_predecessors(
         &mut self,
         scope: &Scope,
@@ -96,10 +96,16 @@ impl Lineage {
             // The successor's own key has signed this one.
             self.beside.keys.extend(succession.key.clone());
             let given = self.live.iter().find(|it| it.origin == origin).map(|it| it.dir.clone());
-            if given.is_some() || cursor.place(origin).is_some() {
-                wanted = chain.len() + 1;
-            }
             later = given.or_else(|| find_retired(dir, &succession, &self.beside.keys));
+            if later.is_some() || cursor.place(origin).is_some() {
+                wanted = chain.len() + 1;
+            } else if cursor.is_new() {
+                let advice = "to send them too, give that ledger with --ledger and --key";
+                tell(
+                    "warning",
+                    &format!("the entries of the earlier ledger {origin} are not here; {advice}"),
+                );
+            }
             chain.push((succession, later.clone()));
         }
 

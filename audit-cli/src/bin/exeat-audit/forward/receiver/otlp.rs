@@ -4,7 +4,7 @@ use exeat_audit::{Failure, Result};
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use prost::Message;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use url::Url;
 
 use super::{
@@ -80,13 +80,15 @@ fn partial_success(answer: &Answer) -> Option<PartialSuccess> {
         let is_page = answer.content_type.contains("html") && !answer.body.is_empty();
         return response.filter(|_| !is_page).map(|it| it.partial_success.unwrap_or_default());
     }
-    let response: Value = serde_json::from_slice(&answer.body).ok()?;
-    let part = |name| response.get("partialSuccess")?.get(name);
+    // Many services answer any request with 200 and some JSON of their own.
+    let mut response: Map<_, _> = serde_json::from_slice(&answer.body).ok()?;
+    let partial = response.remove("partialSuccess").or_else(|| response.remove("partial_success"));
+    let part = |names: [&str; 2]| names.into_iter().find_map(|it| partial.as_ref()?.get(it));
     let number = |it: &Value| it.as_i64().or_else(|| it.as_str()?.parse().ok());
-    Some(PartialSuccess {
-        rejected_log_records: part("rejectedLogRecords").map_or(Some(0), number)?,
-        error_message: part("errorMessage").and_then(Value::as_str).unwrap_or_default().into(),
-    })
+    let rejected = part(["rejectedLogRecords", "rejected_log_records"]).map_or(Some(0), number)?;
+    let said = part(["errorMessage", "error_message"]).and_then(Value::as_str).unwrap_or_default();
+    let partial = PartialSuccess { rejected_log_records: rejected, error_message: said.into() };
+    response.is_empty().then_some(partial)
 }
 
 fn request(from: &Source, events: &[Event]) -> Request {
