@@ -3,7 +3,7 @@
 image:
   # Build the Dockerfile, and push it to a registry of your own.
   repository: exeat
-  # By default, the chart's appVersion.
+  # A tag, or a digest as sha256:…. By default, the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -71,6 +71,15 @@ ingress:
   tlsSecret: ""
   # If the gateway has TLS too, some controllers must be told so here.
   annotations: {}
+
+# Runs `exeat-audit forward` beside each gateway, on that gateway's ledger.
+forward:
+  # Its --to, as in splunk+https://splunk.example.com:8088
+  to: ""
+  # A Secret whose key `token` is the receiver's token.
+  tokenSecret: ""
+  # Its other flags, as in [--details].
+  args: []
 
 networkPolicy:
   enabled: false

@@ -44,7 +44,11 @@ class Pod:
         gateways = objects["StatefulSet", "exeat"]["spec"]
         self.spec = gateways["template"]["spec"]
         self.claims = [it["metadata"]["name"] for it in gateways["volumeClaimTemplates"]]
-        (self.container,), self.user = self.spec["containers"], self.spec["securityContext"]
+        (self.container, *self.beside), self.user = (
+            self.spec["containers"],
+            self.spec["securityContext"],
+        )
+        self.sidecars = []
         (self.folder / "root").mkdir(parents=True, exist_ok=True)
 
     def mount_volumes(self, prefix=""):
@@ -134,6 +138,15 @@ class Pod:
             self.exec(*container["command"], container=container)
         with (self.folder / "log").open("a") as log:
             self.process = self.launch(self.container, self.container["command"], stderr=log)
+            for container in self.beside:
+                command = [it.replace("$(POD_IP)", self.address) for it in container["command"]]
+                self.sidecars.append(self.launch(container, command, stderr=log))
+
+    def stop_sidecars(self):
+        while self.sidecars:
+            sidecar = self.sidecars.pop()
+            sidecar.terminate()
+            sidecar.wait(30)
 
     def port(self, name):
         return next(it["containerPort"] for it in self.container["ports"] if it["name"] == name)
@@ -156,4 +169,5 @@ class Pod:
             self.exec(*hook["preStop"]["exec"]["command"])
         process, self.process = self.process, None
         process.send_signal(signal.SIGTERM)
+        self.stop_sidecars()
         return process.wait(self.spec["terminationGracePeriodSeconds"])

@@ -4,8 +4,10 @@ import http.client
 import json
 import ssl
 import subprocess
+import threading
 import tomllib
-from contextlib import closing
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import kubernetes_validate
 import pytest
@@ -13,10 +15,13 @@ import yaml
 from harness import BIN, Reply, eventually, tool_call
 from pods import CHART, Pod, helm, render
 from setups import ALL, at_once, echo
+from siem import TOKEN
 from test_tls import ROOT, Certificate
 from watchers import BOARDS, RULES
 
 pytestmark = pytest.mark.needs("helm", "unshare", "prometheus")
+
+pytest_plugins = ["siem"]
 
 HOST = "exeat.agents.svc"
 MINT = ["exeat", "key", "mint", "--tenant=north", "--agent=helper", "--user=ann", "--catalogue=all"]
@@ -44,6 +49,7 @@ EVERYTHING = ON_LOOPBACK | {
     "extraVolumeMounts": [{"name": "docs", "mountPath": "/docs"}],
     "service": {"type": "LoadBalancer", "annotations": {"a": "1"}},
     "ingress": {"host": "gateway.example", "className": "nginx", "tlsSecret": "public"},
+    "forward": {"to": "otlp+https://logs.example", "tokenSecret": "siem", "args": ["--details"]},
     "networkPolicy": {"enabled": True, "clients": PEER},
     "monitoring": {"podMonitor": True, "alerts": True, "dashboards": True, "labels": {"a": "b"}},
     "podLabels": {"a": "b"},
@@ -108,6 +114,8 @@ def test_settings_reach_the_policy_with_their_types():
     [
         ({"replicas": 2}, "set fleet.urlSecret"),
         ({"replica": 2}, "replica"),
+        ({"server": None}, "server"),
+        ({"forward": {"to": "https://splunk.example"}}, "/forward/to"),
         ({"server": {"listen": "127.0.0.1:1"}}, "/server/listen"),
         ({"policy": "[server]\nrate = '1/s'"}, "the chart writes the policy's [server]"),
         ({"ingress": {"host": "a.example"}}, "needs tlsSecret"),
@@ -116,6 +124,62 @@ def test_settings_reach_the_policy_with_their_types():
 )
 def test_a_mistake_in_the_values_is_named(values, why):
     assert why in helm("template", CHART, values=values, code=1)
+
+
+def test_names_and_numbers_are_taken_as_people_write_them():
+    digest = "sha256:" + "ab" * 32
+    for image in {"tag": digest}, {"repository": f"exeat@{digest}"}:
+        objects = render({"image": image, "server": {"max_connections": "1000"}})
+        pod = objects["StatefulSet", "exeat"]["spec"]["template"]["spec"]
+        assert pod["containers"][0]["image"] == f"exeat@{digest}"
+        assert policy_of(objects)["server"]["max_connections"] == 1000
+    rendered = yaml.safe_load_all(helm("template", "2.exeat.prod", CHART))
+    services = [it["metadata"]["name"] for it in rendered if it and it["kind"] == "Service"]
+    assert services == ["r2-exeat-prod-pods"]
+
+
+@contextmanager
+def cluster_with(objects):
+    """As much of Kubernetes' API as Helm needs to look up a ConfigMap. Gives Helm's flags."""
+    kinds = {"v1": ["ConfigMap", "Service", "ServiceAccount"], "apps/v1": ["StatefulSet"]}
+    kinds["policy/v1"] = ["PodDisruptionBudget"]
+    versions = {it: [{"groupVersion": f"{it}/v1", "version": "v1"}] for it in ("apps", "policy")}
+    answers = {
+        "/version": {"major": "1", "minor": "37", "gitVersion": "v1.37.0"},
+        "/api": {"versions": ["v1"]},
+        "/apis": {"groups": [{"name": name, "versions": it} for name, it in versions.items()]},
+        "/api/v1/namespaces/agents/configmaps/exeat-policy": objects["ConfigMap", "exeat-policy"],
+    }
+    for group, names in kinds.items():
+        resources = [{"name": f"{it.lower()}s", "kind": it, "namespaced": True} for it in names]
+        path = "/api/v1" if group == "v1" else f"/apis/{group}"
+        answers[path] = {"groupVersion": group, "resources": resources}
+
+    class Api(BaseHTTPRequestHandler):
+        def do_GET(self):
+            answer = answers.get(self.path.partition("?")[0])
+            self.send_response(200 if answer else 404)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(answer or {}).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Api) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"--kube-apiserver=http://127.0.0.1:{server.server_port}"
+        yield [address, "--dry-run=server", "--disable-openapi-validation"]
+        server.shutdown()
+
+
+def test_an_upgrade_that_would_stop_the_gateway_in_use_is_refused():
+    upgrade = ["template", "exeat", CHART, "--namespace=agents", "--is-upgrade"]
+    assert "--reuse-values" in helm(*upgrade, values={"maintenance": True}, code=1)
+    lone = {"policy": ALL}
+    founder = lone | {"fleet": {"urlSecret": "db"}}
+    with cluster_with(render(lone)) as flags:
+        said = helm(*upgrade, *flags, values=founder | {"replicas": 2}, code=1)
+        assert "replicas=1 first" in said
+    with cluster_with(render(founder)) as flags:
+        assert "replicas: 2" in helm(*upgrade, *flags, values=founder | {"replicas": 2})
 
 
 def test_a_package_holds_the_projects_own_alerts_and_dashboards(tmp_path):
@@ -163,6 +227,7 @@ def install(tmp_path):
 
     yield install
     for pod in pods:
+        pod.stop_sidecars()
         if pod.process:
             pod.process.kill()
             pod.process.wait()
@@ -256,14 +321,36 @@ def test_a_restored_volume_is_noticed_and_mended_in_maintenance(install, source,
     verify(pod, [call(pod, key).receipt])
 
 
-def test_a_fleet_of_two_shares_its_keys_and_restarts_one_at_a_time(install, source, fleet):
+def test_a_forwarder_that_is_refused_does_not_end_its_container(install, source, siem):
+    values = {"policy": source.policy + echo(source) + ALL, "server": {"plain_http": True}}
+    values["forward"] = {
+        "to": f"splunk+{siem.url}",
+        "tokenSecret": "siem",
+        "args": ["--format=json"],
+    }
+    secrets = {"siem": {"token": "wrong"}}
+    (pod,) = install(values, secrets)
+    pod.wait_until_ready()
+    receipt = call(pod, pod.exec(*MINT).strip()).receipt
+    eventually(lambda: "check the token" in (pod.folder / "log").read_text())
+    secrets["siem"] = {"token": TOKEN}
+    pod.mount_volumes("secret")
+    eventually(lambda: receipt["hash"] in [it["hash"] for it in siem.events], 60)
+    assert pod.sidecars[0].poll() is None
+
+
+def test_a_fleet_of_two_shares_its_keys_and_restarts_one_at_a_time(install, source, fleet, siem):
     values = {"policy": source.policy + echo(source) + ALL + "[approvals]\n", "replicas": 2}
     values |= {
         "server": {"plain_http": True},
         "fleet": {"urlSecret": "db"},
         "tokensKeySecret": "keys",
+        "forward": {"to": f"otlp+{siem.url}", "tokenSecret": "siem", "args": ["--format=json"]},
     }
-    pods = install(values, {"db": {"url": fleet.url}, "keys": {"tokens.key": "ab" * 32}})
+    pods = install(
+        values,
+        {"db": {"url": fleet.url}, "keys": {"tokens.key": "ab" * 32}, "siem": {"token": TOKEN}},
+    )
     at_once(Pod.wait_until_ready, pods)
     key = pods[0].exec(*MINT).strip()
     receipts = {pod: [call(pod, key).receipt] for pod in pods}
@@ -279,3 +366,5 @@ def test_a_fleet_of_two_shares_its_keys_and_restarts_one_at_a_time(install, sour
     for pod in pods:
         assert all(receipts[pod])
         verify(pod, receipts[pod], "--gateway", origins[pod.name])
+    recorded = {receipt["hash"] for pod in pods for receipt in receipts[pod]}
+    eventually(lambda: recorded <= {event["hash"] for event in siem.events}, 60)

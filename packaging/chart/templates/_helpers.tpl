@@ -1,7 +1,8 @@
 {{/* It leaves room for what Kubernetes adds to a StatefulSet's name in its pods' labels. */}}
 {{- define "exeat.name" -}}
 {{- $name := ternary .Release.Name (print .Release.Name "-exeat") (contains "exeat" .Release.Name) -}}
-{{- $name | trunc 52 | trimSuffix "-" -}}
+{{- /* A Service's name has no dot, and starts with a letter. */}}
+{{- regexReplaceAll "^([0-9])" $name "r${1}" | replace "." "-" | trunc 52 | trimSuffix "-" -}}
 {{- end }}
 
 {{- define "exeat.selector" -}}
@@ -32,16 +33,18 @@ labels:
 .{{ include "exeat.name" . }}-pods.{{ .Release.Namespace }}.svc:8751
 {{- end }}
 
-{{/* A text, number, flag or list is written in TOML as it is in JSON. */}}
+{{/* A text, number, flag or list is written in TOML as it is in JSON. Tools such as Terraform give numbers as text. */}}
 {{- define "exeat.settings" -}}
 {{- range $key, $value := . }}
-{{ $key }} = {{ toJson $value }}
+{{ $key }} = {{ regexReplaceAll `^"([1-9][0-9]*)"$` (toJson $value) "${1}" }}
 {{- end }}
 {{- end }}
 
-{{/* What the init container and the gateway's have in common. */}}
+{{/* What a pod's containers have in common. */}}
 {{- define "exeat.container" -}}
-image: {{ print .Values.image.repository ":" (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{- $version := print (hasPrefix "sha256:" $tag | ternary "@" ":") $tag -}}
+image: {{ print .Values.image.repository (contains "@" .Values.image.repository | ternary "" $version) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 workingDir: /srv/exeat
 terminationMessagePolicy: FallbackToLogsOnError
@@ -80,5 +83,5 @@ volumeMounts:
 {{- end }}
 
 {{- define "exeat.secrets" -}}
-{{- concat (list .Values.tlsSecret .Values.tokensKeySecret) .Values.secretFiles | compact | uniq | toJson -}}
+{{- concat (list .Values.tlsSecret .Values.tokensKeySecret .Values.forward.tokenSecret) .Values.secretFiles | compact | uniq | toJson -}}
 {{- end }}

@@ -92,6 +92,33 @@ spec:
           {{- end }}
           {{- end }}
           {{- include "exeat.container" . | nindent 10 }}
+        {{- if and .Values.forward.to (not .Values.maintenance) }}
+        - name: forward
+          ports:
+            - { name: forward, containerPort: 8752 }
+          command:
+            - sh
+            - -c
+            # If it ended, the pod would not be ready, and a wrong token would stop every call.
+            - |
+              trap 'kill $!; wait; exit' TERM
+              while true; do
+                exeat-audit forward --gateway "`cut -d+ -f1 ledger.pub`" "$@" & wait $!
+                sleep 15 & wait $!
+              done
+            - forward
+            - {{ print "--to=" .Values.forward.to | quote }}
+            - --cursor=forward.cursor
+            {{- /* A policy writes a variable as ${NAME}, and a command as $(NAME). */}}
+            - --metrics={{ .Values.bindAddress | replace "{" "(" | replace "}" ")" }}:8752
+            {{- with .Values.forward.tokenSecret }}
+            - --token-file=/run/secrets/exeat/{{ . }}/token
+            {{- end }}
+            {{- range .Values.forward.args }}
+            - {{ quote . }}
+            {{- end }}
+          {{- include "exeat.container" . | nindent 10 }}
+        {{- end }}
       volumes:
         - name: policy
           configMap: { name: {{ $name }}-policy }

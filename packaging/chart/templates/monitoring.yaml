@@ -24,6 +24,16 @@ spec:
           sourceLabels: [__meta_kubernetes_pod_name]
           targetLabel: instance
           replacement: {{ print "${1}" $suffix | quote }}
+    {{- if .Values.forward.to }}
+    - port: forward
+      interval: 15s
+      relabelings:
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_name]
+          targetLabel: instance
+          replacement: {{ print "${1}" ($suffix | replace ":8751" ":8752") | quote }}
+        - { action: replace, targetLabel: job, replacement: exeat-forward }
+    {{- end }}
 {{- end }}
 {{- if $monitoring.alerts }}
 {{- $alerts := .Files.Get "files/alerts.yml" }}
@@ -39,6 +49,10 @@ spec:
 {{- range until (int $.Values.replicas) }}
 {{- $_ := set $rule "expr" (printf "%sor absent(up{job=\"exeat\", instance=\"%s-%d%s\"})\n" $rule.expr $name . $suffix) }}
 {{- end }}
+{{- end }}
+{{- /* One that has never run has reported no lag either. */}}
+{{- if and $monitoring.podMonitor $.Values.forward.to (eq $rule.alert "ExeatForwarderBehind") }}
+{{- $_ := set $rule "expr" (print $rule.expr "or up{job=\"exeat-forward\"} == 0\n") }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -77,7 +77,8 @@ spec:
       {{- include "exeat.selector" . | nindent 6 }}
   policyTypes: [Ingress]
   {{- $rules := list }}
-  {{- range $port, $from := dict "mcp" .Values.networkPolicy.clients "metrics" .Values.networkPolicy.scrapers }}
+  {{- $scrapers := .Values.networkPolicy.scrapers }}
+  {{- range $port, $from := dict "mcp" .Values.networkPolicy.clients "metrics" $scrapers "forward" (and .Values.forward.to $scrapers) }}
   {{- /* To Kubernetes, a rule with an empty list lets everyone in. */}}
   {{- if $from }}{{ $rules = append $rules (dict "from" $from "ports" (list (dict "port" $port))) }}{{ end }}
   {{- end }}

@@ -2,6 +2,16 @@
 {{- with regexFind `(?m)^[ \t]*\[[ \t]*(server|fleet)[ \t]*[\].]` .Values.policy }}
 {{- fail (printf "the chart writes the policy's %s: take it out, and put its settings in the values `server` or `fleet`" (trim .)) }}
 {{- end }}
+{{- if and .Release.IsUpgrade (not (trim .Values.policy)) }}
+{{- fail "this upgrade has no policy, and would shut every agent out: add --reuse-values, or give all the values again" }}
+{{- end }}
+{{- /* A new gateway would found the fleet with keys of its own, and the one in use could not join. */}}
+{{- if gt (int .Values.replicas) 1 }}
+{{- $running := lookup "v1" "ConfigMap" .Release.Namespace (print $name "-policy") | dig "data" "exeat.toml" "" }}
+{{- if and $running (not (contains "\n[fleet]\n" $running)) }}
+{{- fail "the gateway in use must found the fleet: set fleet.urlSecret with replicas=1 first, and raise replicas once it is ready" }}
+{{- end }}
+{{- end }}
 {{- $server := deepCopy .Values.server }}
 {{- $service := print $name "." .Release.Namespace }}
 {{- $hosts := list $name $service (print $service ".svc") (print $service ".svc.cluster.local") .Values.ingress.host }}
