@@ -337,6 +337,11 @@ def test_secrets_within_a_commands_words_are_printed_as_variables(deployment):
             "postgres://u:${MEMORY_PASSWORD}@h/d redis://:${MEMORY_PASSWORD_2}@h"
         ),
         "--key-file=/keys/{tenant}.pem": "--key-file=/keys/{tenant}.pem",
+        "@hunter2hunter2hunter2/a": "${MEMORY_SECRET_2}",
+    }
+    package = "modelcontextprotocol/server-memory"
+    words |= {
+        it: it for it in (f"@{package}@2026.8.31", f"--from=@{package}", f"ghcr.io/{package}")
     }
     draft(deployment, "--tenant", "north", "--", "mcp-server-memory", *words)
     assert uncomment(deployment)["sources"]["memory"]["command"][1:] == list(words.values())

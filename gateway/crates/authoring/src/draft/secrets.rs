@@ -162,7 +162,7 @@ impl<'a> Secrets<'a> {
             Some(password) => format!("-p{}", self.whole("p", password)),
             None if is_value => self.value(option, text),
             None if !before.is_empty() && !is_path_or_url(text) && !text.contains([' ', '{']) => {
-                if random.is_match(text) {
+                if random.is_match(text) && !is_package(text) {
                     self.whole("secret", text)
                 } else {
                     self.within(text)
@@ -175,7 +175,7 @@ impl<'a> Secrets<'a> {
     /// Hides the value of an option, variable or header, whatever its name, unless it looks harmless.
     fn value(&mut self, name: &str, text: &str) -> String {
         let [.., plain, _] = &*PATTERNS;
-        let has_parts = text.contains(['{', ';']) || is_path_or_url(text);
+        let has_parts = text.contains(['{', ';']) || is_path_or_url(text) || is_package(text);
         if may_be_secret(name) || !(has_parts || plain.is_match(text)) {
             self.whole(name, text)
         } else {
@@ -208,7 +208,8 @@ impl<'a> Secrets<'a> {
         while let Some((name, value)) =
             pattern.captures_at(text, from).and_then(|found| found.get(1).zip(found.get(2)))
         {
-            let is_random = random.is_match(value.as_str()) && !is_path_or_url(value.as_str());
+            let is_name = is_path_or_url(value.as_str()) || is_package(value.as_str());
+            let is_random = random.is_match(value.as_str()) && !is_name;
             from = name.end();
             if takes_secret(name.as_str(), value.as_str()) || is_random {
                 out.extend(text.get(done..value.start()));
@@ -249,6 +250,18 @@ fn takes_secret(option: &str, value: &str) -> bool {
 
 fn is_in_placeholder(before: &str) -> bool {
     before.rfind("${") > before.rfind('}')
+}
+
+/// The name of a package with its scope, or of an image with its registry. Its words may be long.
+fn is_package(text: &str) -> bool {
+    #[expect(clippy::expect_used, reason = "a constant, which the tests compile")]
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        let word = "(?:[a-z]+[0-9]{0,2}|[0-9]{1,4}[a-z]{0,10})";
+        let part = format!("{word}(?:[-_.]{word})*");
+        Regex::new(&format!(r"^(?:@{part}|{word}(?:\.{word})+)(?:/{part})+(?:[@:][\^~]?{part})?$"))
+            .expect("a valid pattern")
+    });
+    NAME.is_match(text)
 }
 
 /// A path or an address.
