@@ -52,6 +52,10 @@ def test_reload_says_what_came_of_it(deployment, source, mount):
         assert "the old policy stays" in said and reason in said
         assert list(deployment.tools(key)) == ["echo"]
     mount(policy + echo(source, 'remote = "echo"', name="again"))
+    (deployment.root / "other.toml").write_text("colour = 1")
+    said = deployment.exeat("reload", "--config", deployment.root / "other.toml", code=1).stderr
+    assert "loads " in said and "mounted/exeat.toml" in said
+    assert list(deployment.tools(key)) == ["echo"]
     said = deployment.exeat("reload").stdout
     assert sorted(deployment.tools(key)) == ["again", "echo"]
     entry = deployment.query("--kind", "policy_loaded")[-1]

@@ -11,15 +11,15 @@ use axum::{
     routing::{get, post},
     serve::IncomingStream,
 };
-use exeat_base::{Deployment, Error, Result};
-use exeat_ledger::{Approver, Decision, Reason};
+use exeat_base::{Deployment, Error, Result, deployment::read_text};
+use exeat_ledger::{Approver, Decision, Hash, Reason};
 use exeat_policy::{Grant, check_approver_name, is_user};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::{net::UnixListener, sync::Mutex, task::spawn_blocking};
 
 use super::{
-    Authored, Keys, Order, Reloads, accounts,
+    Authored, Keys, Loaded, Order, Reloads, accounts,
     approvals::{self, Verdict},
     ledger::{self, LedgerAdmin},
     list_keys,
@@ -99,7 +99,7 @@ impl Admin {
             })
             .await
         };
-        let reload = async |State(admin): State<Arc<Self>>| respond(admin.reloads.ask()).await;
+        let reload = async |State(admin), body: Bytes| respond(reload(admin, body)).await;
         let own = Router::new()
             .route(RELOAD_PATH, post(reload))
             .route(accounts::PATH, post(accounts))
@@ -141,6 +141,18 @@ async fn carry_out<T: DeserializeOwned>(
         Order::Revoke(_) => None,
     };
     keys.carry_out(&order, &who).await
+}
+
+/// The sender may give the hash of the file that it means. Paths differ between containers.
+async fn reload(admin: Arc<Admin>, body: Bytes) -> Result<Loaded> {
+    let own = &admin.deployment.policy;
+    if let Some(expected) = parse::<Option<Hash>>(&body)?
+        && read_text(own).is_ok_and(|text| Hash::of(text) != expected)
+    {
+        let message = format!("the running gateway loads {}, which is another text", own.display());
+        return Err(Error::new(message).help("change that file, or restart with this --config"));
+    }
+    admin.reloads.ask().await
 }
 
 async fn decide(

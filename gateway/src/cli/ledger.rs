@@ -5,7 +5,6 @@ use std::io::IsTerminal;
 use clap::Subcommand;
 use exeat_base::{Deployment, Error, Result};
 use exeat_policy::is_name;
-use serde_json::value::to_raw_value;
 
 use super::{agrees, note, say};
 use crate::admin::{
@@ -167,8 +166,9 @@ fn tell(answer: Answer) -> Result<()> {
 fn subject(text: &str) -> Result<String, &'static str> {
     let parts = text.split_once(':').map(|(kind, id)| (kind.trim(), id.trim()));
     let parts = parts.filter(|(kind, id)| is_name(kind) && !id.is_empty());
-    let subject =
-        parts.and_then(|(kind, id)| exeat_base::subject::subject(kind, &to_raw_value(id).ok()?));
+    let subject = parts.and_then(|(kind, id)| {
+        exeat_base::subject::subject(kind, &serde_json::to_string(id).ok()?)
+    });
     subject.ok_or("write the subject's type and id, as in customer:42")
 }
 

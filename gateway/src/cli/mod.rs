@@ -107,11 +107,18 @@ pub fn main() -> ExitCode {
         return confine::main();
     }
     let arguments = Arguments::parse();
-    let runtime = tokio::runtime::Runtime::new().map_err(Error::cannot("start"));
+    let runtime = runtime().map_err(Error::cannot("start"));
     let ended = runtime.and_then(|runtime| runtime.block_on(run(arguments)));
     let code = ended.inspect_err(logging::last_words).unwrap_or(ExitCode::FAILURE);
     crate::log_queue::flush();
     code
+}
+
+/// A busy thread looks for new work less often than by default, so that more calls take the same
+/// step in a row.
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.enable_all().event_interval(255).global_queue_interval(61).build()
 }
 
 async fn run(Arguments { config, data, command }: Arguments) -> Result<ExitCode> {
@@ -121,7 +128,7 @@ async fn run(Arguments { config, data, command }: Arguments) -> Result<ExitCode>
         Command::Init(arguments) => init::run(config.as_deref(), data, arguments).await?,
         Command::Check(arguments) => check::run(&deployment, arguments).await?,
         Command::Serve(arguments) => serve::run(&deployment, arguments).await?,
-        Command::Reload => serve::reload(&deployment).await?,
+        Command::Reload => serve::reload(&deployment, config.is_some()).await?,
         Command::Status(arguments) => return status::run(&deployment, arguments).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,6 +1,7 @@
 //! `exeat serve`, which runs the gateway and acts on signals, and `exeat reload`.
 
-use exeat_base::{Deployment, Error, Result};
+use exeat_base::{Deployment, Error, Result, deployment::read_text};
+use exeat_ledger::Hash;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -43,9 +44,12 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
     running.stop().await
 }
 
-pub(super) async fn reload(deployment: &Deployment) -> Result<()> {
+/// If a policy `is_named`, it must be the one that the gateway would load.
+pub(super) async fn reload(deployment: &Deployment, is_named: bool) -> Result<()> {
     check_reachable(deployment)?;
-    let Some(Loaded { seq, policy }) = send(deployment, RELOAD_PATH, Some(&json!({}))).await?
+    let expected = is_named.then(|| read_text(&deployment.policy).map(Hash::of)).transpose()?;
+    let Some(Loaded { seq, policy }) =
+        send(deployment, RELOAD_PATH, Some(&json!(expected))).await?
     else {
         let home = deployment.home.display();
         return Err(Error::new(format!(
