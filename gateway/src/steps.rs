@@ -1,6 +1,6 @@
 //! Hands a call to the core, and times and traces its steps.
 
-use std::time::Duration;
+use std::{future::poll_fn, task::Poll, time::Duration};
 
 use exeat_core::{Call, Cancellation, Gate, Grounds, Host, Key, Refusal, Reply, Shed, Step};
 use exeat_ledger::Reason;
@@ -103,8 +103,20 @@ impl Gateway {
 }
 
 impl Host for CallHost<'_> {
-    fn step_ended(&mut self, step: Step) {
+    /// The call goes to the back of its thread's queue. A whole call's code does not fit the
+    /// processor's caches, and this way the calls take each step one after the other. Tokio's own
+    /// `yield_now` would also poll for I/O, which costs what that gains.
+    async fn step_ended(&mut self, step: Step) {
         self.times.end(step);
+        let mut has_waited = false;
+        poll_fn(|context| {
+            if std::mem::replace(&mut has_waited, true) {
+                return Poll::Ready(());
+            }
+            context.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await;
     }
 
     async fn make_room(&mut self, bytes: usize, deadline: Instant) -> bool {

@@ -36,7 +36,11 @@ impl Hash {
 /// Gives `N` bytes from the operating system's generator, in hex.
 pub fn random_hex<const N: usize>() -> String {
     const { assert!(N <= 32) };
-    blake3::Hash::from(random()).to_hex().split_at(2 * N).0.into()
+    hex(&random(), &mut [0; 64]).split_at(2 * N).0.into()
+}
+
+fn hex<'a>(bytes: &[u8; 32], digits: &'a mut [u8; 64]) -> &'a str {
+    base16ct::lower::encode_str(bytes, digits).unwrap_or_default()
 }
 
 #[expect(clippy::expect_used, reason = "without randomness nothing can safely go on")]
@@ -54,7 +58,7 @@ impl From<blake3::Hash> for Hash {
 
 impl fmt::Display for Hash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&blake3::Hash::from(self.0).to_hex())
+        f.write_str(hex(&self.0, &mut [0; 64]))
     }
 }
 
@@ -66,7 +70,7 @@ impl fmt::Debug for Hash {
 
 impl Serialize for Hash {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&blake3::Hash::from(self.0).to_hex())
+        serializer.serialize_str(hex(&self.0, &mut [0; 64]))
     }
 }
 

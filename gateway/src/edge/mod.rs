@@ -95,11 +95,12 @@ async fn handle(gateway: Arc<Gateway>, client: &RemoteClient, head: Parts, body:
     // This future is dropped when the client hangs up. The task is not, and is told.
     let hang_up = CancellationToken::new();
     let _on_drop = hang_up.clone().drop_guard();
-    let task = gateway.clone().shared.tasks.spawn(async move {
+    // It is boxed, since starting and ending a task each copy its future several times.
+    let task = gateway.clone().shared.tasks.spawn(Box::pin(async move {
         let mut slot =
             gateway.shared.load.enter(authenticated.caller.tenant(), gateway.max_connections());
         (answer(&gateway, &mut slot, authenticated, head, body, hang_up).await, slot)
-    });
+    }));
     let Ok((response, slot)) = task.await else {
         return StatusCode::INTERNAL_SERVER_ERROR.into_response();
     };
@@ -222,7 +223,7 @@ impl Exchange<'_> {
             (Ok(Message::ToolCall), None) => {
                 // In the modern revision a client cancels only by hanging up.
                 let id = request.id.as_ref().filter(|_| !request.is_modern);
-                let name = id.map(|id| RequestName::new(&request.call.caller, address, id.get()));
+                let name = id.map(|id| RequestName::new(&request.call.caller, address, id));
                 let (cancellation, _registered) = gateway.shared.in_flight.register(name, hang_up);
                 let reply = gateway.call(&request.call, slot, &cancellation).await;
                 let reason =

@@ -11,7 +11,7 @@ use exeat_core::{Block, Refusal, Reply, Ticket};
 use exeat_ledger::{Reason, Receipt};
 use rmcp::model::ErrorCode;
 use serde::Serialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 
 use super::{rejection::RpcError, request::Request};
 
@@ -76,7 +76,7 @@ impl Unreceipted {
         Self { retry_after: Some(wait), ..self }
     }
 
-    pub fn answer(self, id: Option<&RawValue>) -> Response {
+    pub fn answer(self, id: Option<&str>) -> Response {
         let status = match self.reason {
             _ if self.lack.is_some() => StatusCode::FORBIDDEN,
             Reason::Unauthenticated => StatusCode::UNAUTHORIZED,
@@ -109,14 +109,14 @@ impl IntoResponse for Unreceipted {
 }
 
 /// Answers with a `result` that is the same for every caller.
-pub(super) fn fixed(id: Option<&RawValue>, result: &'static str) -> Response {
-    let id = id.map_or("null", RawValue::get);
+pub(super) fn fixed(id: Option<&str>, result: &'static str) -> Response {
+    let id = id.unwrap_or("null");
     let body = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#);
     json_response(StatusCode::OK, body.into())
 }
 
 fn refused(
-    id: Option<&RawValue>,
+    id: Option<&str>,
     is_modern: bool,
     refusal: &Refusal,
     receipt: Option<&Receipt>,
@@ -131,14 +131,13 @@ fn refused(
     }
 }
 
-fn rpc_error(id: Option<&RawValue>, message: &str, meta: &Meta<'_>, error: RpcError) -> Response {
+fn rpc_error(id: Option<&str>, message: &str, meta: &Meta<'_>, error: RpcError) -> Response {
     let RpcError { status, code, mut data } = error;
     if let Value::Object(meta) = json!(meta) {
         data.extend(meta);
     }
     let error = json!({ "code": code, "message": message, "data": data });
-    let body =
-        format!(r#"{{"jsonrpc":"2.0","id":{},"error":{error}}}"#, id.map_or("null", RawValue::get));
+    let body = format!(r#"{{"jsonrpc":"2.0","id":{},"error":{error}}}"#, id.unwrap_or("null"));
     let mut response = json_response(status, body.into());
     if status == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
@@ -152,7 +151,7 @@ fn rpc_error(id: Option<&RawValue>, message: &str, meta: &Meta<'_>, error: RpcEr
 /// Written out, not serialised from a value: `structured` is JSON already, and its numbers must
 /// keep their digits.
 fn tool_result(
-    id: Option<&RawValue>,
+    id: Option<&str>,
     modern: bool,
     blocks: &[Block],
     structured: Option<&str>,
@@ -165,11 +164,7 @@ fn tool_result(
     };
     push(
         &mut body,
-        &[
-            r#"{"jsonrpc":"2.0","id":"#,
-            id.map_or("null", RawValue::get),
-            r#","result":{"content":["#,
-        ],
+        &[r#"{"jsonrpc":"2.0","id":"#, id.unwrap_or("null"), r#","result":{"content":["#],
     );
     for (n, block) in blocks.iter().enumerate() {
         push(&mut body, &[if n == 0 { "" } else { "," }]);

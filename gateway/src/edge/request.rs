@@ -4,12 +4,11 @@ use axum::{
     body::Bytes,
     http::{HeaderMap, StatusCode, header},
 };
-use exeat_base::json::parse_strictly;
+use exeat_base::json::{parse_strictly, pick, string};
 use exeat_core::{Call, Caller, Refusal};
 use exeat_sources::wire::MODERN;
 use rmcp::model::ErrorCode;
-use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
 use super::{
     batch::MAX_MESSAGES,
@@ -21,7 +20,8 @@ use super::{
 /// A call, and what the protocol needs in order to answer it.
 pub(super) struct Request {
     pub call: Call,
-    pub id: Option<Box<RawValue>>,
+    /// The id's JSON, as it was written.
+    pub id: Option<String>,
     /// Whether it is of the revision that has no handshake.
     pub is_modern: bool,
 }
@@ -34,25 +34,6 @@ pub(super) enum Message {
     Probe(&'static str),
     /// A message for rmcp to answer.
     Other(Box<Value>),
-}
-
-/// Reads what it can: nothing here is nested deeply enough to fail on a value's own faults.
-#[derive(Deserialize)]
-struct Outline<'a> {
-    #[serde(borrow)]
-    id: Option<&'a RawValue>,
-    method: Option<String>,
-    #[serde(borrow)]
-    params: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-struct Params<'a> {
-    name: Option<String>,
-    #[serde(borrow)]
-    arguments: Option<&'a RawValue>,
-    #[serde(borrow, rename = "requestId")]
-    request_id: Option<&'a RawValue>,
 }
 
 /// An id is echoed, and kept while its call runs.
@@ -81,23 +62,16 @@ impl Request {
         };
         let body = self.call.body();
         let text = str::from_utf8(&body).map_err(|_| unparsed(&"it is not UTF-8"))?;
-        let outline = serde_json::from_str::<Outline<'_>>(text)
-            .ok()
-            .filter(|_| text.trim_start().starts_with('{'));
-        let id = outline.as_ref().and_then(|outline| outline.id).filter(|id| is_id(id.get()));
-        self.id = id.map(ToOwned::to_owned);
-        let method = outline.as_ref().and_then(|outline| outline.method.as_deref());
-        let params = outline
-            .as_ref()
-            .and_then(|outline| outline.params)
-            .map(RawValue::get)
-            .filter(|params| params.starts_with('{'));
-        let params = params.and_then(|params| serde_json::from_str::<Params<'_>>(params).ok());
-        if let Some(Params { name: Some(name), arguments, .. }) =
-            params.as_ref().filter(|_| method == Some("tools/call"))
-        {
-            let sent = arguments.map(|raw| body.slice_ref(raw.get().as_bytes()));
-            self.call.set_tool(name.clone(), sent.unwrap_or(Bytes::from_static(b"{}")));
+        // These read what they can, and do not fail on a value's own faults.
+        let [id, method, params] = pick(text, ["id", "method", "params"]).unwrap_or_default();
+        let params = params.and_then(|params| pick(params, ["name", "arguments", "requestId"]));
+        let [name, arguments, request_id] = params.unwrap_or_default();
+        self.id = id.filter(|id| is_id(id)).map(String::from);
+        let method = method.and_then(string);
+        let method = method.as_deref();
+        if let Some(name) = name.and_then(string).filter(|_| method == Some("tools/call")) {
+            let sent = arguments.map(|json| body.slice_ref(json.as_bytes()));
+            self.call.set_tool(name.into(), sent.unwrap_or(Bytes::from_static(b"{}")));
         }
 
         let media_type =
@@ -121,7 +95,7 @@ impl Request {
                 "The request is not a JSON-RPC 2.0 request with a method.",
             ));
         }
-        let meta = request.pointer("/params/_meta").unwrap_or(&Value::Null);
+        let meta = request.get("params").and_then(|it| it.get("_meta")).unwrap_or(&Value::Null);
         note_claims(&mut self.call.caller.context, meta);
         // Some libraries write a notification's missing id as null.
         let is_notification = method.is_some_and(|method| method.starts_with("notifications/"));
@@ -131,10 +105,10 @@ impl Request {
                 "A request needs an id: a whole number, or a string of at most 1 KiB.",
             ));
         }
-        match (method, params.and_then(|params| params.request_id)) {
+        match (method, request_id) {
             (Some("tools/call"), _) => {}
             (Some("notifications/cancelled"), Some(id)) => {
-                return Ok(Message::Cancel(id.get().into()));
+                return Ok(Message::Cancel(id.into()));
             }
             // The handshake is where a version is agreed on.
             (Some("initialize"), _) => return Ok(Message::Other(request.into())),

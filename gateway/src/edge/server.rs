@@ -32,7 +32,7 @@ use rmcp::{
     },
 };
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
 use super::{instructions, protocol, rejection::Rejection};
 use crate::gateway::Gateway;
@@ -81,7 +81,7 @@ pub(super) async fn answer(
         service.handle(Request::from_parts(head, Body::from(message))).await.into_parts();
     let body = axum::body::to_bytes(Body::new(body), usize::MAX).await.unwrap_or_default();
     // The client's id goes back as it was written, which rmcp cannot do for every number.
-    let id = format!(r#""id":{}"#, request.id.as_deref().map_or("0", RawValue::get));
+    let id = format!(r#""id":{}"#, request.id.as_deref().unwrap_or("0"));
     let body = Bytes::from(String::from_utf8_lossy(&body).replacen(r#""id":0"#, &id, 1));
 
     let refusal = |message: &str, status, code| {

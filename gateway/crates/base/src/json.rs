@@ -1,10 +1,14 @@
 //! JSON from agents, read so that it has one meaning only.
 
+mod cursor;
+
 use std::{borrow::Cow, cell::Cell, collections::BTreeMap, fmt, ops::Range, sync::LazyLock};
 
 use regex::{Captures, Regex};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, json, value::RawValue};
+
+pub use self::cursor::{Cursor, NotJson, has_key, items, members, pick, string};
 
 /// How deeply JSON may be nested, in a request and in a result.
 pub const MAX_DEPTH: usize = 64;
@@ -105,21 +109,6 @@ impl<'de> Visitor<'de> for Strict<'_> {
     }
 }
 
-/// Reads a JSON string. Half a surrogate pair, which JavaScript leaves at a cut, becomes U+FFFD.
-pub fn string(json: &RawValue) -> Option<String> {
-    struct Lossy;
-    impl serde::de::Visitor<'_> for Lossy {
-        type Value = String;
-        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-            f.write_str("a string")
-        }
-        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-            Ok(String::from_utf8_lossy(bytes).into_owned())
-        }
-    }
-    serde::Deserializer::deserialize_bytes(json, Lossy).ok()
-}
-
 /// Returns the span of each number in `json`, which must be valid.
 pub fn numbers(json: &str) -> impl Iterator<Item = Range<usize>> {
     let mut bytes = json.bytes().enumerate();
@@ -156,33 +145,6 @@ pub fn document(text: &str) -> Option<Cow<'_, str>> {
         return Some(text.into());
     }
     Some(STRING_OR_NAN.replace_all(text, quoted)).filter(|mended| is_json(mended))
-}
-
-/// An object's key, which is borrowed if it was written with no escape.
-#[derive(serde::Deserialize)]
-pub struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
-
-/// An object's members in order, each value as its JSON. Keys may repeat.
-pub struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
-
-impl<'de> de::Deserialize<'de> for Members<'de> {
-    fn deserialize<D: de::Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
-        struct InOrder;
-        impl<'de> Visitor<'de> for InOrder {
-            type Value = Members<'de>;
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("an object")
-            }
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Members<'de>, A::Error> {
-                let mut members = Vec::with_capacity(8);
-                while let Some((Key(key), value)) = map.next_entry()? {
-                    members.push((key, value));
-                }
-                Ok(Members(members))
-            }
-        }
-        reader.deserialize_map(InOrder)
-    }
 }
 
 /// Writes JSON in one spelling, since a model does not repeat its spaces or the order of its keys.

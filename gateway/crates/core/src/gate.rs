@@ -41,7 +41,8 @@ pub struct Gate<'a, S> {
 
 /// The program around the gate, for one call. It never sees the call's data.
 pub trait Host: Send {
-    fn step_ended(&mut self, step: Step);
+    /// Other calls may go first before this one takes its next step.
+    fn step_ended(&mut self, step: Step) -> impl Future<Output = ()> + Send;
 
     /// Waits until `deadline` for memory in which a reply of this length can stay until the client
     /// takes it. Returns whether there was any.
@@ -81,7 +82,7 @@ impl<S: Source> Gate<'_, S> {
         host: &mut impl Host,
     ) -> Reply {
         let admitted = unless_it_panics(self.admit(call, cancellation), Reason::Internal).await;
-        host.step_ended(Step::Admit);
+        host.step_ended(Step::Admit).await;
         let reply = match admitted {
             Err(refusal) => self.refuse(call, refusal.into()).await,
             Ok((admitted, job)) => {
@@ -97,7 +98,7 @@ impl<S: Source> Gate<'_, S> {
                 self.recorder.release(call, &admitted, ending, claim).await
             }
         };
-        host.step_ended(Step::Ledger);
+        host.step_ended(Step::Ledger).await;
         // This comes before the reply, so that the agent's next call finds an unspent share free.
         if self.named_tool(call).is_some_and(|tool| tool.budget.is_some()) {
             self.coordinator.return_unspent(call.caller.tenant()).await;
@@ -228,9 +229,9 @@ impl<S: Source> Gate<'_, S> {
     ) -> Result<Presented, Refusal> {
         let (tool, key, deadline) = (&*admitted.tool, call.caller.key(), admitted.deadline);
         let answer = fetch(&job, &Permit { tool, grant: &key.grant, deadline }, cancellation).await;
-        host.step_ended(Step::Source);
+        host.step_ended(Step::Source).await;
         let presented = self.filter(call, tool, answer.map_err(|it| it.masked(&tool.source))?);
-        host.step_ended(Step::Present);
+        host.step_ended(Step::Present).await;
 
         let bytes = presented.as_ref().map_or(0, Presented::reply_bytes);
         let kept_in = if !host.make_room(bytes, deadline).await {

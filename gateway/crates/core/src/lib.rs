@@ -36,7 +36,7 @@ pub use self::{
     caller::{Allowance, Caller, Key, TOKEN_KEY_ID},
     cancellation::Cancellation,
     coordinator::{BudgetCounts, Coordinator, Limited, Reservation},
-    filter::{Block, NextPage, Pseudonyms, Rows, Unfiltered, output_schema, pseudonym},
+    filter::{Block, NextPage, Pseudonyms, Row, Rows, Unfiltered, output_schema, pseudonym},
     gate::{Gate, Host, Step},
     record::{Content, Grounds, ListedTool, Listings, RecordedListing, Recorder, Released, Reply},
     refusal::{Refusal, Shed, Ticket},

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeSet, ops::Range, sync::LazyLock};
 
 use exeat_base::{
     escapes::{DECODERS, without_backslashes},
-    json::{MAX_DEPTH, Members},
+    json::{MAX_DEPTH, items, members},
 };
 use exeat_policy::{
     Catalogue, Tool,
@@ -96,7 +96,7 @@ impl Finder<'_> {
         }
         let mut edits = Vec::new();
         let value = serde_json::from_slice::<&RawValue>(text).ok();
-        if value.and_then(|value| self.walk(value, depth, text, &mut edits)).is_none() {
+        if value.and_then(|value| self.walk(value.get(), depth, text, &mut edits)).is_none() {
             return self.cut_at_first_secret(text);
         }
         let (mut out, mut done) = (Vec::new(), 0);
@@ -109,42 +109,41 @@ impl Finder<'_> {
         (!edits.is_empty()).then_some(out)
     }
 
-    /// Adds the edits for a `value` within `whole`, in order. Returns nothing if it cannot be read.
+    /// Adds the edits for a value within `whole`, in order. Returns nothing if it cannot be read.
     fn walk(
         &mut self,
-        value: &RawValue,
+        json: &str,
         depth: usize,
         whole: &[u8],
         edits: &mut Vec<(Range<usize>, String)>,
     ) -> Option<()> {
-        let span = |value: &RawValue| {
-            let start = value.get().as_ptr().addr() - whole.as_ptr().addr();
-            start..start + value.get().len()
+        let span = |value: &str| {
+            let start = value.as_ptr().addr() - whole.as_ptr().addr();
+            start..start + value.len()
         };
-        let json = value.get();
         if !self.may_hold_secret(json) {
             return Some(());
         } else if depth > MAX_DEPTH {
             return None;
         }
         if json.starts_with('{') {
-            let Members(members) = serde_json::from_str(json).ok()?;
+            let members = members(json)?;
             // Forms and lists of headers are written as {"name": "Password", "value": …}.
             let is_secret_pair = members.iter().any(|(key, name)| {
                 ["name", "key", "label"].contains(&&**key)
-                    && serde_json::from_str(name.get()).is_ok_and(|it: String| self.is_secret(&it))
+                    && serde_json::from_str(name).is_ok_and(|it: String| self.is_secret(&it))
             });
             for (key, member) in members {
                 let is_secret = self.is_secret(&key) || (is_secret_pair && key == "value");
-                if is_secret && !["true", "false", "null"].contains(&member.get()) {
-                    self.note(&serde_json::from_str(member.get()).unwrap_or_default());
+                if is_secret && !["true", "false", "null"].contains(&member) {
+                    self.note(&serde_json::from_str(member).unwrap_or_default());
                     edits.push((span(member), SECRET.into()));
                 } else {
                     self.walk(member, depth + 1, whole, edits)?;
                 }
             }
         } else if json.starts_with('[') {
-            for item in serde_json::from_str::<Vec<&RawValue>>(json).ok()? {
+            for item in items(json)? {
                 self.walk(item, depth + 1, whole, edits)?;
             }
         } else if json.starts_with('"') {
@@ -156,12 +155,12 @@ impl Finder<'_> {
                 && let Some(inner) = self.without_secrets(text.as_bytes(), depth + 1)
             {
                 let inner = serde_json::Value::from(String::from_utf8_lossy(&inner));
-                edits.push((span(value), inner.to_string()));
+                edits.push((span(json), inner.to_string()));
             } else if URL_PASSWORD.is_match(&text) {
                 let passwords = URL_PASSWORD.captures_iter(&text).filter_map(|found| found.get(2));
                 self.found.extend(passwords.map(|password| password.as_str().into()));
                 let hidden = URL_PASSWORD.replace_all(&text, "${1}[secret]@");
-                edits.push((span(value), serde_json::Value::from(hidden).to_string()));
+                edits.push((span(json), serde_json::Value::from(hidden).to_string()));
             }
         }
         Some(())

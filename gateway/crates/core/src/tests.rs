@@ -192,7 +192,7 @@ impl Job for Canned {
 }
 
 impl Host for Unlimited {
-    fn step_ended(&mut self, _: Step) {}
+    async fn step_ended(&mut self, _: Step) {}
 
     async fn make_room(&mut self, _: usize, _: Instant) -> bool {
         true

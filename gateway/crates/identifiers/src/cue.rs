@@ -1,41 +1,55 @@
 //! What the words before a number say that it is.
 
-use crate::{after, before, each_word};
+use crate::{after, before, words::Words};
 
 /// How far back the words are read.
 const WINDOW_BYTES: usize = 72;
 const WINDOW_WORDS: usize = 6;
 
 /// A word that starts with one of these names a phone.
-const PHONE_STEMS: &str = "phone telef teleph téléph teléf mobil móvil movil cellul celul cellph \
+static PHONE_STEMS: Words = Words::new(
+    "phone telef teleph téléph teléf mobil móvil movil cellul celul cellph \
     handy rufn festnetz durchwahl whatsapp hotline landline helpline msisdn portable telemóvel \
-    komórk puhelin телефон моб";
-const PHONE_WORDS: &str = "tel tél tlf tfno tlfn telf cel cell fone fon fax mob ph gsm sms тел";
+    komórk puhelin телефон моб",
+);
+static PHONE_WORDS: Words =
+    Words::new("tel tél tlf tfno tlfn telf cel cell fone fon fax mob ph gsm sms тел");
 /// These scripts have no spaces, so these may stand anywhere in a word.
 const PHONE_SIGNS: [&str; 8] = ["電話", "电话", "手机", "手機", "携帯", "連絡先", "전화", "연락처"];
 /// A word that starts with one of these speaks of phoning.
-const CALL_STEMS: &str = "call dial ring reach contact text erreich anruf ruf appel rappel joign \
-    joindre llam lláme chiam contatt ligu ligar contat bereik zadzwo dzwo kontakt звон позвон";
+static CALL_STEMS: Words = Words::new(
+    "call dial ring reach contact text erreich anruf ruf appel rappel joign \
+    joindre llam lláme chiam contatt ligu ligar contat bereik zadzwo dzwo kontakt звон позвон",
+);
 /// These are followed by the number itself, where the others need a preposition.
-const CALL_WORDS: &str = "call calling dial contact kontakt contacto contato bel";
-const CARD_STEMS: &str = "card creditcard visa mastercard amex maestro karte kreditkarte carte \
-    tarjeta carta cartão cartao karta kaart карт カード";
+static CALL_WORDS: Words = Words::new("call calling dial contact kontakt contacto contato bel");
+static CARD_STEMS: Words = Words::new(
+    "card creditcard visa mastercard amex maestro karte kreditkarte carte \
+    tarjeta carta cartão cartao karta kaart карт カード",
+);
 /// A word that starts with one of these names a number of another kind.
-const OTHER_STEMS: &str = "order invoice refer ticket tracking serial account transaction booking \
+static OTHER_STEMS: Words = Words::new(
+    "order invoice refer ticket tracking serial account transaction booking \
     shipment parcel receipt policy contract version build amount total balance price timestamp \
     bestell rechnung auftrag kunden konto betrag artikel sendung vertrag commande factur référ \
     dossier montant pedido importe ordine fattura importo fatura factuur bedrag zamówien faktur kwota \
-    заказ 注文 订单";
-const OTHER_WORDS: &str = "id ids uid ref sku isbn issn ean upc gtin imei ssn vat case item code \
-    seq po txn zip sum hash siren siret nip";
+    заказ 注文 订单",
+);
+static OTHER_WORDS: Words = Words::new(
+    "id ids uid ref sku isbn issn ean upc gtin imei ssn vat case item code \
+    seq po txn zip sum hash siren siret nip",
+);
 /// These may stand between a number and the word that names it.
-const FILLERS: &str = "number numbers num no nr n nº º nummer numéro número numero numer is was ist \
-    lautet est es è é de di del do e home work office me us moi nous номер";
+static FILLERS: Words = Words::new(
+    "number numbers num no nr n nº º nummer numéro número numero numer is was ist \
+    lautet est es è é de di del do e home work office me us moi nous номер",
+);
 /// These lead from a verb such as "call" to the number.
-const PREPOSITIONS: &str = "at on to via unter au le al allo para pelo op pod på по";
-const POSSESSIVES: &str = "my his her their our your meine mon son mi su mio meu mijn mój";
+static PREPOSITIONS: Words = Words::new("at on to via unter au le al allo para pelo op pod på по");
+static POSSESSIVES: Words =
+    Words::new("my his her their our your meine mon son mi su mio meu mijn mój");
 /// A full stop after one of these ends no sentence. Nor does it after `Kundennr` and its like.
-const ABBREVIATIONS: &str = "no nos n nº º num núm ref réf refer seq txn";
+static ABBREVIATIONS: Words = Words::new("no nos n nº º num núm ref réf refer seq txn");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cue {
@@ -67,15 +81,15 @@ fn last_sentence(text: &str) -> &str {
         let (head, tail) = (before(text, at), after(text, at + sign.len()));
         let word = head.trim_end_matches(['.', '\r']).rsplit(|c: char| !c.is_alphabetic()).next();
         let word = word.unwrap_or_default().to_lowercase();
-        let is = |list| word.ends_with("nr") || each_word(list).any(|it| it == word.as_bytes());
+        let is = |list: &Words| word.ends_with("nr") || list.has(&word);
         match sign {
             "." => {
                 let tail = tail.trim_start_matches(['"', '\'', '”', '’', '»', ')', '*', '_']);
-                tail.starts_with(char::is_whitespace) && !is(ABBREVIATIONS)
+                tail.starts_with(char::is_whitespace) && !is(&ABBREVIATIONS)
             }
             "\n" => {
                 let is_label = head.trim_end().ends_with([':', '=', '#', '[', '{', '>']);
-                !is_label && !is(FILLERS) && !is(ABBREVIATIONS) && word != "id"
+                !is_label && !is(&FILLERS) && !is(&ABBREVIATIONS) && word != "id"
             }
             _ => true,
         }
@@ -88,13 +102,14 @@ fn of_words(window: &str, is_numbered: bool) -> Cue {
     let window = lowercase_words(window);
     let (mut is_next_to, mut is_led_to, mut has_filler) = (true, false, false);
     for word in window.rsplit(' ').filter(|word| !word.is_empty()).take(WINDOW_WORDS) {
-        let is = |list| each_word(list).any(|it| it == word.as_bytes());
-        let starts = |list| each_word(list).any(|stem| word.as_bytes().starts_with(stem));
-        let names_phone = is(PHONE_WORDS)
-            || starts(PHONE_STEMS)
+        let is = |list: &Words| list.has(word);
+        let starts = |list: &Words| list.has_stem_of(word);
+        let names_phone = is(&PHONE_WORDS)
+            || starts(&PHONE_STEMS)
             || word.ends_with("phone")
-            || PHONE_SIGNS.iter().any(|sign| word.contains(sign));
-        let speaks_of_phoning = is(CALL_WORDS) || ((is_led_to || has_filler) && starts(CALL_STEMS));
+            || (!word.is_ascii() && PHONE_SIGNS.iter().any(|sign| word.contains(sign)));
+        let speaks_of_phoning =
+            is(&CALL_WORDS) || ((is_led_to || has_filler) && starts(&CALL_STEMS));
         if (is_next_to || is_led_to) && (names_phone || speaks_of_phoning) {
             return Cue::Phone;
         } else if !is_next_to {
@@ -102,17 +117,20 @@ fn of_words(window: &str, is_numbered: bool) -> Cue {
                 continue;
             }
             break;
-        } else if starts(CARD_STEMS) {
+        } else if starts(&CARD_STEMS) {
             return Cue::Card;
-        } else if starts("account konto") {
+        } else if word.starts_with("account") || word.starts_with("konto") {
             return Cue::Account;
-        } else if is(OTHER_WORDS) || starts(OTHER_STEMS) || (has_filler && is("customer client")) {
+        } else if is(&OTHER_WORDS)
+            || starts(&OTHER_STEMS)
+            || (has_filler && ["customer", "client"].contains(&word))
+        {
             return Cue::Other;
-        } else if has_filler && is(POSSESSIVES) {
+        } else if has_filler && is(&POSSESSIVES) {
             return Cue::Phone;
-        } else if is(PREPOSITIONS) {
+        } else if is(&PREPOSITIONS) {
             (is_next_to, is_led_to) = (false, true);
-        } else if is(FILLERS) {
+        } else if is(&FILLERS) {
             has_filler = true;
         } else {
             is_next_to = false;
@@ -128,7 +146,10 @@ fn lowercase_words(text: &str) -> String {
         if !c.is_alphabetic() || (c.is_uppercase() && last.is_lowercase()) {
             words.push(' ');
         }
-        words.extend(c.to_lowercase().filter(|it| it.is_alphabetic()));
+        match c.is_ascii_alphabetic() {
+            true => words.push(c.to_ascii_lowercase()),
+            false => words.extend(c.to_lowercase().filter(|it| it.is_alphabetic())),
+        }
         last = c;
     }
     words

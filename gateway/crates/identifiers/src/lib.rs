@@ -21,6 +21,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod url;
+mod words;
 
 pub use self::{
     finder::{Finder, Found, PatternError},
@@ -44,11 +45,6 @@ fn before(text: &str, index: usize) -> &str {
 
 fn after(text: &str, index: usize) -> &str {
     text.get(index..).unwrap_or_default()
-}
-
-/// Gives the words of one of our lists, which spaces separate.
-fn each_word(list: &str) -> impl Iterator<Item = &[u8]> {
-    list.as_bytes().split(|&byte| byte == b' ')
 }
 
 /// Says whether a label such as `BIC:` starts here. Text from a form often has no space before one.

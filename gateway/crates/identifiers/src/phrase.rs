@@ -1,25 +1,26 @@
 //! Passwords of several words without quotes, which only their words tell from a sentence.
 
-use crate::{after, each_word};
+use crate::{after, words::Words};
 
 /// Words that go on for longer than this are prose.
 const MAX_PHRASE_BYTES: usize = 256;
 /// These make a sentence, or speak about a password.
-const PROSE: &str = "is are was were be been has have had do does did can cannot could must should \
+static PROSE: Words = Words::new(
+    "is are was were be been has have had do does did can cannot could must should \
     shall will would may need needs not no never please you your we it this that if when too same \
     see use enter type click choose ask contact leave set reset change changed forgot forgotten sent \
     try contain contains least minimum maximum min max characters chars letters digits length field \
     empty blank missing required optional invalid incorrect wrong expired expires denied failed \
     error unknown password passwords passphrase ist muss darf nicht bitte mindestens zeichen est doit \
-    pas votre veuillez caractères es debe deve não caracteres moet niet tekens musi nie znaków";
+    pas votre veuillez caractères es debe deve não caracteres moet niet tekens musi nie znaków",
+);
 /// These are in sentences and in passphrases alike.
-const JOINERS: &str = "a an the and or but of to for in on at as by with from then";
+static JOINERS: Words = Words::new("a an the and or but of to for in on at as by with from then");
 
 /// Returns where the passphrase ends that starts at `start`, if the words there are one.
 pub(crate) fn end(text: &str, start: usize) -> Option<usize> {
     let near = text.get(start..text.floor_char_boundary(start + MAX_PHRASE_BYTES))?;
     let line = near.split(|c: char| c.is_control() || "\"`<|。".contains(c)).next()?;
-    let is_among = |list, word: &str| each_word(list).any(|it| it == word.as_bytes());
     let (mut words, mut length, mut has_joiner, mut is_whole) = (Vec::new(), 0, false, true);
     for written in line.split(' ') {
         let is_next_name = written.contains([':', '=']);
@@ -28,11 +29,11 @@ pub(crate) fn end(text: &str, start: usize) -> Option<usize> {
         }
         let word = written.trim_end_matches(['.', ',', ';', ')', '}', ']', '\'']);
         let small = word.trim_end_matches(['!', '?']).to_lowercase();
-        if is_among(PROSE, &small) || small.ends_with("n't") || small.ends_with("n’t") {
+        if PROSE.has(&small) || small.ends_with("n't") || small.ends_with("n’t") {
             is_whole = false;
             break;
         }
-        has_joiner |= is_among(JOINERS, &small);
+        has_joiner |= JOINERS.has(&small);
         length += usize::from(!words.is_empty()) + word.len();
         words.push(word);
         if word.len() < written.len() {

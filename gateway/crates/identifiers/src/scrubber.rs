@@ -1,6 +1,9 @@
 //! Counts the identifiers in what leaves, and masks those of the chosen kinds.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use crate::{
     after, before,
@@ -11,6 +14,9 @@ use crate::{
 
 /// How far past a cut a text is read, to see whether the cut falls inside an identifier.
 pub const LOOK_AHEAD_BYTES: usize = 1024;
+
+/// So many keys of one JSON text are remembered as holding no identifier.
+const MAX_PLAIN_KEYS: usize = 256;
 
 /// The key under which a reply says what was masked in it.
 pub const SCRUBBED_KEY: &str = "_scrubbed";
@@ -70,8 +76,19 @@ impl Scrubber {
     /// The same as [`Self::prose`] for a valid JSON text, which stays valid. A number that is masked becomes a string.
     pub fn json(&self, json: &str, counts: &mut Counts) -> Option<String> {
         let (mut out, mut copied, mut masked_keys) = (String::new(), 0, 0);
+        let mut plain_keys = BTreeSet::new();
         each_scalar(json, |role, label, span| {
             let text = json.get(span.clone()).unwrap_or_default();
+            // Each row of a list repeats its keys.
+            if role == Role::Key && plain_keys.contains(text) {
+                return;
+            } else if role == Role::Key
+                && plain_keys.len() < MAX_PLAIN_KEYS
+                && self.finder.find(text).is_empty()
+            {
+                plain_keys.insert(text);
+                return;
+            }
             let Some(masked) = self.value(label, text, counts) else { return };
             out.push_str(json.get(copied..span.start).unwrap_or_default());
             masked_keys += usize::from(role == Role::Key);

@@ -6,8 +6,7 @@ use std::{ops::Range, sync::LazyLock};
 use regex::bytes::Regex;
 
 use crate::{
-    after, before, byte_at, byte_before, each_word, phrase, placeholder::is_placeholder, run_end,
-    url,
+    after, before, byte_at, byte_before, phrase, placeholder::is_placeholder, run_end, url,
 };
 
 /// Tokens by their issuers' prefixes, and the hooks whose address is the secret.
@@ -183,10 +182,10 @@ fn is_short_for_password(text: &str, name: Range<usize>, value: &str, is_quoted:
     let (word, last) =
         (text.get(name.clone()).unwrap_or_default(), byte_before(text, name.start, 1));
     let head = before(text, name.start - usize::from(b"_-. ".contains(&last))).as_bytes();
-    let follows = |list| {
-        each_word(list).any(|it| {
+    let follows = |list: &str| {
+        list.split(' ').any(|it| {
             head.get(head.len().wrapping_sub(it.len())..)
-                .is_some_and(|end| end.eq_ignore_ascii_case(it))
+                .is_some_and(|end| end.eq_ignore_ascii_case(it.as_bytes()))
         })
     };
     let is_joined = b"_-.".contains(&last) || (last.is_ascii_lowercase() && word.starts_with('P'));

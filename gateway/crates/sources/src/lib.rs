@@ -1,5 +1,6 @@
 //! The systems behind an Exeat gateway's tools: MCP servers, web services, databases and files.
 
+mod blocking;
 pub mod confine;
 pub mod connection_pool;
 pub mod contract;

@@ -10,11 +10,10 @@ use std::{
 };
 
 use async_trait::async_trait;
-use exeat_core::{Failure, FailureKind, Permit, Refusal, Statement, Unfiltered};
+use exeat_core::{Failure, FailureKind, Permit, Refusal, Row, Statement, Unfiltered};
 use exeat_policy::{Owner, Principal};
 use exeat_sql_guard::survey::Table;
 use serde_json::Value;
-use serde_json::value::RawValue;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -68,11 +67,7 @@ pub(crate) trait Link: Send + Sync {
     ) -> Result<Unfiltered, Failure>;
 
     /// Runs a `path_from`, and returns its rows, which never leave the gateway.
-    async fn look_up(
-        &self,
-        _: &dyn Prepared,
-        _: &Permit<'_>,
-    ) -> Result<Vec<Vec<Box<RawValue>>>, Failure> {
+    async fn look_up(&self, _: &dyn Prepared, _: &Permit<'_>) -> Result<Vec<Row>, Failure> {
         Ok(Vec::new())
     }
 

@@ -36,6 +36,7 @@ pub(crate) fn subjects_named(tool: &Tool, arguments: &str) -> Named {
         // A path names a scalar, or a list of scalars.
         let listed = Step::follow_all(&[Step::Each], values.iter().copied());
         let ids = values.into_iter().filter(|it| !it.get().starts_with('[')).chain(listed);
+        let ids = ids.map(|id| id.get());
         named.may_be_more |= ids.clone().any(|id| tool.subjects.may_hide_people(kind, id));
         named.subjects.extend(ids.filter_map(|id| subject(kind, id)).take(MAX_SUBJECTS + 1));
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use exeat_policy::{Action, Effect, FailureAnswers, Node, Release, Tool};
-use regex::Regex;
+use regex::{Regex, bytes};
 use serde_json::{Value, value::RawValue};
 
 use super::result::ToolResult;
@@ -22,15 +22,17 @@ const DOUBTFUL_WRAPPING: [&str; 5] = ["type", "title", "instance", "path", "body
 /// The most objects around a failure, as in GraphQL's `{"data": {"addCar": {"userErrors": …}}}`.
 const ENVELOPES: usize = 2;
 
-/// The first matches any sign of failure, so that most answers are not read twice. The second
-/// matches prose that reports one.
-#[expect(clippy::expect_used, reason = "constants, which the tests compile")]
-static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-    [
-        r#"(?i-u)err(?:or|_?code)|fail|could|unable|cannot|traceback|(?:ok|succe[a-z]+)\\?"(?:\s|\\n)*:|(?:status|code)\\?"\s*:\s*\\?"?[45]"#,
-        r"(?i)^\W{0,8}(?:error|an (?:\w+ )?error|failed|failure|could(?: not|n't)|cannot|unable to|traceback)\b",
-    ]
-    .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
+/// Matches any sign of failure in a lowercase text, so that most answers are not read twice. A
+/// search that ignored case would take five times as long.
+#[expect(clippy::expect_used, reason = "a constant, which the tests compile")]
+static SIGN: LazyLock<bytes::Regex> = LazyLock::new(|| {
+    let sign = r#"(?-u)err(?:or|_?code)|fail|could|unable|cannot|traceback|(?:ok|succe[a-z]+)\\?"(?:\s|\\n)*:|(?:status|code)\\?"\s*:\s*\\?"?[45]"#;
+    bytes::Regex::new(sign).expect("a valid pattern")
+});
+#[expect(clippy::expect_used, reason = "a constant, which the tests compile")]
+static FAILED_PROSE: LazyLock<Regex> = LazyLock::new(|| {
+    let start = r"(?i)^\W{0,8}(?:error|an (?:\w+ )?error|failed|failure|could(?: not|n't)|cannot|unable to|traceback)\b";
+    Regex::new(start).expect("a valid pattern")
 });
 
 /// A failure that an answer reports. Where a variant holds a text, that is the answer's.
@@ -48,11 +50,10 @@ type Members<'a> = BTreeMap<String, (String, &'a RawValue)>;
 
 /// Returns the failure that `result` reports, if any. `json` is the text of `result`.
 pub(super) fn find(tool: &Tool, result: &ToolResult<'_>, json: &[u8]) -> Option<Failure> {
-    let [sign, failed_prose] = &*PATTERNS;
     let FailureAnswers::Usual(declared) = &tool.failure else { return None };
     // A file that holds an error is a document like any other.
     if matches!(tool.action, Action::File)
-        || (declared.is_empty() && str::from_utf8(json).is_ok_and(|json| !sign.is_match(json)))
+        || (declared.is_empty() && !SIGN.is_match(&json.to_ascii_lowercase()))
     {
         return None;
     }
@@ -65,7 +66,7 @@ pub(super) fn find(tool: &Tool, result: &ToolResult<'_>, json: &[u8]) -> Option<
             let stays_in = matches!(tool.release, Release::Nothing | Release::Fields(_));
             let items = node.and_then(|root| root.key("items"));
             let failed = is_write
-                && ((stays_in && failed_prose.is_match(&answer))
+                && ((stays_in && FAILED_PROSE.is_match(&answer))
                     || holds_failure(&answer, items, ENVELOPES));
             return failed.then(|| Failure::Apparent(answer.into()));
         };

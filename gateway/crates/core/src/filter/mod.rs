@@ -31,7 +31,7 @@ use self::{
 pub use self::{
     next_page::NextPage,
     pseudonym::{Pseudonyms, pseudonym},
-    rows::Rows,
+    rows::{Row, Rows},
     schema::output_schema,
 };
 use crate::refusal::Refusal;
@@ -140,7 +140,7 @@ impl Unfiltered {
     pub(crate) fn bytes(&self) -> usize {
         match &self.0 {
             Answer::Result(bytes) | Answer::Body(_, bytes, _) => bytes.len(),
-            Answer::Rows(rows, _) => rows.rows.iter().flatten().map(|cell| cell.get().len()).sum(),
+            Answer::Rows(rows, _) => rows.rows.iter().flatten().map(|cell| cell.len()).sum(),
             Answer::Owned(file, _) => file.bytes(),
             Answer::Error(..) | Answer::Text(_) | Answer::Added(_) => 0,
         }

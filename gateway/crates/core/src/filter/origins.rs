@@ -11,12 +11,13 @@ pub(super) fn of(rows: &Rows, fields: &[String]) -> Origins {
         return guarded.origins.clone();
     }
     let mut all = Origins::default();
+    let paths = Vec::from_iter(fields.iter().map(|field| FieldPath::parse(field)));
     for (name, lineage) in rows.columns.iter().zip(rows.lineage.iter()) {
-        for field in fields {
+        for (field, path) in fields.iter().zip(&paths) {
             // A column that leaves whole is listed by its name, which need not parse as a path.
             if field == name || field == "$all" {
                 all.add(&lineage.origins(&[]));
-            } else if let Some(path) = FieldPath::parse(field)
+            } else if let Some(path) = path
                 && let Some((Step::Key(column), steps)) = path.steps.split_first()
                 && column == name
             {

@@ -53,7 +53,9 @@ pub(super) fn present(
         Some(Block::Text(text) | Block::Resource { text, .. })
             if let Some(json) = document(text) =>
         {
-            rest.split_once(&squeezed(&json)).map(|(_, after)| rest = after).is_none()
+            let copy = squeezed(&json);
+            let after = rest.strip_prefix(&copy).or_else(|| Some(rest.split_once(&copy)?.1));
+            after.map(|after| rest = after).is_none()
         }
         _ => true,
     });

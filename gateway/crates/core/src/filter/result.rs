@@ -1,12 +1,11 @@
 //! The parts of an MCP tool result that can ever leave. All else in it is never read.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::borrow::Cow;
 
 use base64::prelude::*;
-use exeat_base::json::{document, string};
+use exeat_base::json::{Cursor, NotJson, document, has_key, string};
 use exeat_policy::Node;
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, value::RawValue};
+use serde::de::IgnoredAny;
 
 use super::Block;
 
@@ -23,86 +22,88 @@ pub(super) struct Document<'a> {
     pub structured: bool,
 }
 
-/// Strings stay as they were sent until they are needed: most texts are unused copies.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// Values stay as their JSON until they are needed: most texts are unused copies.
+#[derive(Default)]
 struct Content<'a> {
-    #[serde(borrow, rename = "type")]
     kind: Option<Cow<'a, str>>,
-    #[serde(borrow)]
-    text: Option<&'a RawValue>,
-    #[serde(borrow, alias = "blob")]
-    data: Option<&'a RawValue>,
-    #[serde(borrow)]
-    mime_type: Option<&'a RawValue>,
-    #[serde(borrow)]
-    uri: Option<&'a RawValue>,
-    #[serde(borrow)]
-    resource: Option<Box<Content<'a>>>,
+    text: Option<&'a str>,
+    data: Option<&'a str>,
+    mime_type: Option<&'a str>,
+    uri: Option<&'a str>,
+    resource: Option<&'a str>,
 }
 
-impl Content<'_> {
+impl<'a> Content<'a> {
+    /// A malformed block is of no kind, and so stays in without taking the others along.
+    fn read(json: &mut Cursor<'a>) -> Result<Self, NotJson> {
+        let names = ["type", "text", "data", "blob", "mimeType", "uri", "resource"];
+        let [kind, text, data, blob, mime_type, uri, resource] =
+            json.pick(names)?.unwrap_or_default();
+        let (kind, data) = (kind.and_then(string), data.xor(blob));
+        Ok(Self { kind, text, data, mime_type, uri, resource })
+    }
+
+    fn resource(&self) -> Option<Self> {
+        let json = self.resource.filter(|_| self.kind.as_deref() == Some("resource"))?;
+        Self::read(&mut Cursor::new(json)).ok()
+    }
+
     fn mime_type(&self) -> Option<String> {
-        string(self.mime_type?).filter(|mime_type| mime_type.len() <= 128)
+        owned(self.mime_type?).filter(|mime_type| mime_type.len() <= 128)
     }
 
     fn plain_text(&self) -> Option<String> {
-        string(self.text.filter(|_| self.kind.as_deref() == Some("text"))?)
+        owned(self.text.filter(|_| self.kind.as_deref() == Some("text"))?)
     }
 
     /// The text of an embedded resource, which a server may send in Base64.
     fn embedded_text(&self) -> Option<String> {
-        let resource =
-            self.resource.as_ref().filter(|_| self.kind.as_deref() == Some("resource"))?;
+        let resource = self.resource()?;
         let decoded = || {
             resource.mime_type().filter(|it| it.starts_with("text/") || it.contains("json"))?;
-            String::from_utf8(BASE64_STANDARD.decode(string(resource.data?)?).ok()?).ok()
+            String::from_utf8(BASE64_STANDARD.decode(&*string(resource.data?)?).ok()?).ok()
         };
-        resource.text.and_then(string).or_else(decoded)
+        resource.text.and_then(owned).or_else(decoded)
     }
 }
 
 impl<'a> ToolResult<'a> {
     pub fn parse(json: &'a [u8]) -> Result<Self, &'static str> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Wire<'a, C> {
-            content: Option<C>,
-            #[serde(borrow)]
-            structured_content: Option<&'a RawValue>,
-            is_error: Option<Value>,
-            result_type: Option<String>,
-        }
-
-        // A malformed block is of no kind, and so stays in without taking the others along.
-        let wire = serde_json::from_slice(json).or_else(|_| {
-            let Wire { content, structured_content, is_error, result_type } =
-                serde_json::from_slice(json)?;
-            if structured_content.is_none()
-                && content.is_some_and(|all: &RawValue| !all.get().starts_with(['[', '{']))
-            {
-                return Err(serde::de::Error::custom("it holds no block"));
+        let read = str::from_utf8(json).map_err(|_| NotJson).and_then(Self::read);
+        match read.map_err(|_| "the source's answer is not an MCP tool result")? {
+            (_, Some(kind)) if string(kind).is_none_or(|kind| kind != "complete") => {
+                Err("the source asked for input or started a task, and the gateway relays neither")
             }
-            let content = content.map(|all: &'a RawValue| {
-                let blocks: Vec<&RawValue> = serde_json::from_str(all.get()).unwrap_or(vec![all]);
-                blocks.iter().map(|it| serde_json::from_str(it.get()).unwrap_or_default()).collect()
-            });
-            Ok(Wire { content, structured_content, is_error, result_type })
-        });
-        let wire: Wire<'a, Vec<Content<'a>>> =
-            wire.map_err(|_: serde_json::Error| "the source's answer is not an MCP tool result")?;
-        if wire.result_type.is_some_and(|kind| kind != "complete") {
-            return Err(
-                "the source asked for input or started a task, and the gateway relays neither",
-            );
+            (result, _) => Ok(result),
         }
-        Ok(Self {
-            is_error: wire
-                .is_error
-                .is_some_and(|flag| flag != false && flag != "false" && flag != 0),
-            structured: wire.structured_content.map(RawValue::get),
-            content: wire.content.unwrap_or_default(),
-        })
+    }
+
+    /// Gives the result's type too. No part may come twice.
+    fn read(json: &'a str) -> Result<(Self, Option<&'a str>), NotJson> {
+        let (mut json, mut content, mut has_no_block) = (Cursor::new(json), None, false);
+        let [mut structured, mut flag, mut kind] = [None; 3];
+        json.enter(b'{').then_some(()).ok_or(NotJson)?;
+        while let Some(key) = json.next_key()? {
+            let is_repeated = match &*key {
+                "content" => {
+                    has_no_block = !matches!(json.peek(), Some(b'[' | b'{' | b'n'));
+                    content.replace(blocks_at(&mut json)?).is_some()
+                }
+                "structuredContent" => structured.replace(json.value()?).is_some(),
+                "isError" => flag.replace(json.value()?).is_some(),
+                "resultType" => kind.replace(json.value()?).is_some(),
+                _ => json.value().map(|_| false)?,
+            };
+            if is_repeated {
+                return Err(NotJson);
+            }
+        }
+        let [structured, kind] = [structured, kind].map(|part| part.filter(|it| *it != "null"));
+        if !json.is_at_end() || (has_no_block && structured.is_none()) {
+            return Err(NotJson);
+        }
+        let is_error = flag.is_some_and(|it| !["null", "false", r#""false""#, "0"].contains(&it));
+        Ok((Self { is_error, structured, content: content.unwrap_or_default() }, kind))
     }
 
     pub fn texts(&self) -> impl Iterator<Item = String> {
@@ -131,9 +132,9 @@ impl<'a> ToolResult<'a> {
 
     /// Whether `structuredContent` is only a second copy of blocks that are not text.
     pub fn repeats_media(&self) -> bool {
-        let keys = |json| serde_json::from_str::<BTreeMap<String, IgnoredAny>>(json).ok();
+        let has = |is_content| has_key(self.structured?, |key| (key == "content") == is_content);
         self.content.iter().any(|block| block.data.is_some() || block.resource.is_some())
-            && self.structured.and_then(keys).is_some_and(|all| all.keys().eq(["content"]))
+            && (has(true), has(false)) == (Some(true), Some(false))
     }
 
     /// Returns each block in order, and `None` in the place of one that cannot leave. A binary file, and a
@@ -141,25 +142,25 @@ impl<'a> ToolResult<'a> {
     pub fn blocks(&self, with_files: bool) -> impl Iterator<Item = Option<Block>> {
         self.content.iter().map(move |block| {
             let kind = match block.kind.as_deref()? {
-                "text" => return string(block.text?).map(Block::Text),
+                "text" => return owned(block.text?).map(Block::Text),
                 "resource" => {
-                    let file = block.resource.as_ref()?;
+                    let file = block.resource()?;
                     let typed = |usual: &str| file.mime_type().unwrap_or(usual.into());
                     return Some(match block.embedded_text() {
                         Some(text) => Block::Resource { mime_type: typed("text/plain"), text },
                         None => Block::Media {
                             kind: "resource",
                             mime_type: typed("application/octet-stream"),
-                            base64: string(file.data.filter(|_| with_files)?)?,
+                            base64: owned(file.data.filter(|_| with_files)?)?,
                         },
                     });
                 }
-                "resource_link" if with_files => return string(block.uri?).map(Block::Text),
+                "resource_link" if with_files => return owned(block.uri?).map(Block::Text),
                 "image" => "image",
                 "audio" => "audio",
                 _ => return None,
             };
-            Some(Block::Media { kind, mime_type: block.mime_type()?, base64: string(block.data?)? })
+            Some(Block::Media { kind, mime_type: block.mime_type()?, base64: owned(block.data?)? })
         })
     }
 
@@ -214,7 +215,7 @@ impl<'a> ToolResult<'a> {
 
     /// Servers wrap a text as `{"result": TEXT}`. Unless the policy names that key, the text is meant.
     fn wraps_text(&self, json: &str, root: &Node) -> bool {
-        let Ok(Single(key, value)) = serde_json::from_str(json) else { return false };
+        let Some((key, value)) = only_string(json) else { return false };
         (root.open || root.key(&key).is_none()) && self.texts().any(|text| text == value)
     }
 }
@@ -225,23 +226,19 @@ pub(super) fn is_document(text: &str) -> bool {
 
 /// Whether anything in this object or list could leave.
 fn has_named_part(json: &str, root: &Node) -> bool {
-    let Ok(members) = serde_json::from_str::<BTreeMap<String, IgnoredAny>>(json) else {
-        return root.key("items").is_some() || root.other_key().is_some();
-    };
     let item = root.key("items").and_then(|list| list.each.as_deref());
-    [Some(root), item]
-        .into_iter()
-        .flatten()
-        .any(|node| node.other_key().is_some() || members.keys().any(|key| node.key(key).is_some()))
+    let nodes = || [Some(root), item].into_iter().flatten();
+    match has_key(json, |key| nodes().any(|node| node.key(key).is_some())) {
+        Some(has_one) => has_one || nodes().any(|node| node.other_key().is_some()),
+        None => root.key("items").is_some(),
+    }
 }
 
 /// Whether `json` is a list's one item, rather than the list or an object around it.
 fn is_lone_item(json: &str, item: &Node) -> Result<bool, &'static str> {
-    let Ok(members) = serde_json::from_str::<BTreeMap<String, IgnoredAny>>(json) else {
-        return Ok(false);
-    };
-    let has_items_fields = item.keys.iter().any(|(key, _)| members.contains_key(key));
-    match (members.contains_key("items"), has_items_fields) {
+    let Some(has_items) = has_key(json, |key| key == "items") else { return Ok(false) };
+    let is_field = |key: &str| item.keys.iter().any(|(name, _)| name == key);
+    match (has_items, has_key(json, is_field) == Some(true)) {
         (true, true) => Err(
             "the answer could be one item with `items` of its own, or the list; have the source send structuredContent",
         ),
@@ -249,26 +246,30 @@ fn is_lone_item(json: &str, item: &Node) -> Result<bool, &'static str> {
     }
 }
 
-/// An object with one member, a string. Any other fails at its first value, unread.
-struct Single(String, String);
+/// The key and text of an object whose one member is a string.
+fn only_string(json: &str) -> Option<(Cow<'_, str>, Cow<'_, str>)> {
+    let mut json = Cursor::new(json);
+    json.enter(b'{').then_some(())?;
+    let key = json.next_key().ok()?.filter(|_| json.peek() == Some(b'"'))?;
+    let value = json.value().ok().filter(|_| json.next_key() == Ok(None))?;
+    Some((key, string(value)?))
+}
 
-impl<'de> Deserialize<'de> for Single {
-    fn deserialize<D: serde::Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
-        struct First;
-        impl<'de> serde::de::Visitor<'de> for First {
-            type Value = Single;
-            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str("one string in an object")
-            }
-            fn visit_map<A: serde::de::MapAccess<'de>>(
-                self,
-                mut map: A,
-            ) -> Result<Single, A::Error> {
-                let (key, value) =
-                    map.next_entry()?.ok_or_else(|| serde::de::Error::invalid_length(0, &self))?;
-                Ok(Single(key, value))
-            }
+/// Some servers send their one block with no list around it.
+fn blocks_at<'a>(json: &mut Cursor<'a>) -> Result<Vec<Content<'a>>, NotJson> {
+    let mut blocks = Vec::new();
+    if json.peek() == Some(b'n') {
+        json.value()?;
+    } else if json.enter(b'[') {
+        while json.has_item()? {
+            blocks.push(Content::read(json)?);
         }
-        reader.deserialize_map(First)
+    } else {
+        blocks.push(Content::read(json)?);
     }
+    Ok(blocks)
+}
+
+fn owned(json: &str) -> Option<String> {
+    string(json).map(String::from)
 }

@@ -3,28 +3,35 @@
 use std::{borrow::Cow, collections::HashMap, hash::Hash, sync::Arc};
 
 use exeat_base::{
-    json::{Members, has_other_keys, string},
+    json::{Cursor, has_other_keys, items, members, string},
     subject::subject,
     text::clip_chars,
 };
 use exeat_ledger::Reason;
 use exeat_policy::{CAPPED_KEY, Caps, Release, Selection, Tool, Treatment};
 use exeat_sql_guard::{Guarded, Lineage, WITHHELD};
-use indexmap::{IndexMap, IndexSet};
-use serde::Deserialize;
-use serde_json::{Map, Value, json, value::RawValue};
+use indexmap::IndexSet;
+use serde_json::{Map, Value, json};
 
-use super::{Block, Presented, Pseudonyms, Trace, fields, origins, result::is_document};
+use super::{
+    Block, Presented, Pseudonyms, Trace,
+    fields::{self, Names},
+    origins,
+    result::is_document,
+};
 use crate::refusal::Refusal;
 
 /// What the model is told where a value stayed in for its form.
 const WHY_WITHHELD: &str =
     "a value here is an object, or of another form than is allowed, and was withheld";
 
+/// A row's values, each as JSON.
+pub type Row = Vec<Box<str>>;
+
 pub struct Rows {
     pub columns: Vec<String>,
     /// The rows, with one more than `max_items` if there are more. Subjects' ids follow the columns.
-    pub rows: Vec<Vec<Box<RawValue>>>,
+    pub rows: Vec<Row>,
     /// The source stopped reading for their size, and there are more.
     pub too_long: bool,
     /// What the SQL guard knows of the query, if the agent wrote it.
@@ -133,24 +140,23 @@ pub(super) fn present(
 }
 
 /// Rows of the agent's query: every value in them may leave.
-fn guarded(tool: &Tool, guarded: &Guarded, rows: &[Vec<Box<RawValue>>]) -> Shown {
+fn guarded(tool: &Tool, guarded: &Guarded, rows: &[Row]) -> Shown {
     let (mut shown, mut values) = (Shown::default(), Vec::new());
     let is_named = |key: &str| guarded.keys.iter().chain(&guarded.columns).any(|it| it == key);
     for cells in rows {
         values.clear();
         for (name, cell) in guarded.columns.iter().zip(cells) {
-            let clipped = clipped(cell.get(), tool);
+            let clipped = clipped(cell, tool);
             if clipped.is_some() {
                 let note = json!({ "shown": tool.caps.chars, "unit": "chars" });
                 shown.cuts.insert(name.clone(), note);
                 shown.trace.capped.push("max_chars");
             }
-            if !guarded.keys.is_empty() && cell.get().contains(WITHHELD) {
+            if !guarded.keys.is_empty() && cell.contains(WITHHELD) {
                 shown.note_withheld(name);
             }
-            shown.trace.fields_unknown |=
-                guarded.reads_text && has_other_keys(cell.get(), is_named);
-            values.push(clipped.map_or(Cow::Borrowed(cell.get()), Cow::Owned));
+            shown.trace.fields_unknown |= guarded.reads_text && has_other_keys(cell, is_named);
+            values.push(clipped.map_or(Cow::Borrowed(&**cell), Cow::Owned));
         }
         let ids = cells.iter().skip(guarded.columns.len());
         for (kind, cell) in guarded.subject_columns.iter().zip(ids) {
@@ -169,26 +175,26 @@ fn guarded(tool: &Tool, guarded: &Guarded, rows: &[Vec<Box<RawValue>>]) -> Shown
 
 /// Adds the subjects in `ids`, which is JSON as [`Guarded::subject_columns`] describes it.
 fn note_subjects(kind: &str, ids: &str, trace: &mut Trace) {
-    let inside = match serde_json::from_str::<&RawValue>(ids) {
-        Ok(id) if id.get() == "true" => {
+    let mut cursor = Cursor::new(ids);
+    let inside = match cursor.value().ok().filter(|_| cursor.is_at_end()) {
+        Some("true") => {
             trace.total = true;
             return;
         }
-        Ok(id) if !id.get().starts_with(['[', '{']) => {
-            let is_lost = |text: String| text == WITHHELD || is_document(&text);
-            match string(id).is_some_and(is_lost) {
+        Some(id) if !id.starts_with(['[', '{']) => {
+            match string(id).is_some_and(|text| text == WITHHELD || is_document(&text)) {
                 true => trace.subjects_unknown = true,
                 false => trace.subjects.extend(subject(kind, id)),
             }
             return;
         }
-        _ => serde_json::from_str::<Vec<&RawValue>>(ids).ok().or_else(|| {
-            let members: IndexMap<String, &RawValue> = serde_json::from_str(ids).ok()?;
-            (!members.is_empty()).then(|| members.into_values().collect())
+        _ => items(ids).or_else(|| {
+            let members = members(ids).filter(|members| !members.is_empty())?;
+            Some(members.into_iter().map(|(_, ids)| ids).collect())
         }),
     };
     trace.subjects_unknown |= inside.is_none();
-    inside.into_iter().flatten().for_each(|ids| note_subjects(kind, ids.get(), trace));
+    inside.into_iter().flatten().for_each(|ids| note_subjects(kind, ids, trace));
 }
 
 /// Cuts each string in the JSON to `max_chars`, at any depth. Returns `None` if none is longer.
@@ -199,7 +205,7 @@ fn clipped(json: &str, tool: &Tool) -> Option<String> {
     }
     let (mut shown, mut rest, mut was_cut) = (String::new(), json, false);
     while let Some((before, from)) = rest.find('"').and_then(|at| rest.split_at_checked(at)) {
-        let raw = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(from)).ok()?;
+        let raw = Cursor::new(from).value().ok()?;
         shown.push_str(before);
         match string(raw).filter(|text| text.chars().nth(chars).is_some()) {
             Some(text) => {
@@ -207,9 +213,9 @@ fn clipped(json: &str, tool: &Tool) -> Option<String> {
                 shown.push_str(&json!(kept).to_string());
                 was_cut = true;
             }
-            None => shown.push_str(raw.get()),
+            None => shown.push_str(raw),
         }
-        rest = from.get(raw.get().len()..)?;
+        rest = from.get(raw.len()..)?;
     }
     was_cut.then(|| shown + rest)
 }
@@ -220,30 +226,29 @@ fn named(
     tool: &Tool,
     pseudonyms: &Pseudonyms<'_>,
     columns: &[String],
-    rows: &[Vec<Box<RawValue>>],
+    rows: &[Row],
     leaving: &[&String],
 ) -> Result<Shown, Refusal> {
     let keys = Vec::from_iter(columns.iter().map(|name| format!("{}:", json!(name))));
-    let object = |cells: &Vec<Box<RawValue>>| {
+    let object = |cells: &Row| {
         let mut object = String::with_capacity(256);
         for (key, cell) in keys.iter().zip(cells) {
-            object.extend([if object.is_empty() { "{" } else { "," }, key, cell.get()]);
+            object.extend([if object.is_empty() { "{" } else { "," }, key, cell]);
         }
         object + "}"
     };
     let (mut shown, mut missing, mut stayed_in) =
-        (Shown::default(), IndexSet::new(), IndexSet::new());
+        (Shown::default(), IndexSet::new(), Names::default());
     let withheld = json!(WITHHELD).to_string();
-    let take = |index, filtered: &[u8], left_out| {
+    let take = |index, filtered: &str, left_out: &Names| {
         if index == 0 {
             (shown, missing, stayed_in) = Default::default();
         }
-        stayed_in.extend(left_out);
+        stayed_in.extend(left_out.iter().cloned());
         // What passed is in the columns' order.
-        let passed = serde_json::from_slice(filtered).map(|Members(all)| all).unwrap_or_default();
-        let mut passed = passed.into_iter().peekable();
+        let mut passed = members(filtered).unwrap_or_default().into_iter().peekable();
         let value = |name: &&String| match passed.next_if(|(key, _)| key == *name) {
-            Some((_, value)) => value.get(),
+            Some((_, value)) => value,
             None => {
                 missing.insert((*name).clone());
                 &withheld

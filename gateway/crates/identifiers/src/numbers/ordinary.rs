@@ -1,12 +1,14 @@
 //! Numbers that must be kept, and that a phone number could be mistaken for or run into: dates,
 //! times, amounts and network addresses.
 
-use crate::{after, before, byte_at, byte_before, each_word, run_end};
+use crate::{after, before, byte_at, byte_before, run_end, words::Words};
 
 const CURRENCY_SIGNS: [char; 9] = ['$', '€', '£', '¥', '￥', '₹', '₽', '₩', '₺'];
-const CURRENCIES: &str = "EUR USD GBP CHF JPY CNY RMB INR BRL PLN SEK NOK DKK CZK HUF RUB CAD AUD \
-    MXN KRW ZAR TRY Rs kr zł Kč Ft руб euro euros Euro dollars pounds yen reais";
-const UNITS: &str = "bytes B kB KB MB GB KiB MiB ms ns km kg rows items users views";
+static CURRENCIES: Words = Words::new(
+    "EUR USD GBP CHF JPY CNY RMB INR BRL PLN SEK NOK DKK CZK HUF RUB CAD AUD \
+    MXN KRW ZAR TRY Rs kr zł Kč Ft руб euro euros Euro dollars pounds yen reais",
+);
+static UNITS: Words = Words::new("bytes B kB KB MB GB KiB MiB ms ns km kg rows items users views");
 
 /// Returns the end of such a number, if one starts at `start`.
 pub(super) fn end(text: &str, start: usize) -> Option<usize> {
@@ -99,7 +101,7 @@ fn has_currency_before(head: &str) -> bool {
         Some(sign) if CURRENCY_SIGNS.contains(&sign) => !is_taken(sign.len_utf8()),
         _ => {
             (2..=3).contains(&letters)
-                && is_among(CURRENCIES, after(head, head.len() - letters))
+                && CURRENCIES.has(after(head, head.len() - letters))
                 && !is_taken(letters)
         }
     }
@@ -113,9 +115,5 @@ fn has_unit_after(tail: &str) -> bool {
     let is_free = |rest: &str| !rest.starts_with(|c: char| c.is_ascii_digit());
     tail.strip_prefix(CURRENCY_SIGNS).is_some_and(is_free)
         || tail.starts_with(['円', '元', '원'])
-        || (length > 0 && (is_among(CURRENCIES, word) || is_among(UNITS, word)))
-}
-
-fn is_among(words: &str, word: &str) -> bool {
-    each_word(words).any(|it| it == word.as_bytes())
+        || (length > 0 && (CURRENCIES.has(word) || UNITS.has(word)))
 }

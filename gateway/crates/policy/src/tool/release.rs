@@ -50,8 +50,8 @@ impl Subjects {
 
     /// Whether a source may take this argument for a list, a pattern or a query, with nothing in
     /// its result to say whom it found. It may also be one id, such as `Lee, Ann`, so it is not split.
-    pub fn may_hide_people(&self, kind: &str, id: &serde_json::value::RawValue) -> bool {
-        let has_signs = |text: String| {
+    pub fn may_hide_people(&self, kind: &str, id: &str) -> bool {
+        let has_signs = |text: &str| {
             let text = text.trim();
             let is_like = text.starts_with('%') || text.ends_with('%');
             // Some issuers write one id as `auth0|42`.
@@ -59,8 +59,8 @@ impl Subjects {
             text.contains([',', ';', '*', '\n', '\t']) || is_like || is_piped
         };
         !self.in_result.iter().any(|it| it == kind)
-            && (id.get().starts_with(['[', '{'])
-                || exeat_base::json::string(id).is_some_and(has_signs))
+            && (id.starts_with(['[', '{'])
+                || exeat_base::json::string(id).is_some_and(|text| has_signs(&text)))
     }
 }
 

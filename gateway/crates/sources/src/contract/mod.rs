@@ -60,8 +60,7 @@ impl RemoteTool {
     /// Reads one item of a tool list. A part that cannot be read is left out, and the tool is kept.
     pub(crate) fn read(listed: &RawValue) -> Option<Self> {
         let parts: BTreeMap<String, &RawValue> = serde_json::from_str(listed.get()).ok()?;
-        let text =
-            |key| parts.get(key).filter(|it| it.get().starts_with('"')).and_then(|it| string(it));
+        let text = |key| parts.get(key).and_then(|it| string(it.get())).map(String::from);
         let schema = parts.get("inputSchema").and_then(|it| serde_json::from_str(it.get()).ok());
         let annotations =
             parts.get("annotations").and_then(|it| serde_json::from_str(it.get()).ok());

@@ -9,19 +9,18 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use exeat_base::subject::subject;
 use exeat_core::{
-    Arguments, Failure, FailureKind, Message, Permit, Pseudonyms, Refusal, Unfiltered, message,
+    Arguments, Failure, FailureKind, Message, Permit, Pseudonyms, Refusal, Row, Unfiltered, message,
 };
 use exeat_ledger::Reason;
 use exeat_policy::{Folder, Owner, Principal, Problem, Source, Tool};
-use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use self::root::Root;
+use self::root::{Found, Root};
 use crate::{
     contract::Contract,
     link::{Dialed, Dialer, Link, Offer, Prepared, Signals, WantedTools, unreachable},
     own_files::OwnFiles,
-    room::AnswerLimit,
+    room::{AnswerLimit, Room},
 };
 
 /// Each kind of image has a file name's ending, a media type, and the bytes that it starts with.
@@ -106,39 +105,56 @@ impl Link for FolderLink {
     ) -> Result<Unfiltered, Failure> {
         let (path, limit) = (call.downcast::<FilePath>()?.0.clone(), &self.folders.limit);
         let (root, settings) = (self.root.clone(), self.folders.settings.clone());
-        let found = on_blocking_thread(move || root.find(&path, &settings.types)).await?;
-        let (ending, max_bytes) = (found.ending.clone(), limit.max_bytes);
-        if found.length > max_bytes {
-            return Err(Failure::too_large(max_bytes));
+        let unwaited = limit.room();
+        let short = unwaited.bytes().min(limit.max_bytes);
+        let (ending, first) = on_blocking_thread(move || {
+            let found = root.find(&path, &settings.types)?;
+            let ending = found.ending.clone();
+            // A short file needs no room, and so no second turn on a thread.
+            let is_short = found.length <= short;
+            Ok((ending, if is_short { Ok(content(found, unwaited)?) } else { Err(found) }))
+        })
+        .await?;
+        let mut content = match first {
+            Ok(content) => content,
+            Err(long) if long.length > limit.max_bytes => {
+                return Err(Failure::too_large(limit.max_bytes));
+            }
+            Err(long) => {
+                let room = limit.room_for(long.length).await;
+                on_blocking_thread(move || content(long, room)).await?
+            }
+        };
+        if ending == "pdf" {
+            content = pdf::text(content, limit.max_bytes).await.map_err(unreadable)?.into();
         }
-        let room = limit.room_for(found.length).await;
-        let image = IMAGES.into_iter().find(|(known, ..)| *known == ending);
-        let is_pdf = ending == "pdf";
-        // The room goes with the read, which a call that gives up cannot stop.
-        let content = on_blocking_thread(move || {
-            let bytes = found.read()?;
-            let content = match image {
-                Some((_, _, start)) if !bytes.starts_with(start) => {
-                    return Err(unreadable(message!("it is not the image that its name says")));
-                }
-                None if !is_pdf => as_text(bytes.into())?,
-                _ => bytes.into(),
-            };
-            Ok(room.holding(content))
-        });
-        let mut content = content.await?;
-        if is_pdf {
-            content = pdf::text(content, max_bytes).await.map_err(unreadable)?.into();
-        }
-        Ok(Unfiltered::body(image.map_or("text/plain", |(_, kind, _)| kind).into(), content, None))
+        let media_type = image(&ending).map_or("text/plain", |(kind, _)| kind);
+        Ok(Unfiltered::body(media_type.into(), content, None))
     }
+}
+
+/// The room goes with the read, which a call that gives up cannot stop.
+fn content(found: Found, room: Room) -> Result<Bytes, Failure> {
+    let (image, is_pdf) = (image(&found.ending), found.ending == "pdf");
+    let bytes = found.read()?;
+    Ok(room.holding(match image {
+        Some((_, start)) if !bytes.starts_with(start) => {
+            return Err(unreadable(message!("it is not the image that its name says")));
+        }
+        None if !is_pdf => as_text(bytes.into())?,
+        _ => bytes.into(),
+    }))
+}
+
+fn image(ending: &str) -> Option<(&'static str, &'static [u8])> {
+    IMAGES.into_iter().find(|(known, ..)| *known == ending).map(|(_, kind, start)| (kind, start))
 }
 
 async fn on_blocking_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.map_err(|_| Failure::new(FailureKind::Lost, "its thread panicked"))?
+    let done = crate::blocking::run(work).await;
+    done.ok_or_else(|| Failure::new(FailureKind::Lost, "its thread panicked"))?
 }
 
 /// Decodes text as UTF-8, or as its byte order mark says if it has one.
@@ -161,8 +177,8 @@ fn missing(why: &str) -> Failure {
 }
 
 /// The one path in the rows of the tool's `path_from`. A file with several owners has a row for each.
-pub(crate) fn only_path(tool: &Tool, rows: &[Vec<Box<RawValue>>]) -> Result<FilePath, Failure> {
-    let mut paths = rows.iter().map(|row| serde_json::from_str::<String>(row.first()?.get()).ok());
+pub(crate) fn only_path(tool: &Tool, rows: &[Row]) -> Result<FilePath, Failure> {
+    let mut paths = rows.iter().map(|row| serde_json::from_str::<String>(row.first()?).ok());
     let most = tool.lookup.as_ref().map_or(1, |lookup| lookup.caps.items);
     match paths.next().flatten() {
         Some(path) if paths.all(|it| it.as_ref() == Some(&path)) => match rows.len() <= most {
@@ -174,9 +190,9 @@ pub(crate) fn only_path(tool: &Tool, rows: &[Vec<Box<RawValue>>]) -> Result<File
 }
 
 /// The subjects in the rows of the tool's `path_from`, with `None` where a row names nobody.
-pub(crate) fn owners(tool: &Tool, rows: &[Vec<Box<RawValue>>]) -> Vec<Option<String>> {
+pub(crate) fn owners(tool: &Tool, rows: &[Row]) -> Vec<Option<String>> {
     let cells = tool.subjects.owners.iter().flat_map(|it| rows.iter().map(move |row| (it, row)));
-    let owner = |kind, id: &RawValue| subject(kind, id).filter(|_| id.get() != r#""""#);
+    let owner = |kind, id: &str| subject(kind, id).filter(|_| id != r#""""#);
     cells.map(|((kind, place), row)| owner(kind, row.get(*place)?)).collect()
 }
 

@@ -1,16 +1,16 @@
 //! JSON-RPC messages from a source, and the few that we send besides requests.
 
 use std::{
+    borrow::Cow,
     fmt,
     sync::{LazyLock, atomic::Ordering::Relaxed},
 };
 
 use bytes::Bytes;
-use exeat_base::json::document;
+use exeat_base::json::{document, pick, string};
 use exeat_core::{Failure, FailureKind};
 use regex::bytes::Regex;
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::value::RawValue;
 
 use crate::link::Signals;
 
@@ -55,25 +55,33 @@ pub(super) enum Framing {
     WholeBody,
 }
 
+/// A message's members. Those that are not read stay as their JSON.
+struct Wire<'a> {
+    jsonrpc: Option<&'a str>,
+    id: Option<&'a str>,
+    method: Option<Cow<'a, str>>,
+    result: Option<&'a str>,
+    error: Option<RpcError>,
+}
+
+impl<'a> Wire<'a> {
+    fn read(json: &'a [u8]) -> Option<Self> {
+        let names = ["jsonrpc", "id", "method", "result", "error"];
+        let [jsonrpc, id, method, result, error] = pick(str::from_utf8(json).ok()?, names)?;
+        let method = method.map_or(Some(None), |method| string(method).map(Some))?;
+        let error = error.map(serde_json::from_str).transpose().ok()?;
+        Some(Self { jsonrpc, id, method, result, error })
+    }
+}
+
 impl Incoming {
     pub fn parse(json: &Bytes, framing: Framing, signals: &Signals) -> Self {
-        #[derive(Deserialize)]
-        struct Wire<'a> {
-            jsonrpc: Option<IgnoredAny>,
-            #[serde(borrow)]
-            id: Option<&'a RawValue>,
-            method: Option<String>,
-            #[serde(borrow)]
-            result: Option<&'a RawValue>,
-            error: Option<RpcError>,
-        }
-
         #[derive(Deserialize)]
         struct Version {
             jsonrpc: Option<IgnoredAny>,
         }
 
-        let Ok(Wire { jsonrpc, id, method, result, error }) = serde_json::from_slice(json) else {
+        let Some(Wire { jsonrpc, id, method, result, error }) = Wire::read(json) else {
             // Other clients read past a stray byte, or Python's `NaN`.
             let text = String::from_utf8_lossy(json);
             if let Some(mended) =
@@ -87,8 +95,8 @@ impl Incoming {
         if jsonrpc.is_none() && framing == Framing::Stream {
             return Self::Other;
         }
-        let number = id.and_then(|id| id.get().trim_matches('"').parse().ok());
-        match (method.as_deref(), id.filter(|id| !id.get().contains(['\n', '\r'])), result, error) {
+        let number = id.and_then(|id| id.trim_matches('"').parse().ok());
+        match (method.as_deref(), id.filter(|id| !id.contains(['\n', '\r'])), result, error) {
             (Some("ping"), Some(id), ..) => {
                 Self::Reply(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{}}}}"#))
             }
@@ -101,7 +109,7 @@ impl Incoming {
             }
             (None, _, _, Some(error)) => Self::Answer { id: number, answer: Err(error) },
             (None, _, Some(result), _) => {
-                Self::Answer { id: number, answer: Ok(json.slice_ref(result.get().as_bytes())) }
+                Self::Answer { id: number, answer: Ok(json.slice_ref(result.as_bytes())) }
             }
             (None, ..) => Self::unreadable(json),
         }

@@ -23,12 +23,11 @@ use std::{
 };
 
 use async_trait::async_trait;
-use exeat_core::{Failure, FailureKind, Permit, Rows, Unfiltered, message};
+use exeat_core::{Failure, FailureKind, Permit, Row, Rows, Unfiltered, message};
 use exeat_ledger::Reason;
 use exeat_policy::{Action, Database, Owner, Principal, Problem, Source, Syntax, Tool};
 use exeat_sql_guard::{Catalog, Dialect, TableRule};
 use rustls::pki_types::CertificateDer;
-use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
 
@@ -285,11 +284,7 @@ impl Link for DatabaseLink {
         }
     }
 
-    async fn look_up(
-        &self,
-        call: &dyn Prepared,
-        permit: &Permit<'_>,
-    ) -> Result<Vec<Vec<Box<RawValue>>>, Failure> {
+    async fn look_up(&self, call: &dyn Prepared, permit: &Permit<'_>) -> Result<Vec<Row>, Failure> {
         let PreparedSql::Run { request, .. } = call.downcast()? else { return Ok(Vec::new()) };
         let setup = Setup::of_call(&self.database.settings, permit.grant())?;
         let fetched = self.fetch(request, &setup, permit.deadline()).await;

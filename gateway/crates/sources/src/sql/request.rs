@@ -5,12 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use exeat_core::{Failure, FailureKind, Message, message};
+use exeat_core::{Failure, FailureKind, Message, Row, message};
 use exeat_ledger::Reason;
 use exeat_policy::{Grant, Problem, Settings};
 use exeat_sql_guard::Schema;
 use parking_lot::RwLock;
-use serde_json::value::RawValue;
 
 use super::binding::Binding;
 use crate::link::unreachable;
@@ -77,8 +76,7 @@ pub(super) enum Param {
 
 #[derive(Default)]
 pub(super) struct Fetched {
-    /// The rows, with each value as JSON.
-    pub rows: Vec<Vec<Box<RawValue>>>,
+    pub rows: Vec<Row>,
     pub too_long: bool,
     pub added: Option<u64>,
     bytes: usize,
@@ -133,8 +131,8 @@ impl Setup {
 
 impl Fetched {
     /// Adds a row if it fits, and returns whether to read on.
-    pub fn push(&mut self, row: Vec<Box<RawValue>>, request: &Request) -> bool {
-        self.bytes += row.iter().map(|cell| cell.get().len() + 1).sum::<usize>();
+    pub fn push(&mut self, row: Row, request: &Request) -> bool {
+        self.bytes += row.iter().map(|cell| cell.len() + 1).sum::<usize>();
         self.too_long = self.bytes > request.max_bytes;
         if !self.too_long {
             self.rows.push(row);
@@ -145,7 +143,7 @@ impl Fetched {
     /// The rows of a query of our own, whose values are all text.
     pub fn texts(&self) -> impl Iterator<Item = Vec<String>> {
         self.rows.iter().map(|row| {
-            row.iter().map(|cell| serde_json::from_str(cell.get()).unwrap_or_default()).collect()
+            row.iter().map(|cell| serde_json::from_str(cell).unwrap_or_default()).collect()
         })
     }
 

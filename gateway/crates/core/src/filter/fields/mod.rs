@@ -8,9 +8,12 @@ mod walk;
 use exeat_identifiers::Scrubber;
 use exeat_ledger::Reason;
 use exeat_policy::{Caps, Selection, Tool};
-use indexmap::IndexSet;
 
-use self::{output::Output, walk::Walk};
+pub(super) use self::output::Names;
+use self::{
+    output::Output,
+    walk::{Fault, Walk},
+};
 use super::{NextPage, Pseudonyms, Trace};
 use crate::refusal::Refusal;
 
@@ -51,15 +54,17 @@ pub(super) fn filter_rows(
     selection: &Selection,
     tool: &Tool,
     pseudonyms: &Pseudonyms<'_>,
-    mut take: impl FnMut(usize, &[u8], IndexSet<String>) -> bool,
+    mut take: impl FnMut(usize, &str, &Names) -> bool,
 ) -> Result<Filtered, Refusal> {
     let read = |walk: &mut Walk<'_>| {
         for (index, row) in rows.clone().enumerate() {
             walk.out.json.clear();
             walk.document(&row, &selection.root)?;
-            if !take(index, &walk.out.json, std::mem::take(&mut walk.out.withheld)) {
+            let passed = str::from_utf8(&walk.out.json).unwrap_or_default();
+            if !take(index, passed, &walk.out.withheld) {
                 break;
             }
+            walk.out.withheld.clear();
         }
         walk.out.json = b"{}".into();
         Ok(())
@@ -69,7 +74,7 @@ pub(super) fn filter_rows(
 }
 
 fn filter_with(
-    mut read: impl FnMut(&mut Walk<'_>) -> serde_json::Result<()>,
+    mut read: impl FnMut(&mut Walk<'_>) -> Result<(), Fault>,
     selection: &Selection,
     caps: Caps,
     scrubber: &Scrubber,
@@ -85,7 +90,6 @@ fn filter_with(
                 return Refusal::of(Reason::TooLarge)
                     .because("its fields' names and subjects would not fit a ledger entry");
             }
-            // Only our own messages are data errors here; the parser's say where, and quote nothing.
             Refusal::of(Reason::Unfilterable)
                 .because(format!("the source's JSON cannot be filtered: {error}"))
         })?;

@@ -16,6 +16,9 @@ const MAX_NAME_BYTES: usize = 256;
 /// The most bytes of paths and subjects that are noted, since they must fit the ledger's entry.
 const MAX_NOTED_BYTES: usize = 6 << 20;
 
+/// Paths or subjects, in the order in which they were met. One is looked up for most values.
+pub(in crate::filter) type Names = IndexSet<String, foldhash::fast::RandomState>;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Cap {
     Items,
@@ -33,7 +36,7 @@ pub(super) struct Output {
     pub path: String,
     /// The fields that left, as indexes into the selection's paths.
     fields: Vec<usize>,
-    subjects: IndexSet<String>,
+    subjects: Names,
     pub items: Option<u64>,
     /// How often the walk came to where a subject's id would be, even if there was none.
     pub subject_places: usize,
@@ -50,8 +53,8 @@ pub(super) struct Output {
     pub full: bool,
     pub cursor_shown: bool,
     rows_were_cut: bool,
-    returned: IndexSet<String>,
-    pub withheld: IndexSet<String>,
+    returned: Names,
+    pub withheld: Names,
     cuts: IndexMap<String, (Cap, usize)>,
 }
 
@@ -70,7 +73,7 @@ impl Output {
             json: Vec::with_capacity(room.min(2048)),
             path: String::with_capacity(64),
             fields: Vec::with_capacity(16),
-            subjects: IndexSet::new(),
+            subjects: Names::default(),
             items: None,
             subject_places: 0,
             subjects_unknown: false,
@@ -81,8 +84,8 @@ impl Output {
             full: false,
             cursor_shown: false,
             rows_were_cut: hide_cursor,
-            returned: IndexSet::new(),
-            withheld: IndexSet::new(),
+            returned: Names::default(),
+            withheld: Names::default(),
             cuts: IndexMap::new(),
         }
     }

@@ -1,19 +1,15 @@
 //! Walks a document and a selection side by side. What the selection lacks is skipped unread.
 
-use std::{borrow::Cow, collections::HashSet, fmt};
+use std::{borrow::Cow, collections::HashSet};
 
 use exeat_base::{
-    json::{Key, MAX_DEPTH, has_other_keys, push_string, string},
+    json::{Cursor, MAX_DEPTH, NotJson, has_other_keys, push_string, string},
     subject::subject,
     text::clip_chars,
 };
 use exeat_identifiers::{SCRUBBED_KEY, Scrubber};
 use exeat_policy::{CAPPED_KEY, Caps, Node, Treatment};
-use serde::{
-    Deserialize,
-    de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
-};
-use serde_json::value::RawValue;
+use foldhash::fast::RandomState;
 
 use super::{
     REDACTED,
@@ -30,6 +26,21 @@ pub(super) struct Walk<'a> {
     pub scrubber: &'a Scrubber,
     pub pseudonyms: &'a Pseudonyms<'a>,
 }
+
+/// Why a document cannot be filtered. No message quotes it.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error("it is not valid")]
+    NotJson,
+    #[error("it is nested more than {MAX_DEPTH} deep")]
+    Depth,
+    #[error("the path to a value is longer than {MAX_PATH_BYTES} bytes")]
+    LongPath,
+    #[error("an object has the same key twice")]
+    RepeatedKey,
+}
+
+type Walked = Result<Wrote, Fault>;
 
 /// What a value left in the output.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,8 +68,14 @@ struct Count {
     cut: Option<Cap>,
 }
 
+impl From<NotJson> for Fault {
+    fn from(_: NotJson) -> Self {
+        Self::NotJson
+    }
+}
+
 impl Walk<'_> {
-    pub fn document(&mut self, json: &str, root: &Node) -> serde_json::Result<()> {
+    pub fn document(&mut self, json: &str, root: &Node) -> Result<(), Fault> {
         if json.trim_start().starts_with('{') {
             At { walk: self, node: root, depth: 0, nested: false }.inside(json)?;
             self.out.subjects_unknown |= root.finds_subjects && self.out.has_unowned_items;
@@ -67,8 +84,9 @@ impl Walk<'_> {
         self.out.path.push_str("items");
         self.out.json.extend_from_slice(br#"{"items":"#);
         let wrote = match root.key("items") {
-            Some(node) => At { walk: self, node, depth: 1, nested: false }
-                .deserialize(&mut serde_json::Deserializer::from_str(json))?,
+            Some(node) => {
+                At { walk: self, node, depth: 1, nested: false }.value(&mut Cursor::new(json))?
+            }
             None => self.withhold(),
         };
         let is_unowned = self.out.subject_places == 0 || self.out.has_unowned_items;
@@ -85,15 +103,13 @@ impl Walk<'_> {
         Wrote::Nothing
     }
 
-    fn scalar(&mut self, node: &Node, raw: &RawValue) -> Wrote {
-        let json = raw.get();
-        let text =
-            || if json.starts_with('"') { string(raw).unwrap_or_default() } else { json.into() };
+    fn scalar(&mut self, node: &Node, json: &str) -> Wrote {
+        let text = || string(json).unwrap_or(json.into());
         self.out.subject_places +=
             usize::from(!node.subjects.is_empty() || (node.finds_subjects && json == "null"));
         node.subjects
             .iter()
-            .filter_map(|kind| subject(kind, raw))
+            .filter_map(|kind| subject(kind, json))
             .for_each(|subject| self.out.note_subject(subject));
         match node.leaf.map(|leaf| leaf.treatment) {
             Some(Treatment::Redact) => return self.redact(),
@@ -129,8 +145,8 @@ impl Walk<'_> {
     }
 
     /// A string that leaves whole may hold JSON, whose fields then leave too.
-    fn note_inner_fields(&mut self, raw: &RawValue, depth: usize) {
-        let Some(bag) = string(raw).filter(|text| is_document(text)) else { return };
+    fn note_inner_fields(&mut self, json: &str, depth: usize) {
+        let Some(bag) = string(json).filter(|text| is_document(text)) else { return };
         let caps = Caps { items: usize::MAX, chars: usize::MAX, bytes: usize::MAX };
         let mut walk = Walk { out: Output::new(usize::MAX, false), caps, ..*self };
         walk.out.path.clone_from(&self.out.path);
@@ -163,28 +179,57 @@ impl Walk<'_> {
 }
 
 impl<'a> At<'_, 'a> {
-    fn inside(self, json: &str) -> serde_json::Result<Wrote> {
-        de::Deserializer::deserialize_any(&mut serde_json::Deserializer::from_str(json), self)
+    /// Walks the object or list that is the whole of `json`.
+    fn inside(self, json: &str) -> Walked {
+        self.container(&mut Cursor::new(json))
     }
 
-    /// Walks a value whose node takes a scalar, and may also have paths that go on.
-    fn value(self, raw: &RawValue) -> serde_json::Result<Wrote> {
-        let At { walk, node, depth, nested } = self;
-        let (json, mark) = (raw.get(), walk.out.mark());
-        let is_redacted = node.leaf.is_some_and(|leaf| leaf.treatment == Treatment::Redact);
-        if json.starts_with(['{', '[']) {
-            let wrote = At { walk, node, depth, nested }.inside(json)?;
-            if !is_redacted {
-                return Ok(wrote);
-            }
-            // It was walked only for the subjects in it.
-            walk.out.json.truncate(mark.json);
-            return Ok(walk.redact());
+    fn container(self, json: &mut Cursor<'_>) -> Walked {
+        match json.peek() {
+            Some(b'{') => self.object(json),
+            _ => self.list(json),
         }
+    }
+
+    fn value(self, json: &mut Cursor<'_>) -> Walked {
+        let At { walk, node, depth, nested } = self;
+        let (start, here) = (walk.out.json.len(), At { walk, node, depth, nested });
+        let wrote = match json.peek() {
+            Some(b'{' | b'[') if is_redacted(node) => {
+                // It is walked only for the subjects in it.
+                here.container(json)?;
+                walk.out.json.truncate(start);
+                walk.redact()
+            }
+            Some(b'{' | b'[') => here.container(json)?,
+            _ if node.leaf.is_none() && node.subjects.is_empty() && !node.open => {
+                here.unexpected_scalar(json.value()?)?
+            }
+            _ => here.expected_scalar(json.value()?)?,
+        };
+        Ok(if node.releases { wrote } else { Wrote::Nothing })
+    }
+
+    /// The policy names fields inside this value, and databases hand out JSON columns as text.
+    fn unexpected_scalar(self, json: &str) -> Walked {
+        if json == "null" {
+            self.walk.out.subject_places += usize::from(self.node.finds_subjects);
+            self.walk.out.json.extend_from_slice(b"null");
+            return Ok(Wrote::Shell);
+        }
+        match string(json).filter(|text| is_document(text)) {
+            Some(bag) => self.inside(&bag),
+            None => Ok(self.walk.withhold()),
+        }
+    }
+
+    /// The node takes a scalar, and may also have paths that go on.
+    fn expected_scalar(self, json: &str) -> Walked {
+        let At { walk, node, depth, nested } = self;
         let may_be_bag = json.starts_with('"')
             && (node.names_parts || (node.finds_subjects && node.subjects.is_empty()));
         match may_be_bag
-            .then(|| string(raw))
+            .then(|| string(json))
             .flatten()
             .filter(|text| text.trim_start().starts_with(['{', '[']))
         {
@@ -196,27 +241,21 @@ impl<'a> At<'_, 'a> {
             _ => {
                 // A string leaves whole, with whatever subjects are in it.
                 walk.out.subjects_unknown |=
-                    may_be_bag && (node.open || node.leaf.is_some()) && !is_redacted;
+                    may_be_bag && (node.open || node.leaf.is_some()) && !is_redacted(node);
                 if node.open && json.starts_with('"') && json.contains(':') {
-                    walk.note_inner_fields(raw, depth);
+                    walk.note_inner_fields(json, depth);
                 }
-                Ok(walk.scalar(node, raw))
+                Ok(walk.scalar(node, json))
             }
         }
     }
 
-    fn child<'w, E: de::Error>(
-        &'w mut self,
-        node: &'w Node,
-        counted: bool,
-    ) -> Result<At<'w, 'a>, E> {
+    fn child<'w>(&'w mut self, node: &'w Node, counted: bool) -> Result<At<'w, 'a>, Fault> {
         if self.depth == MAX_DEPTH {
-            return Err(E::custom(format_args!("it is nested more than {MAX_DEPTH} deep")));
+            return Err(Fault::Depth);
         } else if self.walk.out.path.len() > MAX_PATH_BYTES || self.walk.out.is_too_much_to_record()
         {
-            return Err(E::custom(format_args!(
-                "the path to a value is longer than {MAX_PATH_BYTES} bytes"
-            )));
+            return Err(Fault::LongPath);
         }
         Ok(At { walk: self.walk, node, depth: self.depth + 1, nested: self.nested || counted })
     }
@@ -238,67 +277,13 @@ impl<'a> At<'_, 'a> {
     fn when_empty(&self) -> Wrote {
         if self.node.open { Wrote::Data } else { Wrote::Shell }
     }
-}
 
-impl<'de> DeserializeSeed<'de> for At<'_, '_> {
-    type Value = Wrote;
-
-    fn deserialize<D: de::Deserializer<'de>>(self, reader: D) -> Result<Wrote, D::Error> {
-        let At { walk, node, depth, nested } = self;
-        let wrote = if node.leaf.is_none() && node.subjects.is_empty() && !node.open {
-            reader.deserialize_any(At { walk, node, depth, nested })?
-        } else {
-            At { walk, node, depth, nested }
-                .value(<&RawValue>::deserialize(reader)?)
-                .map_err(de::Error::custom)?
-        };
-        Ok(if node.releases { wrote } else { Wrote::Nothing })
-    }
-}
-
-impl<'de> Visitor<'de> for At<'_, '_> {
-    type Value = Wrote;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JSON")
-    }
-
-    fn visit_unit<E>(self) -> Result<Wrote, E> {
-        self.walk.out.subject_places += usize::from(self.node.finds_subjects);
-        self.walk.out.json.extend_from_slice(b"null");
-        Ok(Wrote::Shell)
-    }
-
-    fn visit_bool<E>(self, _: bool) -> Result<Wrote, E> {
-        Ok(self.walk.withhold())
-    }
-
-    fn visit_i64<E>(self, _: i64) -> Result<Wrote, E> {
-        Ok(self.walk.withhold())
-    }
-
-    fn visit_u64<E>(self, _: u64) -> Result<Wrote, E> {
-        Ok(self.walk.withhold())
-    }
-
-    fn visit_f64<E>(self, _: f64) -> Result<Wrote, E> {
-        Ok(self.walk.withhold())
-    }
-
-    /// The policy names fields inside this value, and databases hand out JSON columns as text.
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Wrote, E> {
-        if is_document(text) {
-            self.inside(text).map_err(E::custom)
-        } else {
-            Ok(self.walk.withhold())
-        }
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Wrote, A::Error> {
+    fn list(mut self, json: &mut Cursor<'_>) -> Walked {
         let Some(node) = self.node.item() else {
-            IgnoredAny.visit_seq(list)?;
+            json.value()?;
             return Ok(self.walk.withhold());
         };
+        json.enter(b'[');
         let (mut count, mut wrote, mut dropped) = (Count::default(), self.when_empty(), false);
         let outer = self.walk.out.path.len();
         self.walk.out.path.push_str("[]");
@@ -307,21 +292,21 @@ impl<'de> Visitor<'de> for At<'_, '_> {
             if let Some(cap) =
                 self.walk.reached(&count, self.walk.caps.items).filter(|_| node.releases)
             {
-                if list.next_element::<IgnoredAny>()?.is_some() {
+                if json.skip_items()? {
                     count.cut = Some(cap);
-                    IgnoredAny.visit_seq(list)?;
                 }
+                break;
+            } else if !json.has_item()? {
                 break;
             }
             let mark = self.walk.out.mark();
-            match list.next_element_seed(self.child(node, true)?)? {
-                None => break,
-                Some(Wrote::Nothing) => {
+            match self.child(node, true)?.value(json)? {
+                Wrote::Nothing => {
                     self.walk.out.json.truncate(mark.json);
                     dropped = true;
                 }
-                Some(item) if self.walk.keep(&mut count, mark) => wrote = wrote.max(item),
-                Some(_) => {}
+                item if self.walk.keep(&mut count, mark) => wrote = wrote.max(item),
+                _ => {}
             }
         }
         self.walk.out.path.truncate(outer);
@@ -341,7 +326,8 @@ impl<'de> Visitor<'de> for At<'_, '_> {
         Ok(if count.cut.is_some() { Wrote::Data } else { wrote })
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Wrote, A::Error> {
+    fn object(mut self, json: &mut Cursor<'_>) -> Walked {
+        json.enter(b'{');
         let parent = self.node;
         let opens = parent.open
             || parent.keys.iter().any(|(_, node)| node.releases)
@@ -353,9 +339,11 @@ impl<'de> Visitor<'de> for At<'_, '_> {
         let Output { subject_places, has_unowned_items, .. } = self.walk.out;
         let outer = self.walk.out.path.len();
         self.walk.out.json.push(b'{');
-        while let Some(Key(key)) = map.next_key()? {
+        while let Some(key) = json.next_key()? {
             self.walk.out.path.truncate(outer);
-            self.walk.out.path.extend((self.depth > 0).then_some('.'));
+            if self.depth > 0 {
+                self.walk.out.path.push('.');
+            }
             self.walk.out.path.push_str(&key);
             let named = parent.keys.iter().enumerate().find(|(_, (name, _))| *name == key);
             let node = named.map(|(_, (_, node))| node).or(parent.other_key());
@@ -364,21 +352,21 @@ impl<'de> Visitor<'de> for At<'_, '_> {
                 key == CAPPED_KEY || (key == SCRUBBED_KEY && self.walk.scrubber.masks_any());
             let Some(node) = node.filter(|_| self.depth > 0 || !is_ours) else {
                 self.walk.out.note_withheld();
-                map.next_value::<IgnoredAny>()?;
+                json.value()?;
                 continue;
             };
             let is_item = named.is_none() && node.releases;
             if let Some(cap) = self.walk.reached(&count, most).filter(|_| is_item) {
                 count.cut = Some(cap);
-                map.next_value::<IgnoredAny>()?;
+                json.value()?;
                 continue;
             }
             let mark = self.walk.out.mark();
             self.walk.out.push_key(&key);
             if !seen.insert(named.map(|(place, _)| place), key) {
-                return Err(de::Error::custom("an object has the same key twice"));
+                return Err(Fault::RepeatedKey);
             }
-            match map.next_value_seed(self.child(node, is_item && is_map)?)? {
+            match self.child(node, is_item && is_map)?.value(json)? {
                 Wrote::Nothing => self.walk.out.json.truncate(mark.json),
                 // The key is data too, and leaves only with a value.
                 Wrote::Shell if is_item => self.walk.out.json.truncate(mark.json),
@@ -415,11 +403,15 @@ impl<'de> Visitor<'de> for At<'_, '_> {
     }
 }
 
+fn is_redacted(node: &Node) -> bool {
+    node.leaf.is_some_and(|leaf| leaf.treatment == Treatment::Redact)
+}
+
 /// The keys of one object that were walked. Most are among the first few that the policy names.
 #[derive(Default)]
 struct Seen<'a> {
     named: u128,
-    others: HashSet<Cow<'a, str>>,
+    others: HashSet<Cow<'a, str>, RandomState>,
 }
 
 impl<'a> Seen<'a> {

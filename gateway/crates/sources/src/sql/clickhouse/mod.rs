@@ -2,14 +2,15 @@
 
 mod settings;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use exeat_core::{Failure, FailureKind, message};
+use exeat_base::json::{items, pick};
+use exeat_core::{Failure, FailureKind, Row, message};
 use exeat_ledger::Reason;
 use parking_lot::Mutex;
 use reqwest::{Response, Url};
 use rustls::{ClientConfig, crypto::aws_lc_rs, pki_types::CertificateDer};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
 use self::settings::{Constraints, TIME, is_refusal};
 use super::{
@@ -418,15 +419,19 @@ fn lost(error: reqwest::Error) -> Trouble {
 }
 
 /// A line is a row. Where a query has totals, each line is an event, and only some are rows.
-fn row_in(line: &[u8]) -> Result<Option<Vec<Box<RawValue>>>> {
-    let not_rows = |_| Trouble::failed("its answer is not rows of JSON");
-    if !line.starts_with(b"{") {
-        return serde_json::from_slice(line).map(Some).map_err(not_rows);
-    }
-    let event: HashMap<&str, &RawValue> = serde_json::from_slice(line).map_err(not_rows)?;
-    if event.contains_key("exception") {
-        return Err(Trouble::failed("it failed as it sent its rows"));
-    }
-    let row = event.get("row").or(event.get("totals"));
-    row.map(|row| serde_json::from_str(row.get())).transpose().map_err(not_rows)
+fn row_in(line: &[u8]) -> Result<Option<Row>> {
+    let not_rows = || Trouble::failed("its answer is not rows of JSON");
+    let line = str::from_utf8(line).map_err(|_| not_rows())?;
+    let row = if line.starts_with('{') {
+        let [exception, row, totals] =
+            pick(line, ["exception", "row", "totals"]).ok_or_else(not_rows)?;
+        if exception.is_some() {
+            return Err(Trouble::failed("it failed as it sent its rows"));
+        }
+        row.or(totals)
+    } else {
+        Some(line)
+    };
+    let cells = |row| Some(items(row)?.into_iter().map(Box::from).collect());
+    row.map(|row| cells(row).ok_or_else(not_rows)).transpose()
 }

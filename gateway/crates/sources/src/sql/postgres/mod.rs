@@ -19,7 +19,7 @@ use std::{
 };
 
 use bytes::BytesMut;
-use exeat_base::json::Members;
+use exeat_base::json::members;
 use exeat_core::FailureKind;
 use exeat_policy::Database;
 use futures_util::{
@@ -246,9 +246,13 @@ impl Postgres {
 /// The server writes each row as JSON, which keeps every type's digits and zone, and cuts it short
 /// before it can fill our memory.
 fn as_json_rows(Request { sql, max_rows, max_bytes, stamps, .. }: &Request) -> String {
-    let sql = format!(
-        "SELECT left(to_json(result.*)::text, {max_bytes}) FROM ({sql}) AS result LIMIT {max_rows}"
-    );
+    /// The longest `varchar`. A cast to one leaves a short text alone, where `left` counts it all.
+    const MAX_VARCHAR: usize = 10 << 20;
+    let row = match *max_bytes {
+        1..=MAX_VARCHAR => format!("to_json(result.*)::varchar({max_bytes})::text"),
+        _ => format!("left(to_json(result.*)::text, {max_bytes})"),
+    };
+    let sql = format!("SELECT {row} FROM ({sql}) AS result LIMIT {max_rows}");
     // Within one statement the tables are locked, so no rule changes between check and read.
     if stamps.is_empty() {
         sql
@@ -280,9 +284,8 @@ async fn rows(
         let json: &str = row.try_get(0).map_err(Trouble::failed)?;
         fetched.too_long = json.len() >= request.max_bytes;
         if !fetched.too_long {
-            let Members(cells) =
-                serde_json::from_str(json).map_err(|_| Trouble::failed("a row is not JSON"))?;
-            fetched.push(cells.into_iter().map(|(_, cell)| cell.to_owned()).collect(), request);
+            let cells = members(json).ok_or_else(|| Trouble::failed("a row is not JSON"))?;
+            fetched.push(cells.into_iter().map(|(_, cell)| cell.into()).collect(), request);
         }
         if fetched.too_long {
             break;

@@ -21,7 +21,7 @@ use rusqlite::{
     limits::Limit,
     types::{Value, ValueRef},
 };
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::to_writer;
 use tokio_util::sync::CancellationToken;
 
 use self::appends::AppendQueue;
@@ -104,14 +104,14 @@ impl Sqlite {
         let _on_drop = dropped.clone().drop_guard();
         let writes = matches!(request.access, Access::Append);
         let slot = self.pool.slot().await;
-        let working = tokio::task::spawn_blocking(move || {
+        let working = crate::blocking::run(move || {
             let mut file = engine.file(&slot, writes).map_err(|cause| unreachable(&cause))?;
             file.stop_when(move || dropped.is_cancelled() || Instant::now() > deadline)?;
             let done = work(&mut file, &request);
             engine.pool.give_back(file, slot);
             done
         });
-        working.await.unwrap_or_else(|_| Err(thread_panicked()))
+        working.await.unwrap_or_else(|| Err(thread_panicked()))
     }
 
     fn file(&self, slot: &ConnectionSlot, writes: bool) -> Result<OpenFile, String> {
@@ -207,14 +207,15 @@ fn execute(
         return Ok(Fetched::added(is_counted.then_some(rows)));
     }
     let (mut fetched, mut rows) = (Fetched::default(), statement.raw_query());
+    let mut scratch = Vec::new();
     while let Some(row) = rows.next().map_err(while_running)? {
         // The first step compiles a kept statement again if a table has changed.
         let width = row.as_ref().column_count();
         let (mut cells, mut bytes) = (Vec::with_capacity(width), 0);
         // A row can be far larger than any one value.
         while cells.len() < width && bytes <= request.max_bytes {
-            let cell = json(row.get_ref(cells.len()).map_err(while_running)?)?;
-            bytes += cell.get().len();
+            let cell = json(row.get_ref(cells.len()).map_err(while_running)?, &mut scratch)?;
+            bytes += cell.len();
             cells.push(cell);
         }
         if !fetched.push(cells, request) {
@@ -243,18 +244,21 @@ fn bind(statement: &mut Statement<'_>, request: &Request) -> Result<()> {
 }
 
 /// Bytes, and what JSON has no number for, are written as PostgreSQL writes them.
-fn json(value: ValueRef<'_>) -> Result<Box<RawValue>> {
-    let json = match value {
-        ValueRef::Null => to_raw_value(&()),
-        ValueRef::Integer(number) => to_raw_value(&number),
+fn json(value: ValueRef<'_>, scratch: &mut Vec<u8>) -> Result<Box<str>> {
+    scratch.clear();
+    let out = &mut *scratch;
+    let written = match value {
+        ValueRef::Null => to_writer(out, &()),
+        ValueRef::Integer(number) => to_writer(out, &number),
         ValueRef::Real(number) if number.is_infinite() => {
-            to_raw_value(if number > 0.0 { "Infinity" } else { "-Infinity" })
+            to_writer(out, if number > 0.0 { "Infinity" } else { "-Infinity" })
         }
-        ValueRef::Real(number) => to_raw_value(&number),
-        ValueRef::Text(text) => to_raw_value(&String::from_utf8_lossy(text)),
+        ValueRef::Real(number) => to_writer(out, &number),
+        ValueRef::Text(text) => to_writer(out, &String::from_utf8_lossy(text)),
         ValueRef::Blob(bytes) => {
-            to_raw_value(&format!("\\x{}", base16ct::lower::encode_string(bytes)))
+            to_writer(out, &format!("\\x{}", base16ct::lower::encode_string(bytes)))
         }
     };
-    json.map_err(Trouble::failed)
+    written.map_err(Trouble::failed)?;
+    str::from_utf8(scratch).map(Box::from).map_err(Trouble::failed)
 }
