@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from databases import Database, Mysql, MysqlServer, Postgres, PostgresServer, Sqlite
@@ -20,6 +20,10 @@ from pairs import (
     source,
     statement,
 )
+from test_oidc import FIXED, PUBLIC, Issuer
+from test_pdf import document, shown
+from test_tls import CHAIN, OWN, ROOT
+from watchers import Collector
 
 CONNECTIONS, ROUND_SECONDS = 64, 0.5
 SIZES = 10, 1000
@@ -35,6 +39,7 @@ TOOLS = {
     "unfiltered": f'unfiltered = "It is measured."\n{BUDGET}',
     "budget": BOOKINGS + BUDGET,
     "max_subjects": BOOKINGS + PEOPLE,
+    "approval": BOOKINGS + "approval = true",
     "write": BOOKINGS + 'effect = "write"',
     "signed": BOOKINGS + 'source = "signed"',
     "child": BOOKINGS + 'source = "child"',
@@ -52,7 +57,7 @@ def servers_policy(address: str, rows: int) -> str:
         "signed": f'kind = "mcp"\n{mcp}\nidentity = "jwt"',
         "child": f'kind = "mcp"\ncommand = {json.dumps(child)}',
         "app": f'kind = "http"\nurl = "http://{address}"',
-        "folder": 'kind = "files"\nroot = "../files"\ntypes = ["txt"]',
+        "folder": 'kind = "files"\nroot = "../../files"\ntypes = ["txt", "pdf"]',
     }
     policy = "".join(f"[sources.{name}]\n{it}\n{USUAL}\n" for name, it in sources.items())
     for name, lines in TOOLS.items():
@@ -91,28 +96,52 @@ sql = "{APPEND}"
 """
 
 
+def write_files(folder: Path, rows: int) -> None:
+    line = "On 2026-03-01 booking 1001 was confirmed at the Harbour branch for 129.50 euros."
+    (folder / "note.txt").write_text(f"{line}\n" * rows * 2)
+    page = shown(f"({line}) Tj 0 -14 Td " * 20)
+    (folder / "note.pdf").write_bytes(document(*[page] * (rows // 10)))
+
+
 def measure(
     folder: Path, rows: int, databases: list[Database], fleet: str, only: list[str]
 ) -> None:
     with source(rows) as address, ExitStack() as stack:
         policy = servers_policy(address, rows)
         policy += "".join(database_policy(database, rows) for database in databases)
-        (folder / "lone/files").mkdir(parents=True)
-        line = "On 2026-03-01 booking 1001 was confirmed at the Harbour branch for 129.50 euros.\n"
-        (folder / "lone/files/note.txt").write_text(line * rows * 2)
-        lone = stack.enter_context(Gateway(folder / "lone", policy))
-        (folder / "member/files").mkdir(parents=True)
-        member = Gateway(folder / "member", servers_policy(address, rows) + fleet)
-        stack.enter_context(member)
+        issuer = stack.enter_context(closing(Issuer("first")))
+        collector = stack.enter_context(closing(Collector()))
+        oidc = f'[oidc]\nissuer = "{issuer.name}"\n{FIXED.replace("desk", "all")}'
+        (folder / "files").mkdir(parents=True)
+        write_files(folder / "files", rows)
+        (folder / "chain.pem").write_bytes(CHAIN)
+        (folder / "key.pem").write_bytes(OWN.key_pem())
+        tls = f'tls = {{ certificate = "{folder}/chain.pem", key = "{folder}/key.pem" }}\n'
+
+        def start(name: str, policy: str, **environment: str) -> Gateway:
+            return stack.enter_context(Gateway(folder / name, policy, **environment))
+
+        lone, servers = start("lone", PUBLIC + policy + oidc), servers_policy(address, rows)
+        member, secure = start("member", servers + fleet), start("secure", tls + servers)
+        traced = start("traced", servers, OTEL_EXPORTER_OTLP_ENDPOINT=collector.url)
 
         sql = SELECT.replace("tenant_id = {tenant} AND ", "").format(rows=rows, **FIRST)
         arguments = {"file": {"path": "note.txt"}}
         for name in (database.engine for database in databases):
             arguments |= {f"{name}_statement": FIRST, f"{name}_query": {"sql": sql}}
             arguments |= {f"{name}_append": {}} if rows == SIZES[0] else {}
-        keys = {"toon": lone.mint(catalogue="toon")}
-        calls = [(lone, lone.call_of(it, it, key=keys.get(it, lone.key))) for it in [*TOOLS, "web"]]
+        more = {
+            "toon": {"key": lone.mint(catalogue="toon")},
+            "approval": {"proof": "exeat/approval"},
+        }
+        calls = [(lone, lone.call_of(it, it, **more.get(it, {}))) for it in [*TOOLS, "web"]]
         calls += [(lone, lone.call_of(name, name, arguments=it)) for name, it in arguments.items()]
+        calls += [
+            (lone, lone.call_of("pdf", "file", arguments={"path": "note.pdf"})),
+            (lone, lone.call_of("oidc", "plain", key=issuer.token())),
+            (secure, secure.call_of("tls", "plain", authority=ROOT.pem.decode())),
+            (traced, traced.call_of("traces", "plain")),
+        ]
         shared = ["plain", "budget", "max_subjects"]
         calls += [(member, member.call_of(f"fleet_{it}", it)) for it in shared]
 
@@ -122,7 +151,8 @@ def measure(
             if not only or any(word in call.name for word in only):
                 theirs, ours = compare(CONNECTIONS, plain, call, ROUND_SECONDS)
                 lone.replies += theirs
-                gateway.replies += ours
+                # Nobody approves, so those calls are refused.
+                gateway.replies += 0 if call.name == "approval" else ours
 
 
 def main(only: list[str]) -> None:

@@ -46,6 +46,8 @@ class Call:
     proof: str
     arguments: dict[str, Any] = field(default_factory=lambda: {"status": "confirmed", "page": 1})
     key: str = "k" * 83
+    # If the gateway speaks TLS, its authority's certificate as PEM.
+    authority: str | None = None
 
 
 def compare(connections: int, theirs: Call, ours: Call, seconds: float) -> list[int]:

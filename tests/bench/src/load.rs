@@ -1,21 +1,27 @@
-//! A closed loop on each connection, over plain sockets, to leave the cores to what is measured.
+//! A closed loop on each connection, over bare sockets, to leave the cores to what is measured.
 
 use std::{
     fmt,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
 use memchr::memmem::find;
+use rustls::{
+    ClientConfig, RootCertStore,
+    crypto::aws_lc_rs,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 use serde_json::{Value, json};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
     task::JoinSet,
 };
+use tokio_rustls::TlsConnector;
 
 use crate::Result;
 
@@ -27,7 +33,12 @@ pub struct Target {
     /// Every reply must hold this, or the run fails.
     proof: String,
     reply_bytes: AtomicUsize,
+    tls: OnceLock<TlsConnector>,
 }
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub struct Measured {
     pub per_second: f64,
@@ -66,9 +77,37 @@ impl Target {
                 body.len()
             )
         };
-        let (requests, (sent, reply_bytes)) =
+        let (requests, (sent, reply_bytes, tls)) =
             (calls.into_iter().map(request).collect(), Default::default());
-        Arc::new(Self { address: address.into(), requests, sent, proof: proof.into(), reply_bytes })
+        Arc::new(Self {
+            address: address.into(),
+            requests,
+            sent,
+            proof: proof.into(),
+            reply_bytes,
+            tls,
+        })
+    }
+
+    /// Speaks TLS from now on, to a `localhost` for which this authority vouches.
+    pub fn trust(&self, pem: &str) -> Result<()> {
+        let mut roots = RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(pem.as_bytes())?)?;
+        let config = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        self.tls.get_or_init(|| Arc::new(config).into());
+        Ok(())
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Stream>> {
+        let stream = TcpStream::connect(&self.address).await?;
+        stream.set_nodelay(true)?;
+        Ok(match self.tls.get() {
+            Some(tls) => Box::new(tls.connect("localhost".try_into()?, stream).await?),
+            None => Box::new(stream),
+        })
     }
 
     /// Over all runs.
@@ -80,7 +119,7 @@ impl Target {
     pub async fn run(self: &Arc<Self>, connections: usize, time: Duration) -> Result<Measured> {
         let mut streams = Vec::new();
         for _ in 0..connections {
-            streams.push(TcpStream::connect(&self.address).await?);
+            streams.push(self.connect().await?);
         }
         let started = Instant::now();
         let callers: JoinSet<_> = streams
@@ -113,10 +152,9 @@ impl fmt::Display for Measured {
 
 async fn call_until(
     end: Instant,
-    mut stream: TcpStream,
+    mut stream: Box<dyn Stream>,
     target: Arc<Target>,
 ) -> Result<Vec<Duration>> {
-    stream.set_nodelay(true)?;
     let (mut latencies, mut response) = (Vec::new(), Vec::with_capacity(16 << 10));
     while Instant::now() < end {
         let turn = target.sent.fetch_add(1, Relaxed) % target.requests.len();

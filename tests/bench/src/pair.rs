@@ -25,6 +25,8 @@ struct Call {
     arguments: Value,
     /// Every reply must hold this.
     proof: String,
+    /// If the gateway speaks TLS, its authority's certificate as PEM.
+    authority: Option<String>,
 }
 
 /// Prints a row for each call, and then how many replies each got.
@@ -34,6 +36,9 @@ pub fn measure(json: &str) -> Result<()> {
         let params = json!({ "name": call.tool, "arguments": call.arguments });
         Target::with_params(&call.address, [(call.key.clone(), params)], &call.proof)
     });
+    for (call, target) in [(&theirs, &first), (&ours, &second)] {
+        call.authority.iter().try_for_each(|pem| target.trust(pem))?;
+    }
     let round = Duration::try_from_secs_f64(seconds)?;
     compare_for(round, connections, (&theirs.name, &first), (&ours.name, &second))?;
     println!("{} {}", first.replies(), second.replies());
