@@ -21,7 +21,7 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 pub enum Failure {
     #[error("the ledger is not intact, so do not rely on this answer: {0}")]
     Broken(Fault),
-    #[error("{} was cut or replaced after its entries were forwarded: {source}", ledger.display())]
+    #[error("{} was cut or replaced: {source}", ledger.display())]
     Diverged { ledger: PathBuf, source: Error },
     #[error("there is no ledger in {}; name its folder with --ledger DIR", .0.display())]
     NoLedger(PathBuf),

@@ -284,10 +284,14 @@ def test_a_new_cursor_starts_with_retired_ledgers_or_says_that_they_are_gone(off
     sizes = [len(office.lines(name)) for name in ("ledger-retired-1", "ledger")]
     assert seqs(forward(deployment)) == [seq for size in sizes for seq in range(size)]
     (deployment.home / "cursor").unlink()
-    shutil.rmtree(deployment.home / "ledger-retired-1")
+    retired = deployment.home / "ledger-retired-1"
+    away = retired.rename(deployment.home / "away")
     done = deployment.audit(*ONCE)
     assert "are not here" in done.stderr and len(done.stdout.splitlines()) == sizes[1]
     assert "are not here" not in deployment.audit(*ONCE).stderr
+    # Its entries would now come after later ones.
+    away.rename(retired)
+    assert forward(deployment) == []
 
 
 def test_after_a_restore_it_waits_for_a_successor(office, deployment):

@@ -49,8 +49,8 @@ impl Lineage {
             };
             lineage.live.push(source(scope, dir, origin));
         }
-        for dir in &scope.ledgers {
-            lineage.add_predecessors(scope, dir, cursor)?;
+        for source in lineage.live.clone() {
+            lineage.add_predecessors(scope, &source, cursor)?;
         }
 
         let Self { retired, live, .. } = &mut lineage;
@@ -79,15 +79,16 @@ impl Lineage {
         }
     }
 
-    /// Goes back as far as the oldest predecessor that the cursor follows, or that is at hand.
+    /// Goes back as far as the oldest predecessor that the cursor follows or that was given. One
+    /// that is only found counts too, unless the cursor began after it.
     fn add_predecessors(
         &mut self,
         scope: &Scope,
-        dir: &LedgerStore,
+        Source { dir, origin, .. }: &Source,
         cursor: &mut Cursor,
     ) -> Result<()> {
         let (mut chain, mut wanted) = (Vec::<(Succession, Option<LedgerStore>)>::new(), 0);
-        let mut later = Some(dir.clone());
+        let (mut later, mut has_begun) = (Some(dir.clone()), cursor.place(origin).is_some());
         while let Some(succession) = later.and_then(|it| Succession::of(&it, &self.beside.keys)) {
             let origin = succession.origin.as_str();
             if cursor.is_finished(origin) || chain.iter().any(|(it, _)| it.origin == origin) {
@@ -96,8 +97,10 @@ impl Lineage {
             // The successor's own key has signed this one.
             self.beside.keys.extend(succession.key.clone());
             let given = self.live.iter().find(|it| it.origin == origin).map(|it| it.dir.clone());
+            let (is_given, is_followed) = (given.is_some(), cursor.place(origin).is_some());
             later = given.or_else(|| find_retired(dir, &succession, &self.beside.keys));
-            if later.is_some() || cursor.place(origin).is_some() {
+            has_begun |= is_followed;
+            if is_given || is_followed || (later.is_some() && !has_begun) {
                 wanted = chain.len() + 1;
             } else if cursor.is_new() {
                 let advice = "to send them too, give that ledger with --ledger and --key";
