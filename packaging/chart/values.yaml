@@ -76,7 +76,8 @@ ingress:
 forward:
   # Its --to, as in splunk+https://splunk.example.com:8088
   to: ""
-  # A Secret whose key `token` is the receiver's token.
+  # A Secret whose key `token` is the receiver's token. No other Secret is mounted, so put a
+  # private authority in it too, for --ca=/run/secrets/forward/KEY.
   tokenSecret: ""
   # Its other flags, as in [--details].
   args: []

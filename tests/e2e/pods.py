@@ -44,10 +44,7 @@ class Pod:
         gateways = objects["StatefulSet", "exeat"]["spec"]
         self.spec = gateways["template"]["spec"]
         self.claims = [it["metadata"]["name"] for it in gateways["volumeClaimTemplates"]]
-        (self.container, *self.beside), self.user = (
-            self.spec["containers"],
-            self.spec["securityContext"],
-        )
+        (self.container,), self.user = self.spec["containers"], self.spec["securityContext"]
         self.sidecars = []
         (self.folder / "root").mkdir(parents=True, exist_ok=True)
 
@@ -134,19 +131,20 @@ class Pod:
     def start(self):
         self.mount_volumes()
         self.apply_fs_group()
-        for container in self.spec["initContainers"]:
-            self.exec(*container["command"], container=container)
         with (self.folder / "log").open("a") as log:
-            self.process = self.launch(self.container, self.container["command"], stderr=log)
-            for container in self.beside:
+            for container in self.spec["initContainers"]:
                 command = [it.replace("$(POD_IP)", self.address) for it in container["command"]]
-                self.sidecars.append(self.launch(container, command, stderr=log))
+                if container.get("restartPolicy") == "Always":
+                    self.sidecars.append(self.launch(container, command, stderr=log))
+                else:
+                    self.exec(*command, container=container)
+            self.process = self.launch(self.container, self.container["command"], stderr=log)
 
     def stop_sidecars(self):
         while self.sidecars:
             sidecar = self.sidecars.pop()
             sidecar.terminate()
-            sidecar.wait(30)
+            sidecar.wait(self.spec["terminationGracePeriodSeconds"])
 
     def port(self, name):
         return next(it["containerPort"] for it in self.container["ports"] if it["name"] == name)
@@ -169,5 +167,6 @@ class Pod:
             self.exec(*hook["preStop"]["exec"]["command"])
         process, self.process = self.process, None
         process.send_signal(signal.SIGTERM)
+        code = process.wait(self.spec["terminationGracePeriodSeconds"])
         self.stop_sidecars()
-        return process.wait(self.spec["terminationGracePeriodSeconds"])
+        return code

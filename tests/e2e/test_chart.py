@@ -172,7 +172,7 @@ def cluster_with(objects):
 
 def test_an_upgrade_that_would_stop_the_gateway_in_use_is_refused():
     upgrade = ["template", "exeat", CHART, "--namespace=agents", "--is-upgrade"]
-    assert "--reuse-values" in helm(*upgrade, values={"maintenance": True}, code=1)
+    assert "--reset-then-reuse-values" in helm(*upgrade, values={"maintenance": True}, code=1)
     lone = {"policy": ALL}
     founder = lone | {"fleet": {"urlSecret": "db"}}
     with cluster_with(render(lone)) as flags:
@@ -321,22 +321,26 @@ def test_a_restored_volume_is_noticed_and_mended_in_maintenance(install, source,
     verify(pod, [call(pod, key).receipt])
 
 
-def test_a_forwarder_that_is_refused_does_not_end_its_container(install, source, siem):
+def test_the_forwarder_outlasts_a_wrong_token_and_the_gateway(install, source, siem):
     values = {"policy": source.policy + echo(source) + ALL, "server": {"plain_http": True}}
     values["forward"] = {
         "to": f"splunk+{siem.url}",
         "tokenSecret": "siem",
         "args": ["--format=json"],
     }
-    secrets = {"siem": {"token": "wrong"}}
-    (pod,) = install(values, secrets)
+    secrets = {"siem": {"token": "wrong"}, "crm": {"CRM_TOKEN": "for the gateway alone"}}
+    (pod,) = install(values | {"secretEnv": ["crm"], "secretFiles": ["crm"]}, secrets)
+    forwarder = pod.spec["initContainers"][1]
+    seen = pod.exec("sh", "-c", "env; cat /run/secrets/*/*", container=forwarder)
+    assert "wrong" in seen and "alone" not in seen
     pod.wait_until_ready()
     receipt = call(pod, pod.exec(*MINT).strip()).receipt
     eventually(lambda: "check the token" in (pod.folder / "log").read_text())
     secrets["siem"] = {"token": TOKEN}
     pod.mount_volumes("secret")
-    eventually(lambda: receipt["hash"] in [it["hash"] for it in siem.events], 60)
-    assert pod.sidecars[0].poll() is None
+    assert pod.sidecars[0].poll() is None and pod.delete() == 0
+    assert receipt["hash"] in [it["hash"] for it in siem.events]
+    assert siem.events[-1]["kind"] == "stop"
 
 
 def test_a_fleet_of_two_shares_its_keys_and_restarts_one_at_a_time(install, source, fleet, siem):

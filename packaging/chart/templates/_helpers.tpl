@@ -41,7 +41,7 @@ labels:
 {{- end }}
 
 {{/* What a pod's containers have in common. */}}
-{{- define "exeat.container" -}}
+{{- define "exeat.image" -}}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
 {{- $version := print (hasPrefix "sha256:" $tag | ternary "@" ":") $tag -}}
 image: {{ print .Values.image.repository (contains "@" .Values.image.repository | ternary "" $version) | quote }}
@@ -50,6 +50,11 @@ workingDir: /srv/exeat
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext: {{ toJson .Values.securityContext }}
 resources: {{ toJson .Values.resources }}
+{{- end }}
+
+{{/* A container that runs `exeat`, and so gets the policy and its secrets. */}}
+{{- define "exeat.container" -}}
+{{ include "exeat.image" . }}
 env:
   - { name: EXEAT_CONFIG, value: /etc/exeat/exeat.toml }
   - { name: EXEAT_DATA, value: /srv/exeat }
@@ -83,5 +88,5 @@ volumeMounts:
 {{- end }}
 
 {{- define "exeat.secrets" -}}
-{{- concat (list .Values.tlsSecret .Values.tokensKeySecret .Values.forward.tokenSecret) .Values.secretFiles | compact | uniq | toJson -}}
+{{- concat (list .Values.tlsSecret .Values.tokensKeySecret) .Values.secretFiles | compact | uniq | toJson -}}
 {{- end }}

@@ -60,6 +60,43 @@ spec:
               if [ -L secrets/tokens.key ] || [ ! -e secrets/tokens.key ]; then ln -sf $key secrets/tokens.key; fi
               {{- end }}
           {{- include "exeat.container" . | nindent 10 }}
+        {{- if .Values.forward.to }}
+        # Kubernetes stops such a container after the gateway, whose last entries it then sends.
+        - name: forward
+          restartPolicy: Always
+          ports:
+            - { name: forward, containerPort: 8752 }
+          command:
+            - sh
+            - -c
+            # If it ended, the pod would not be ready, and a wrong token would stop every call.
+            - |
+              forward() { exec exeat-audit forward --gateway "`cut -d+ -f1 ledger.pub`" "$@"; }
+              trap 'kill $!; wait; forward --once "$@"' TERM
+              while true; do
+                forward "$@" & wait $!
+                sleep 15 & wait $!
+              done
+            - forward
+            - {{ print "--to=" .Values.forward.to | quote }}
+            - --cursor=forward.cursor
+            {{- /* A policy writes a variable as ${NAME}, and a command as $(NAME). */}}
+            - --metrics={{ .Values.bindAddress | replace "{" "(" | replace "}" ")" }}:8752
+            {{- if .Values.forward.tokenSecret }}
+            - --token-file=/run/secrets/forward/token
+            {{- end }}
+            {{- range .Values.forward.args }}
+            - {{ quote . }}
+            {{- end }}
+          {{- include "exeat.image" . | nindent 10 }}
+          env: {{ toJson .Values.env }}
+          volumeMounts:
+            - { name: data, mountPath: /srv/exeat }
+            - { name: tmp, mountPath: /tmp }
+            {{- if .Values.forward.tokenSecret }}
+            - { name: secret-forward, mountPath: /run/secrets/forward, readOnly: true }
+            {{- end }}
+        {{- end }}
       containers:
         - name: exeat
           ports:
@@ -92,33 +129,6 @@ spec:
           {{- end }}
           {{- end }}
           {{- include "exeat.container" . | nindent 10 }}
-        {{- if and .Values.forward.to (not .Values.maintenance) }}
-        - name: forward
-          ports:
-            - { name: forward, containerPort: 8752 }
-          command:
-            - sh
-            - -c
-            # If it ended, the pod would not be ready, and a wrong token would stop every call.
-            - |
-              trap 'kill $!; wait; exit' TERM
-              while true; do
-                exeat-audit forward --gateway "`cut -d+ -f1 ledger.pub`" "$@" & wait $!
-                sleep 15 & wait $!
-              done
-            - forward
-            - {{ print "--to=" .Values.forward.to | quote }}
-            - --cursor=forward.cursor
-            {{- /* A policy writes a variable as ${NAME}, and a command as $(NAME). */}}
-            - --metrics={{ .Values.bindAddress | replace "{" "(" | replace "}" ")" }}:8752
-            {{- with .Values.forward.tokenSecret }}
-            - --token-file=/run/secrets/exeat/{{ . }}/token
-            {{- end }}
-            {{- range .Values.forward.args }}
-            - {{ quote . }}
-            {{- end }}
-          {{- include "exeat.container" . | nindent 10 }}
-        {{- end }}
       volumes:
         - name: policy
           configMap: { name: {{ $name }}-policy }
@@ -128,6 +138,10 @@ spec:
         - name: secret-{{ $number }}
           # This is 0440. The files are root's, and readable through fsGroup.
           secret: { secretName: {{ quote $secret }}, defaultMode: 288 }
+        {{- end }}
+        {{- with .Values.forward.tokenSecret }}
+        - name: secret-forward
+          secret: { secretName: {{ quote . }}, defaultMode: 288 }
         {{- end }}
         {{- range .Values.extraVolumes }}
         - {{ toJson . }}

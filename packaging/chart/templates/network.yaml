@@ -79,8 +79,8 @@ spec:
   {{- $rules := list }}
   {{- $scrapers := .Values.networkPolicy.scrapers }}
   {{- range $port, $from := dict "mcp" .Values.networkPolicy.clients "metrics" $scrapers "forward" (and .Values.forward.to $scrapers) }}
-  {{- /* To Kubernetes, a rule with an empty list lets everyone in. */}}
-  {{- if $from }}{{ $rules = append $rules (dict "from" $from "ports" (list (dict "port" $port))) }}{{ end }}
+  {{- /* To Kubernetes, a rule with an empty list lets everyone in. Not every network knows the names of a sidecar's ports. */}}
+  {{- if $from }}{{ $rules = append $rules (dict "from" $from "ports" (list (dict "port" (eq $port "forward" | ternary 8752 $port)))) }}{{ end }}
   {{- end }}
   ingress: {{ toJson $rules }}
 {{- end }}

@@ -3,7 +3,7 @@
 {{- fail (printf "the chart writes the policy's %s: take it out, and put its settings in the values `server` or `fleet`" (trim .)) }}
 {{- end }}
 {{- if and .Release.IsUpgrade (not (trim .Values.policy)) }}
-{{- fail "this upgrade has no policy, and would shut every agent out: add --reuse-values, or give all the values again" }}
+{{- fail "this upgrade has no policy, and would shut every agent out: add --reset-then-reuse-values, or give all the values again" }}
 {{- end }}
 {{- /* A new gateway would found the fleet with keys of its own, and the one in use could not join. */}}
 {{- if gt (int .Values.replicas) 1 }}
