@@ -143,10 +143,15 @@ async fn carry_out<T: DeserializeOwned>(
     keys.carry_out(&order, &who).await
 }
 
-/// The sender may give the hash of the file that it means. Paths differ between containers.
+#[derive(Deserialize, Serialize)]
+pub struct Reload {
+    /// The hash of the file that the sender means, if it means one. Paths differ between containers.
+    pub policy: Option<Hash>,
+}
+
 async fn reload(admin: Arc<Admin>, body: Bytes) -> Result<Loaded> {
     let own = &admin.deployment.policy;
-    if let Some(expected) = parse::<Option<Hash>>(&body)?
+    if let Some(expected) = parse::<Reload>(&body)?.policy
         && read_text(own).is_ok_and(|text| Hash::of(text) != expected)
     {
         let message = format!("the running gateway loads {}, which is another text", own.display());

@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 
 use self::attribution::Authored;
 pub(crate) use self::{
-    api::{Admin, RELOAD_PATH},
+    api::{Admin, RELOAD_PATH, Reload},
     attribution::Author,
     keys::{Keys, Listed, Listing, list_keys, list_offline, stored_keys},
     reloads::{Loaded, ReloadRequests, Reloads},

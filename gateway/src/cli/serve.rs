@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{logging, say, status::check_reachable};
 use crate::{
-    admin::{Loaded, RELOAD_PATH, send},
+    admin::{Loaded, RELOAD_PATH, Reload, send},
     serve::{self, PolicyWatch},
 };
 
@@ -47,9 +47,9 @@ pub(super) async fn run(deployment: &Deployment, arguments: Arguments) -> Result
 /// If a policy `is_named`, it must be the one that the gateway would load.
 pub(super) async fn reload(deployment: &Deployment, is_named: bool) -> Result<()> {
     check_reachable(deployment)?;
-    let expected = is_named.then(|| read_text(&deployment.policy).map(Hash::of)).transpose()?;
+    let policy = is_named.then(|| read_text(&deployment.policy).map(Hash::of)).transpose()?;
     let Some(Loaded { seq, policy }) =
-        send(deployment, RELOAD_PATH, Some(&json!(expected))).await?
+        send(deployment, RELOAD_PATH, Some(&json!(Reload { policy }))).await?
     else {
         let home = deployment.home.display();
         return Err(Error::new(format!(

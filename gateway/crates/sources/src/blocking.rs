@@ -32,26 +32,39 @@ struct Queue {
 /// Returns `None` if the work panicked. It runs even if this future is dropped.
 pub(crate) async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     let (caller, mut done) = oneshot::channel();
-    let number = {
+    let waiting = {
         let mut queue = QUEUE.lock();
         queue.jobs.push_back(Box::new(move || drop(caller.send(work()))));
         if queue.threads < *CORES {
             queue.add_thread();
         }
-        queue.taken + queue.jobs.len() as u64
+        Waiting(queue.taken + queue.jobs.len() as u64)
     };
     loop {
         if let Ok(done) = timeout(PATIENCE, &mut done).await {
             return done.ok();
         }
         let mut queue = QUEUE.lock();
-        if queue.taken >= number {
+        if queue.taken >= waiting.0 {
             break;
         } else if queue.last_added.is_none_or(|it| it.elapsed() >= PATIENCE) {
             queue.add_thread();
         }
     }
     done.await.ok()
+}
+
+/// A caller, by the number of its job.
+struct Waiting(u64);
+
+impl Drop for Waiting {
+    /// The job may hold a connection, and nobody else would add a thread for it.
+    fn drop(&mut self) {
+        let mut queue = QUEUE.lock();
+        if queue.taken < self.0 {
+            queue.add_thread();
+        }
+    }
 }
 
 impl Queue {
@@ -80,7 +93,7 @@ impl Queue {
 mod tests {
     use std::sync::{Arc, Barrier};
 
-    use futures_util::future::join_all;
+    use futures_util::{FutureExt, future::join_all};
 
     use super::*;
 
@@ -94,5 +107,15 @@ mod tests {
             run(move || (all_started.wait(), number).1)
         };
         assert_eq!(join_all((0..count).map(job)).await, Vec::from_iter((0..count).map(Some)));
+    }
+
+    #[tokio::test]
+    async fn a_job_runs_though_its_caller_left_while_it_waited() {
+        let all_started = Arc::new(Barrier::new(*CORES + 2));
+        for _ in 0..=*CORES {
+            let all_started = all_started.clone();
+            run(move || all_started.wait()).now_or_never();
+        }
+        all_started.wait();
     }
 }
