@@ -182,6 +182,32 @@ def test_max_cost_refuses_a_query_before_it_runs(deployment, database):
     assert len(rows(deployment, "SELECT note FROM t")) == 2
 
 
+def slow_search(length):
+    """SQLite cannot interrupt it, and it takes about a second for each million of its length."""
+    return f"printf('%.*c', {length}, 'a') LIKE '%' || printf('%.*c', 990, 'a') || 'b'"
+
+
+@pytest.mark.parametrize(**on("sqlite"))
+def test_a_query_of_slow_rows_stops_at_the_next_one(deployment, database):
+    serve(deployment, fill(database), query_tool(RULE, 'timeout = "1s"'), "max_concurrent = 1")
+    endless = "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r)"
+    sql = f"{endless} SELECT sum({slow_search('1500000 + n')}) FROM r"
+    assert ask(deployment, sql).reason == "timeout"
+    eventually(lambda: ask(deployment, COUNT).reason is None)
+
+
+@pytest.mark.parametrize(**on("sqlite"))
+def test_a_query_that_runs_on_holds_up_only_its_own_caller(deployment, database):
+    serve(deployment, fill(database), query_tool(RULE, 'timeout = "2s"'), "max_concurrent = 1")
+    other = deployment.mint(tenant="south")
+    searches = ", ".join(slow_search(16_000_000 + more) for more in range(8))
+    assert ask(deployment, f"SELECT {searches}").reason == "timeout"
+    assert deployment.call(other, "query", {"sql": COUNT}).data["rows"] == [[1]]
+    assert ask(deployment, COUNT).reason == "timeout"
+    deployment.stop()
+    assert deployment.query("--kind", "stop")
+
+
 @pytest.mark.parametrize(**on("sqlite"))
 def test_sqlites_limits_on_patterns(deployment, database):
     serve(deployment, fill(database), query_tool(RULE))

@@ -26,6 +26,9 @@ use exeat_sources::{confine, pdf};
 
 /// An audit-first MCP gateway: nothing leaves unless the policy names it and a signed record of
 /// it is on disk.
+/// For work on other threads whose caller has gone. SQLite's can take minutes to stop.
+const LAST_WAIT: std::time::Duration = std::time::Duration::from_secs(5);
+
 #[derive(Parser)]
 #[command(name = "exeat", version)]
 struct Arguments {
@@ -108,7 +111,11 @@ pub fn main() -> ExitCode {
     }
     let arguments = Arguments::parse();
     let runtime = runtime().map_err(Error::cannot("start"));
-    let ended = runtime.and_then(|runtime| runtime.block_on(run(arguments)));
+    let ended = runtime.and_then(|runtime| {
+        let ended = runtime.block_on(run(arguments));
+        runtime.shutdown_timeout(LAST_WAIT);
+        ended
+    });
     let code = ended.inspect_err(logging::last_words).unwrap_or(ExitCode::FAILURE);
     crate::log_queue::flush();
     code

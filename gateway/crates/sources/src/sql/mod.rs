@@ -146,6 +146,7 @@ impl Databases {
                         path,
                         max_memory: settings.max_memory,
                         pool,
+                        overruns: Default::default(),
                         appends: Default::default(),
                     }
                     .into(),
@@ -413,7 +414,7 @@ impl DatabaseLink {
             .mul_f32(0.95)
             .max(Duration::from_millis(1));
         match &self.engine {
-            Engine::Sqlite(engine) => engine.fetch(request, time).await,
+            Engine::Sqlite(engine) => engine.fetch(request, &setup.caller, time).await,
             Engine::Postgres(engine) => engine.fetch(request, setup, time).await,
             Engine::Mysql(engine) => engine.fetch(request, time).await,
             Engine::Clickhouse(engine) => engine.fetch(request, setup, time).await,

@@ -32,8 +32,15 @@ pub(super) struct Request {
     pub stamps: Stamps,
 }
 
-/// The source's `settings`, filled in, which a database is told with a statement.
-pub(super) struct Setup(pub Vec<(String, String)>);
+/// For whom a statement runs.
+pub(super) struct Setup {
+    /// The source's `settings`, filled in, which a database is told with the statement.
+    pub settings: Vec<(String, String)>,
+    pub caller: Caller,
+}
+
+/// A tenant and its user. The default is the gateway itself.
+pub(super) type Caller = (Option<String>, String);
 
 /// For the oid of each of PostgreSQL's tables and views, a text that changes with its row security.
 pub(super) type Stamps = BTreeMap<u32, String>;
@@ -116,16 +123,17 @@ impl Request {
 impl Setup {
     pub fn of_call(settings: &Settings, grant: &Grant) -> Result<Self, Failure> {
         let caller = grant.owner();
-        settings.fill(|variable| caller.get(variable)).map(Self).map_err(|problem| {
+        let settings = settings.fill(|variable| caller.get(variable)).map_err(|problem| {
             let cause = format!("its `settings` cannot be filled in: {}", problem.message);
             Failure::new(FailureKind::Denied, cause)
-        })
+        })?;
+        Ok(Self { settings, caller: (grant.tenant.clone(), grant.user.clone()) })
     }
 
     /// Fills in the settings for the gateway's own statements, which read no rows of the operator's
     /// tables.
     pub fn own(settings: &Settings) -> Result<Self, Problem> {
-        settings.fill(|_| Some(SAMPLE_CALLER)).map(Self)
+        Ok(Self { settings: settings.fill(|_| Some(SAMPLE_CALLER))?, caller: Caller::default() })
     }
 }
 

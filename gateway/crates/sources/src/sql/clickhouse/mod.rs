@@ -271,7 +271,7 @@ impl Clickhouse {
         let lacking = constraints.lacking_for_agents();
         let lacking = lacking.filter(|_| matches!(request.access, Access::Guarded(_)));
         url.query_pairs_mut()
-            .extend_pairs(&setup.0)
+            .extend_pairs(&setup.settings)
             .extend_pairs(constraints.settings(limits, appends))
             .extend_pairs(lacking)
             .extend_pairs(

@@ -95,7 +95,7 @@ impl Postgres {
         let sql = as_json_rows(request);
         let key = || {
             let types = params(request).into_iter().map(|(_, it)| it).collect();
-            StatementKey { sql: sql.clone(), types, settings: setup.0.clone() }
+            StatementKey { sql: sql.clone(), types, settings: setup.settings.clone() }
         };
         // An agent's queries seldom repeat.
         let busy = connection.busy().filter(|_| matches!(request.access, Access::Read));
@@ -169,7 +169,7 @@ impl Postgres {
         &self,
         connection: &Borrowed<'_>,
         mode: &str,
-        Setup(settings): &Setup,
+        Setup { settings, .. }: &Setup,
         time: Duration,
     ) -> Result<(), NotRun> {
         let (client, begin) = (connection.client(), connection.settings().begin(mode, time));

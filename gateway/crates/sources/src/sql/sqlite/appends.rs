@@ -92,7 +92,7 @@ impl Sqlite {
             let Some(mut group) = self.appends.next_group() else { return };
             group.sort_by_key(|append| append.deadline);
             let writing = spawn_blocking(move || {
-                let mut file = match engine.file(&slot, true) {
+                let mut file = match engine.file(engine.idle_file(&slot, true), true) {
                     Ok(file) => file,
                     Err(cause) => {
                         return group.into_iter().for_each(|it| it.end(Err(unreachable(&cause))));

@@ -4,6 +4,7 @@ mod appends;
 mod authorizer;
 mod errors;
 mod functions;
+mod overruns;
 
 use std::{
     os::unix::fs::MetadataExt,
@@ -22,13 +23,13 @@ use rusqlite::{
     types::{Value, ValueRef},
 };
 use serde_json::to_writer;
-use tokio_util::sync::CancellationToken;
 
 use self::appends::AppendQueue;
 use self::errors::{text_of, while_compiling, while_running};
+use self::overruns::Overruns;
 use super::{
     probe::Probed,
-    request::{Access, Fetched, Param, Request, Result, Trouble},
+    request::{Access, Caller, Fetched, Param, Request, Result, Trouble},
 };
 use crate::connection_pool::{ConnectionSlot, DatabasePool};
 
@@ -53,17 +54,22 @@ pub(super) struct OpenFile {
 pub(super) struct Sqlite {
     pub path: PathBuf,
     pub max_memory: usize,
-    /// A slot is held for each thread, which may outlive a call that has timed out.
     pub pool: DatabasePool<OpenFile>,
+    pub overruns: Overruns,
     pub appends: AppendQueue,
 }
 
 impl Sqlite {
-    pub async fn fetch(self: &Arc<Self>, request: &Request, time: Duration) -> Result<Fetched> {
+    pub async fn fetch(
+        self: &Arc<Self>,
+        request: &Request,
+        caller: &Caller,
+        time: Duration,
+    ) -> Result<Fetched> {
         if matches!(request.access, Access::Append) {
             return self.append(request, time).await;
         }
-        self.on_a_thread(request, time, |file, request| {
+        self.on_a_thread(request, caller, time, |file, request| {
             let fetched = run(file, request);
             match (&fetched, &request.access) {
                 // A view may have been redefined, and read other columns than it did.
@@ -79,7 +85,7 @@ impl Sqlite {
     }
 
     pub async fn probe(self: &Arc<Self>, request: &Request) -> Result<Probed> {
-        self.on_a_thread(request, Duration::from_secs(10), |file, request| {
+        self.on_a_thread(request, &Caller::default(), Duration::from_secs(10), |file, request| {
             file.is_for_operator = false;
             let used = authorizer::observe(&mut file.connection).map_err(while_running)?;
             let mut statement = file.connection.prepare(&request.sql).map_err(while_compiling)?;
@@ -96,29 +102,43 @@ impl Sqlite {
     async fn on_a_thread<T: Send + 'static>(
         self: &Arc<Self>,
         request: &Request,
+        caller: &Caller,
         time: Duration,
         work: fn(&mut OpenFile, &Request) -> Result<T>,
     ) -> Result<T> {
-        let (engine, request, deadline, dropped) =
-            (self.clone(), request.clone(), Instant::now() + time, CancellationToken::new());
-        let _on_drop = dropped.clone().drop_guard();
+        let (engine, request, deadline) = (self.clone(), request.clone(), Instant::now() + time);
         let writes = matches!(request.access, Access::Append);
-        let slot = self.pool.slot().await;
+        let awaited = self.overruns.begin(caller, &self.pool).await;
+        let query = awaited.query.clone();
         let working = crate::blocking::run(move || {
-            let mut file = engine.file(&slot, writes).map_err(|cause| unreachable(&cause))?;
-            file.stop_when(move || dropped.is_cancelled() || Instant::now() > deadline)?;
+            let _ends = query.ended.clone().drop_guard();
+            let kept = query.held.lock().as_ref().map(|it| engine.idle_file(&it.slot, writes));
+            let file = engine.file(kept.ok_or(Trouble::Timeout)?, writes);
+            let mut file = file.map_err(|cause| unreachable(&cause))?;
+            query.held.lock().as_mut().ok_or(Trouble::Timeout)?.interrupt =
+                Some(file.connection.get_interrupt_handle());
+            // An interruption is lost if it comes before the statement starts.
+            let own = query.clone();
+            file.stop_when(move || own.held.lock().is_none() || Instant::now() > deadline)?;
             let done = work(&mut file, &request);
-            engine.pool.give_back(file, slot);
+            if let Some(held) = query.held.lock().take() {
+                engine.pool.give_back(file, held.slot);
+            }
             done
         });
         working.await.unwrap_or_else(|| Err(thread_panicked()))
     }
 
-    fn file(&self, slot: &ConnectionSlot, writes: bool) -> Result<OpenFile, String> {
+    fn idle_file(&self, slot: &ConnectionSlot, writes: bool) -> Option<OpenFile> {
+        self.pool.take(slot, |file| file.writes == writes)
+    }
+
+    /// Returns the `idle` one, unless the file has been replaced since that was opened.
+    fn file(&self, idle: Option<OpenFile>, writes: bool) -> Result<OpenFile, String> {
         let unopened = |why: String| format!("{} cannot be opened: {why}", self.path.display());
         let inode = self.path.metadata().map_err(|error| unopened(error.to_string()))?.ino();
         self.pool.close_idle(|file| file.inode != inode);
-        if let Some(file) = self.pool.take(slot, |file| file.writes == writes) {
+        if let Some(file) = idle.filter(|file| file.inode == inode) {
             return Ok(file);
         }
         self.open(writes)
