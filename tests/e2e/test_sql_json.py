@@ -4,7 +4,7 @@ import json
 
 import pytest
 from databases import WITH_MARIADB
-from sql_setups import ask, query_tool, rows, shared, statement, table
+from sql_setups import ask, on, query_tool, rows, serve, shared, statement, table
 
 WITHHELD = "[withheld]"
 FLAT = [
@@ -169,3 +169,27 @@ def test_a_statement_says_that_objects_stayed_in(orders):
     assert "SECRET" not in reply.body.decode()
     assert reply.data["rows"][-1] == [WITHHELD]
     assert "withheld" in reply.data["_capped"]["rows[].meta.lines"]["why"]
+
+
+ODD = 'tables.odd = { shared = true, columns = ["id", "meta.a"], subjects.who = "meta.who" }'
+
+
+@pytest.mark.parametrize(**on("postgres"))
+@pytest.mark.parametrize("kind", ["json", "text"])
+def test_escapes_that_jsonb_cannot_hold_fail_no_query(deployment, database, kind):
+    values = ["\0", "cut \ud83d", "\ude00\ud83d😀", "\\u0000\\\ud83d", "é"]
+    texts = [json.dumps({"a\0": "SECRET", "a": it, "who": 7}) for it in values]
+    stored = ", ".join(f"({id}, '{text}')" for id, text in enumerate(texts))
+    table(database, "odd", f"id bigint, meta {kind}", stored)
+    reply = ask(serve(deployment, database, query_tool(ODD)), "SELECT meta FROM odd ORDER BY id")
+    mended = ["\ufffd", "cut \ufffd", "\ufffd\ufffd😀", "\\u0000\\\ufffd", "é"]
+    assert documents(reply.data["rows"]) == [{"a": it} for it in mended]
+    assert deployment.entry(reply)["subjects"] == ["who:7"]
+    assert rows(deployment, "SELECT id FROM odd WHERE meta ->> 'a' = 'é'") == [[4]]
+
+
+@pytest.mark.parametrize(**on("sqlite"))
+def test_a_repeated_key_leaves_once_with_the_value_that_sqlite_reads(deployment, database):
+    table(database, "odd", "id bigint, meta json", """(1, '{"a": 1, "a": 2, "who": 7}')""")
+    serve(deployment, database, query_tool(ODD))
+    assert rows(deployment, "SELECT meta, meta ->> 'a' FROM odd") == [['{"a":1}', 1]]

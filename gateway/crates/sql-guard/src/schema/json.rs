@@ -105,9 +105,9 @@ impl Writer {
                 )
             }
             (Dialect::Postgres, _) if column.is_jsonb() => stored.into(),
-            (Dialect::Postgres, true) => format!("to_jsonb({stored})"),
+            (Dialect::Postgres, true) => as_jsonb(&format!("to_json({stored})::text")),
             (Dialect::Postgres, false) => {
-                format!("coalesce(nullif({stored}::text, ''), '{{}}')::jsonb")
+                as_jsonb(&format!("coalesce(nullif({stored}::text, ''), '{{}}')"))
             }
             (Dialect::Clickhouse, true) => format!("ifNull(toJSONString({stored}), 'null')"),
             (Dialect::Clickhouse, false) => {
@@ -181,9 +181,10 @@ impl Writer {
         let (cases, keys) = (cases.collect::<Vec<_>>().join(" "), keys.join(", "));
         match dialect {
             Dialect::Mysql => format!("CONCAT('{{', CONCAT_WS(','{cases}), '}}')"),
+            // To SQLite, a key that is repeated has its first value.
             Dialect::Sqlite => format!(
                 "(SELECT json_group_object({member}.key, json(CASE {member}.key {cases} END)) \
-                 FROM json_each({json}) AS {member} WHERE {member}.key IN ({keys}))"
+                 FROM (SELECT DISTINCT {member}.key FROM json_each({json}) AS {member} WHERE {member}.key IN ({keys})) AS {member})"
             ),
             Dialect::Postgres => format!(
                 "(SELECT coalesce(jsonb_object_agg({member}.key, CASE {member}.key {cases} END), '{{}}') \
@@ -260,6 +261,15 @@ impl Writer {
     fn loop_name(self) -> String {
         self.dialect.quote(&format!("item#{}", self.depth))
     }
+}
+
+/// `jsonb` can hold neither a NUL nor half a surrogate pair, which JavaScript leaves at a cut. One
+/// such row would fail every query, so each becomes U+FFFD.
+fn as_jsonb(text: &str) -> String {
+    const UNFIT: &str = r"\\u0000|\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]..";
+    let mended =
+        format!(r"regexp_replace(replace({text}, '\\', '\u005c'), '{UNFIT}', '\\ufffd', 'gi')");
+    format!(r"(CASE WHEN strpos({text}, '\u') > 0 THEN {mended} ELSE {text} END)::jsonb")
 }
 
 pub(super) fn json_string(text: &str) -> String {
