@@ -119,6 +119,13 @@ def test_raw_records_are_masked_in_every_copy_and_layer(gateway):
     assert b"example.com" not in reply.body and b"4111 " not in reply.body
 
 
+@pytest.mark.parametrize("name", ["clean_named", "clean_raw"])
+def test_a_key_that_is_masked_is_not_recorded_as_having_left(gateway, name):
+    by = {"ana@example.com": 1, "bo@example.com": 2, "desk": 3}
+    entry = gateway.entry(say(gateway, name, structured({"by": by})))
+    assert entry["returned"] == ["by.[email]", "by.desk"]
+
+
 def test_an_error_that_passes_is_masked(gateway):
     reply = say(gateway, "clean_text", prose(NOTE, is_error=True))
     assert reply.text.startswith(f'The tool failed: {MASKED} {{"_scrubbed"')

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use exeat_base::{json::push_string, text::clip};
+use exeat_identifiers::{Counts, Scrubber};
 use exeat_policy::{CAPPED_KEY, Selection};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Map, json};
@@ -119,6 +120,15 @@ impl Output {
             Cow::Owned(key) => push_string(&mut self.json, key),
         }
         self.json.push(b':');
+    }
+
+    /// A key that is data goes on record as it will leave.
+    pub fn mask_last_key(&mut self, key: &str, scrubber: &Scrubber) {
+        if !self.returned.contains(&self.path)
+            && let Some(masked) = scrubber.prose(key, &mut Counts::default())
+        {
+            self.path.replace_range(self.path.len() - key.len().., &masked);
+        }
     }
 
     pub fn note_field(&mut self, place: usize) {

@@ -361,6 +361,9 @@ impl<'a> At<'_, 'a> {
                 json.value()?;
                 continue;
             }
+            if named.is_none() && self.walk.scrubber.masks_any() {
+                self.walk.out.mask_last_key(&key, self.walk.scrubber);
+            }
             let mark = self.walk.out.mark();
             self.walk.out.push_key(&key);
             if !seen.insert(named.map(|(place, _)| place), key) {
