@@ -76,6 +76,22 @@ def test_a_list_in_a_resource_is_found_behind_other_json(gateway):
     assert reply.data == {"items": [{"id": 7}]}
 
 
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_a_list_reads_the_same_whether_or_not_a_python_server_declares_its_type(gateway, count):
+    untyped = {"content": [text(RECORD)] * count}
+    typed = untyped | {"structuredContent": {"result": [json.loads(RECORD)] * count}}
+    for result in untyped, typed:
+        reply = gateway.call(gateway.key, "list", {"result": json.dumps(result)})
+        assert reply.data == {"items": [{"id": 7}] * count}
+
+
+def test_a_key_that_is_the_sources_own_is_no_wrapper(gateway):
+    whole = {"result": {"id": 7}}
+    for content in [], [text(json.dumps(whole, indent=2))]:
+        result = json.dumps({"content": content, "structuredContent": whole})
+        assert gateway.call(gateway.key, "id", {"result": result}).data == {}
+
+
 def test_a_copy_with_other_escapes_does_not_bring_back_what_was_cut(gateway):
     copy = text(json.dumps({"rows": ["a/b", "X123"]}).replace("/", "\\/"))
     result = json.dumps({"content": [copy], "structuredContent": {"rows": ["a/b", "X123"]}})

@@ -3,7 +3,10 @@
 use std::borrow::Cow;
 
 use base64::prelude::*;
-use exeat_base::json::{Cursor, NotJson, document, has_key, string};
+use exeat_base::{
+    escapes::squeezed,
+    json::{Cursor, NotJson, document, has_key, string},
+};
 use exeat_policy::Node;
 use serde::de::IgnoredAny;
 
@@ -168,7 +171,7 @@ impl<'a> ToolResult<'a> {
     pub fn document(&self, root: &Node) -> Result<Document<'a>, &'static str> {
         if let Some(json) = self
             .structured
-            .filter(|json| json.starts_with(['{', '[']) && !self.wraps_text(json, root))
+            .filter(|json| json.starts_with(['{', '[']) && !self.is_wrapper(json, root))
         {
             return Ok(Document { json: json.into(), structured: true });
         }
@@ -213,10 +216,19 @@ impl<'a> ToolResult<'a> {
         Ok(Document { json: json.into(), structured: false })
     }
 
-    /// Servers wrap a text as `{"result": TEXT}`. Unless the policy names that key, the text is meant.
-    fn wraps_text(&self, json: &str, root: &Node) -> bool {
-        let Some((key, value)) = only_string(json) else { return false };
-        (root.open || root.key(&key).is_none()) && self.texts().any(|text| text == value)
+    /// Servers wrap a text or a list as `{"result": VALUE}`, and send the bare value as their
+    /// content. Unless the policy names that key, the content is meant.
+    fn is_wrapper(&self, json: &str, root: &Node) -> bool {
+        let may_wrap = |key: &str, is_text| match is_text {
+            true => root.open || root.key(key).is_none(),
+            false => key == "result" && root.key(key).is_none(),
+        };
+        let Some(value) = only_value(json, may_wrap) else { return false };
+        let is_copy = |text: String| squeezed(&text) == squeezed(json);
+        match string(value) {
+            Some(value) => self.texts().any(|text| text == value),
+            None => (value == "[]" || !self.content.is_empty()) && !self.texts().any(is_copy),
+        }
     }
 }
 
@@ -246,13 +258,12 @@ fn is_lone_item(json: &str, item: &Node) -> Result<bool, &'static str> {
     }
 }
 
-/// The key and text of an object whose one member is a string.
-fn only_string(json: &str) -> Option<(Cow<'_, str>, Cow<'_, str>)> {
+/// The value of an object's one member, if that is `wanted` by its key and whether it is a string.
+fn only_value(json: &str, wanted: impl Fn(&str, bool) -> bool) -> Option<&str> {
     let mut json = Cursor::new(json);
     json.enter(b'{').then_some(())?;
-    let key = json.next_key().ok()?.filter(|_| json.peek() == Some(b'"'))?;
-    let value = json.value().ok().filter(|_| json.next_key() == Ok(None))?;
-    Some((key, string(value)?))
+    json.next_key().ok()?.filter(|key| wanted(key, json.peek() == Some(b'"')))?;
+    json.value().ok().filter(|_| json.next_key() == Ok(None))
 }
 
 /// Some servers send their one block with no list around it.
