@@ -193,3 +193,18 @@ def test_a_repeated_key_leaves_once_with_the_value_that_sqlite_reads(deployment,
     table(database, "odd", "id bigint, meta json", """(1, '{"a": 1, "a": 2, "who": 7}')""")
     serve(deployment, database, query_tool(ODD))
     assert rows(deployment, "SELECT meta, meta ->> 'a' FROM odd") == [['{"a":1}', 1]]
+
+
+@pytest.mark.parametrize(**on(*WITH_MARIADB))
+def test_a_key_that_goes_on_after_a_nul_is_another_key(deployment, database):
+    texts = [r'{"a\u0000x": "SECRET", "who\u0000": 9, "a": 1, "who": 7}', r'{"a": "x\u0000"}']
+    if database.kind in ["clickhouse", "mysql"]:
+        texts = [text.replace("\\", "\\\\") for text in texts]
+    kind = "text" if database.kind == "clickhouse" else "json"
+    table(database, "odd", f"id bigint, meta {kind}", "(1, '{}'), (2, '{}')".format(*texts))
+    serve(deployment, database, query_tool(ODD))
+    keys = {"mysql": "JSON_EXTRACT(meta, '$.a')", "clickhouse": "JSONExtractRaw(meta, 'a')"}
+    for value in "meta", keys.get(database.kind, "meta -> 'a'"):
+        reply = ask(deployment, f"SELECT {value} FROM odd ORDER BY id")
+        assert b"SECRET" not in reply.body and "x" in json.dumps(reply.data["rows"][1])
+        assert "who:9" not in deployment.entry(reply)["subjects"]

@@ -95,7 +95,8 @@ impl Writer {
         match (self.dialect, column.class == Class::Document || column.is_array(self.dialect)) {
             // The flag 5 accepts JSON both as text and as a JSONB blob.
             (Dialect::Sqlite, _) => format!(
-                "CASE WHEN json_valid({stored}, 5) THEN {stored} WHEN {stored} = '' THEN '{{}}' ELSE {withheld} END"
+                "CASE WHEN {} THEN {stored} WHEN {stored} = '' THEN '{{}}' ELSE {withheld} END",
+                is_readable_in_sqlite(stored, 5)
             ),
             (Dialect::Mysql, true) => stored.into(),
             (Dialect::Mysql, false) => {
@@ -263,12 +264,27 @@ impl Writer {
     }
 }
 
+/// A path in SQLite also finds a longer key that goes on after a NUL, which the policy does not name.
+pub(super) fn is_readable_in_sqlite(stored: &str, flags: u8) -> String {
+    format!(
+        "CASE WHEN NOT json_valid({stored}, {flags}) THEN 0 \
+         WHEN typeof({stored}) = 'blob' OR instr({stored}, '\\u0000') \
+         THEN NOT EXISTS (SELECT 1 FROM json_tree({stored}) AS \"node#\" WHERE instr(\"node#\".key, char(0))) \
+         ELSE {stored} IS NOT NULL END"
+    )
+}
+
 /// `jsonb` can hold neither a NUL nor half a surrogate pair, which JavaScript leaves at a cut. One
 /// such row would fail every query, so each becomes U+FFFD.
 fn as_jsonb(text: &str) -> String {
-    const UNFIT: &str = r"\\u0000|\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f]..";
-    let mended =
-        format!(r"regexp_replace(replace({text}, '\\', '\u005c'), '{UNFIT}', '\\ufffd', 'gi')");
+    // Escaped backslashes and whole pairs are put aside first, since looking behind is quadratic.
+    let rest = format!(r"replace({text}, '\\', '\u005c')");
+    let rest = format!(
+        r"regexp_replace({rest}, '\\u([dD][89abAB]..)\\u(?=[dD][c-fC-F])', '\\U\1\\U', 'g')"
+    );
+    let mended = format!(
+        r"replace(regexp_replace({rest}, '\\u(?:0000|[dD][89a-fA-F]..)', '\\ufffd', 'g'), '\U', '\u')"
+    );
     format!(r"(CASE WHEN strpos({text}, '\u') > 0 THEN {mended} ELSE {text} END)::jsonb")
 }
 

@@ -56,7 +56,8 @@ pub(super) fn read(
                 json = format!("CASE WHEN {has_members} THEN {json} ELSE {value} END");
             }
             // The flag 9 accepts JSON as text, and as a JSONB blob that is sound throughout.
-            let if_valid = |sql| format!("CASE WHEN json_valid({stored}, 9) THEN {sql} END");
+            let is_readable = json::is_readable_in_sqlite(stored, 9);
+            let if_valid = |sql| format!("CASE WHEN {is_readable} THEN {sql} END");
             Some(Key { json: if_valid(json), text: if_valid(text), plain: true })
         }
         Dialect::Mysql => {
