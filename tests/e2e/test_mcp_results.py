@@ -85,9 +85,19 @@ def test_a_list_reads_the_same_whether_or_not_a_python_server_declares_its_type(
         assert reply.data == {"items": [{"id": 7}] * count}
 
 
+def test_a_typed_lists_one_item_is_not_taken_for_the_list(gateway):
+    item = {"id": 1, "items": [{"id": 9}]}
+    result = {
+        "content": [text(json.dumps(item, indent=2))],
+        "structuredContent": {"result": [item]},
+    }
+    reply = gateway.call(gateway.key, "list", {"result": json.dumps(result)})
+    assert reply.data == {"items": [{"id": 1}]}
+
+
 def test_a_key_that_is_the_sources_own_is_no_wrapper(gateway):
     whole = {"result": {"id": 7}}
-    for content in [], [text(json.dumps(whole, indent=2))]:
+    for content in [], [text("Found it.")], [text(json.dumps(whole, indent=2))]:
         result = json.dumps({"content": content, "structuredContent": whole})
         assert gateway.call(gateway.key, "id", {"result": result}).data == {}
 

@@ -169,10 +169,8 @@ impl<'a> ToolResult<'a> {
 
     /// Finds the result's JSON. `root` says what the policy expects, where servers leave that open.
     pub fn document(&self, root: &Node) -> Result<Document<'a>, &'static str> {
-        if let Some(json) = self
-            .structured
-            .filter(|json| json.starts_with(['{', '[']) && !self.is_wrapper(json, root))
-        {
+        let structured = self.structured.and_then(|json| self.unwrapped(json, root));
+        if let Some(json) = structured.filter(|json| json.starts_with(['{', '['])) {
             return Ok(Document { json: json.into(), structured: true });
         }
         let (mut documents, mut others) = (Vec::new(), Vec::new());
@@ -216,19 +214,21 @@ impl<'a> ToolResult<'a> {
         Ok(Document { json: json.into(), structured: false })
     }
 
-    /// Servers wrap a text or a list as `{"result": VALUE}`, and send the bare value as their
-    /// content. Unless the policy names that key, the content is meant.
-    fn is_wrapper(&self, json: &str, root: &Node) -> bool {
-        let may_wrap = |key: &str, is_text| match is_text {
-            true => root.open || root.key(key).is_none(),
-            false => key == "result" && root.key(key).is_none(),
+    /// Servers wrap a value as `{"result": VALUE}`, and send it bare as their content. Unless the
+    /// policy names that key, the value is meant. A text is left to be read from the content.
+    fn unwrapped(&self, json: &'a str, root: &Node) -> Option<&'a str> {
+        let may_wrap = |key: &str, first| match first {
+            b'"' => root.open || root.key(key).is_none(),
+            b'{' | b'[' => key == "result" && root.key(key).is_none(),
+            _ => false,
         };
-        let Some(value) = only_value(json, may_wrap) else { return false };
-        let is_copy = |text: String| squeezed(&text) == squeezed(json);
-        match string(value) {
-            Some(value) => self.texts().any(|text| text == value),
-            None => (value == "[]" || !self.content.is_empty()) && !self.texts().any(is_copy),
+        let Some(value) = only_value(json, may_wrap) else { return Some(json) };
+        if let Some(value) = string(value) {
+            return self.texts().all(|text| text != value).then_some(json);
         }
+        let is_part = |first: String| !first.is_empty() && squeezed(value).contains(&first);
+        let first = self.texts().next().map(|text| squeezed(&text));
+        Some(if first.map_or(value == "[]", is_part) { value } else { json })
     }
 }
 
@@ -258,11 +258,11 @@ fn is_lone_item(json: &str, item: &Node) -> Result<bool, &'static str> {
     }
 }
 
-/// The value of an object's one member, if that is `wanted` by its key and whether it is a string.
-fn only_value(json: &str, wanted: impl Fn(&str, bool) -> bool) -> Option<&str> {
+/// The value of an object's one member, if that is `wanted` by its key and its first byte.
+fn only_value(json: &str, wanted: impl Fn(&str, u8) -> bool) -> Option<&str> {
     let mut json = Cursor::new(json);
     json.enter(b'{').then_some(())?;
-    json.next_key().ok()?.filter(|key| wanted(key, json.peek() == Some(b'"')))?;
+    json.next_key().ok()?.filter(|key| json.peek().is_some_and(|first| wanted(key, first)))?;
     json.value().ok().filter(|_| json.next_key() == Ok(None))
 }
 
