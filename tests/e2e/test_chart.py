@@ -329,6 +329,8 @@ def test_the_forwarder_outlasts_a_wrong_token_and_the_gateway(install, source, s
         "args": ["--format=json"],
     }
     secrets = {"siem": {"token": "wrong"}, "crm": {"CRM_TOKEN": "for the gateway alone"}}
+    own = {"name": "OWN", "valueFrom": {"secretKeyRef": {"name": "crm", "key": "CRM_TOKEN"}}}
+    values["env"] = [*ON_LOOPBACK["env"], own]
     (pod,) = install(values | {"secretEnv": ["crm"], "secretFiles": ["crm"]}, secrets)
     forwarder = pod.spec["initContainers"][1]
     seen = pod.exec("sh", "-c", "env; cat /run/secrets/*/*", container=forwarder)

@@ -71,8 +71,9 @@ spec:
             - -c
             # If it ended, the pod would not be ready, and a wrong token would stop every call.
             - |
-              forward() { exec exeat-audit forward --gateway "`cut -d+ -f1 ledger.pub`" "$@"; }
-              trap 'kill $!; wait; forward --once "$@"' TERM
+              limit=
+              forward() { exec $limit exeat-audit forward --gateway "`cut -d+ -f1 ledger.pub`" "$@"; }
+              trap 'kill $!; wait; limit="timeout 10"; forward --once "$@"' TERM
               while true; do
                 forward "$@" & wait $!
                 sleep 15 & wait $!
@@ -89,7 +90,11 @@ spec:
             - {{ quote . }}
             {{- end }}
           {{- include "exeat.image" . | nindent 10 }}
-          env: {{ toJson .Values.env }}
+          {{- $env := list }}
+          {{- range .Values.env }}
+          {{- if or (hasPrefix "OTEL_" .name) (not (dig "valueFrom" "secretKeyRef" "" .)) }}{{ $env = append $env . }}{{ end }}
+          {{- end }}
+          env: {{ toJson $env }}
           volumeMounts:
             - { name: data, mountPath: /srv/exeat }
             - { name: tmp, mountPath: /tmp }
