@@ -204,6 +204,13 @@ def test_a_query_that_runs_on_holds_up_only_its_own_caller(deployment, database)
     assert ask(deployment, f"SELECT {searches}").reason == "timeout"
     assert deployment.call(other, "query", {"sql": COUNT}).data["rows"] == [[1]]
     assert ask(deployment, COUNT).reason == "timeout"
+    colleagues = [deployment.mint(user=user) for user in "abc"]
+    for key in colleagues[:2]:
+        assert deployment.call(key, "query", {"sql": COUNT}).data["rows"] == [[2]]
+        assert deployment.call(key, "query", {"sql": f"SELECT {searches}"}).reason == "timeout"
+    # Otherwise a key that acts for many users could start any number of them.
+    assert deployment.call(colleagues[2], "query", {"sql": COUNT}).reason == "timeout"
+    assert deployment.call(other, "query", {"sql": COUNT}).data["rows"] == [[1]]
     deployment.stop()
     assert deployment.query("--kind", "stop")
 

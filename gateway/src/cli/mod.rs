@@ -26,9 +26,6 @@ use exeat_sources::{confine, pdf};
 
 /// An audit-first MCP gateway: nothing leaves unless the policy names it and a signed record of
 /// it is on disk.
-/// For work on other threads whose caller has gone. SQLite's can take minutes to stop.
-const LAST_WAIT: std::time::Duration = std::time::Duration::from_secs(5);
-
 #[derive(Parser)]
 #[command(name = "exeat", version)]
 struct Arguments {
@@ -113,7 +110,8 @@ pub fn main() -> ExitCode {
     let runtime = runtime().map_err(Error::cannot("start"));
     let ended = runtime.and_then(|runtime| {
         let ended = runtime.block_on(run(arguments));
-        runtime.shutdown_timeout(LAST_WAIT);
+        // Only work whose caller has gone is left, and SQLite's can take minutes to stop.
+        runtime.shutdown_timeout(std::time::Duration::from_secs(5));
         ended
     });
     let code = ended.inspect_err(logging::last_words).unwrap_or(ExitCode::FAILURE);

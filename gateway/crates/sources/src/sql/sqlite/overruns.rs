@@ -3,7 +3,7 @@
 //! SQLite can be interrupted between rows, and one row's expressions can take minutes. So such a
 //! query gives its slot up at once, and its caller alone waits for it.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use parking_lot::Mutex;
 use rusqlite::InterruptHandle;
@@ -13,6 +13,9 @@ use crate::{
     connection_pool::{ConnectionSlot, DatabasePool},
     sql::request::Caller,
 };
+
+/// Once this many of a tenant's users have such a query, all its users wait.
+const MAX_USERS: usize = 3;
 
 /// The queries that may have outlived their calls.
 #[derive(Default)]
@@ -58,7 +61,9 @@ impl Overruns {
     fn one_of(&self, caller: &Caller) -> Option<Arc<Query>> {
         let mut all = self.0.lock();
         all.retain(|(_, query)| !query.ended.is_cancelled());
-        all.iter().find(|(whose, _)| whose == caller).map(|(_, query)| query.clone())
+        let tenants = || all.iter().filter(|((tenant, _), _)| *tenant == caller.0);
+        let is_crowded = BTreeSet::from_iter(tenants().map(|(whose, _)| whose)).len() >= MAX_USERS;
+        tenants().find(|(whose, _)| is_crowded || whose == caller).map(|(_, query)| query.clone())
     }
 }
 
