@@ -1,6 +1,7 @@
 //! The files that no source may reach: the deployment's own, and its state folder.
 
 use std::{
+    collections::BTreeMap,
     fs,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -79,8 +80,16 @@ impl OwnFiles {
 
     /// Whether this path leads to one of them, or into one.
     pub fn holds(&self, path: &Path) -> bool {
-        let path = real_path(path);
-        self.list().iter().any(|own| path.starts_with(real_path(own)))
+        let (path, mut folders) = (real_path(path), BTreeMap::new());
+        // Most lie in one folder, and resolving that takes a system call for each part of its path.
+        self.list().iter().any(|own| {
+            path.starts_with(match own.parent().zip(own.file_name()) {
+                Some((folder, name)) if !own.is_symlink() => {
+                    folders.entry(folder.to_owned()).or_insert_with(|| real_path(folder)).join(name)
+                }
+                _ => real_path(own),
+            })
+        })
     }
 
     /// Whether this names a copy of one of the files, such as `keys.toml.new`, or an editor's
