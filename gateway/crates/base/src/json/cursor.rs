@@ -10,7 +10,8 @@ use serde::{Deserializer, de};
 /// A string of up to this length is quicker to look through than to hand to serde_json.
 const SHORT_BYTES: usize = 40;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it is not valid")]
 pub struct NotJson;
 
 /// A place in a JSON text. Each key and item must be followed by the reading of one value.

@@ -30,8 +30,8 @@ pub(super) struct Walk<'a> {
 /// Why a document cannot be filtered. No message quotes it.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
-    #[error("it is not valid")]
-    NotJson,
+    #[error(transparent)]
+    NotJson(#[from] NotJson),
     #[error("it is nested more than {MAX_DEPTH} deep")]
     Depth,
     #[error("the path to a value is longer than {MAX_PATH_BYTES} bytes")]
@@ -66,12 +66,6 @@ struct At<'w, 'a> {
 struct Count {
     shown: usize,
     cut: Option<Cap>,
-}
-
-impl From<NotJson> for Fault {
-    fn from(_: NotJson) -> Self {
-        Self::NotJson
-    }
 }
 
 impl Walk<'_> {
