@@ -97,7 +97,7 @@ def test_a_typed_lists_one_item_is_not_taken_for_the_list(gateway):
 
 def test_a_key_that_is_the_sources_own_is_no_wrapper(gateway):
     whole = {"result": {"id": 7}}
-    for content in [], [text("Found it.")], [text(json.dumps(whole, indent=2))]:
+    for content in [], [text("Found it.")], [text("7")], [text(json.dumps(whole, indent=2))]:
         result = json.dumps({"content": content, "structuredContent": whole})
         assert gateway.call(gateway.key, "id", {"result": result}).data == {}
 

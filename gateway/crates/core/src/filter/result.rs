@@ -226,9 +226,11 @@ impl<'a> ToolResult<'a> {
         if let Some(value) = string(value) {
             return self.texts().all(|text| text != value).then_some(json);
         }
-        let is_part = |first: String| !first.is_empty() && squeezed(value).contains(&first);
-        let first = self.texts().next().map(|text| squeezed(&text));
-        Some(if first.map_or(value == "[]", is_part) { value } else { json })
+        // The first block is the whole value, or its first item.
+        let bare = |text: &str| String::from(squeezed(text).trim_start_matches(['[', '"']));
+        let is_start = |first: String| !first.is_empty() && bare(value).starts_with(&first);
+        let first = self.texts().next().map(|text| bare(&text));
+        Some(if first.map_or(value == "[]", is_start) { value } else { json })
     }
 }
 
