@@ -7,7 +7,7 @@ use std::{
 
 use exeat_core::{Failure, FailureKind, Message, Row, message};
 use exeat_ledger::Reason;
-use exeat_policy::{Grant, Problem, Settings};
+use exeat_policy::{Grant, Owner, Problem, Settings};
 use exeat_sql_guard::Schema;
 use parking_lot::RwLock;
 
@@ -36,11 +36,9 @@ pub(super) struct Request {
 pub(super) struct Setup {
     /// The source's `settings`, filled in, which a database is told with the statement.
     pub settings: Vec<(String, String)>,
-    pub caller: Caller,
+    /// For the gateway's own statements, nobody.
+    pub caller: Owner,
 }
-
-/// A tenant and its user. The default is the gateway itself.
-pub(super) type Caller = (Option<String>, String);
 
 /// For the oid of each of PostgreSQL's tables and views, a text that changes with its row security.
 pub(super) type Stamps = BTreeMap<u32, String>;
@@ -127,13 +125,13 @@ impl Setup {
             let cause = format!("its `settings` cannot be filled in: {}", problem.message);
             Failure::new(FailureKind::Denied, cause)
         })?;
-        Ok(Self { settings, caller: (grant.tenant.clone(), grant.user.clone()) })
+        Ok(Self { settings, caller })
     }
 
     /// Fills in the settings for the gateway's own statements, which read no rows of the operator's
     /// tables.
     pub fn own(settings: &Settings) -> Result<Self, Problem> {
-        Ok(Self { settings: settings.fill(|_| Some(SAMPLE_CALLER))?, caller: Caller::default() })
+        Ok(Self { settings: settings.fill(|_| Some(SAMPLE_CALLER))?, caller: Owner::default() })
     }
 }
 

@@ -15,6 +15,7 @@ use std::{
 };
 
 use exeat_core::FailureKind;
+use exeat_policy::Owner;
 use exeat_sql_guard::SQLITE_MAX_NEEDLE_BYTES;
 use rusqlite::{
     Connection, OpenFlags, Statement,
@@ -29,7 +30,7 @@ use self::errors::{text_of, while_compiling, while_running};
 use self::overruns::Overruns;
 use super::{
     probe::Probed,
-    request::{Access, Caller, Fetched, Param, Request, Result, Trouble},
+    request::{Access, Fetched, Param, Request, Result, Trouble},
 };
 use crate::connection_pool::{ConnectionSlot, DatabasePool};
 
@@ -63,7 +64,7 @@ impl Sqlite {
     pub async fn fetch(
         self: &Arc<Self>,
         request: &Request,
-        caller: &Caller,
+        caller: &Owner,
         time: Duration,
     ) -> Result<Fetched> {
         if matches!(request.access, Access::Append) {
@@ -85,7 +86,7 @@ impl Sqlite {
     }
 
     pub async fn probe(self: &Arc<Self>, request: &Request) -> Result<Probed> {
-        self.on_a_thread(request, &Caller::default(), Duration::from_secs(10), |file, request| {
+        self.on_a_thread(request, &Owner::default(), Duration::from_secs(10), |file, request| {
             file.is_for_operator = false;
             let used = authorizer::observe(&mut file.connection).map_err(while_running)?;
             let mut statement = file.connection.prepare(&request.sql).map_err(while_compiling)?;
@@ -102,7 +103,7 @@ impl Sqlite {
     async fn on_a_thread<T: Send + 'static>(
         self: &Arc<Self>,
         request: &Request,
-        caller: &Caller,
+        caller: &Owner,
         time: Duration,
         work: fn(&mut OpenFile, &Request) -> Result<T>,
     ) -> Result<T> {

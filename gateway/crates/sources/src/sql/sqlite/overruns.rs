@@ -5,21 +5,19 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use exeat_policy::Owner;
 use parking_lot::Mutex;
 use rusqlite::InterruptHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    connection_pool::{ConnectionSlot, DatabasePool},
-    sql::request::Caller,
-};
+use crate::connection_pool::{ConnectionSlot, DatabasePool};
 
 /// Once this many of a tenant's users have such a query, all its users wait.
 const MAX_USERS: usize = 3;
 
 /// The queries that may have outlived their calls.
 #[derive(Default)]
-pub(in crate::sql) struct Overruns(Mutex<Vec<(Caller, Arc<Query>)>>);
+pub(in crate::sql) struct Overruns(Mutex<Vec<(Owner, Arc<Query>)>>);
 
 /// What a call shares with the thread that runs its query.
 pub(super) struct Query {
@@ -36,7 +34,7 @@ pub(super) struct Held {
 /// Dropping it abandons the query, if that has not ended.
 pub(super) struct Awaited<'a> {
     pub query: Arc<Query>,
-    caller: &'a Caller,
+    caller: &'a Owner,
     overruns: &'a Overruns,
 }
 
@@ -44,7 +42,7 @@ impl Overruns {
     /// Waits for a slot, and for the caller's earlier queries.
     pub(super) async fn begin<'a, C: Send + 'static>(
         &'a self,
-        caller: &'a Caller,
+        caller: &'a Owner,
         pool: &DatabasePool<C>,
     ) -> Awaited<'a> {
         let slot = loop {
@@ -58,11 +56,12 @@ impl Overruns {
         Awaited { query, caller, overruns: self }
     }
 
-    fn one_of(&self, caller: &Caller) -> Option<Arc<Query>> {
+    fn one_of(&self, caller: &Owner) -> Option<Arc<Query>> {
         let mut all = self.0.lock();
         all.retain(|(_, query)| !query.ended.is_cancelled());
-        let tenants = || all.iter().filter(|((tenant, _), _)| *tenant == caller.0);
-        let is_crowded = BTreeSet::from_iter(tenants().map(|(whose, _)| whose)).len() >= MAX_USERS;
+        let tenants = || all.iter().filter(|(whose, _)| whose.tenant == caller.tenant);
+        let is_crowded =
+            BTreeSet::from_iter(tenants().map(|(whose, _)| &whose.user)).len() >= MAX_USERS;
         tenants().find(|(whose, _)| is_crowded || whose == caller).map(|(_, query)| query.clone())
     }
 }
