@@ -17,9 +17,13 @@ from pathlib import Path
 import loads
 from harness import BIN, Deployment, eventually
 from operating import connect, reload, reply_on, request_bytes
+from sql_setups import children
 from stand_in import StandIn
 
 ROUNDS = 4
+# Threads' stacks and the allocator's pages fill for about this many turns of the upsets. That
+# would read as a leak.
+WARM_UP_TURNS = 8
 CALLERS, PAUSE_SECONDS = 6, 0.04
 MEMORY_CAP_MIB, LOADS_MIB = 256, 512
 # What the allocator may gain after the first round.
@@ -168,8 +172,7 @@ class Soak:
 
     def children(self):
         """Those that were not reaped count too."""
-        command = ["ps", "--no-headers", "--ppid", self.process.name]
-        return len(subprocess.run(command, capture_output=True).stdout.splitlines())
+        return len(children(self.gateway))
 
     def check_the_ledger(self):
         self.receipts.close()
@@ -190,6 +193,8 @@ class Soak:
         self.process = Path(f"/proc/{self.gateway.process.pid}")
         print(f"{minutes:g} minutes of {BIN / 'exeat'}, under a cap of {MEMORY_CAP_MIB} MiB")
         print("round  replies  heap MiB  descriptors  children")
+        for _ in range(WARM_UP_TURNS):
+            self.round(seconds=0)
         rests = []
         for number in range(1, ROUNDS + 1):
             self.round(minutes * 60 / ROUNDS)

@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+import subprocess
 from contextlib import contextmanager
 
 from harness import Deployment, tool_call
@@ -78,3 +79,9 @@ def begin_call(gateway, name, arguments):
 def on(*engines):
     """For `pytest.mark.parametrize`: the `database` fixture, of these engines only."""
     return {"argnames": "database", "argvalues": engines, "indirect": True}
+
+
+def children(gateway):
+    """The ids of its processes."""
+    command = ["ps", "-o", "pid=", "--ppid", str(gateway.process.pid)]
+    return [int(it) for it in subprocess.run(command, capture_output=True).stdout.split()]
