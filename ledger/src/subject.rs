@@ -76,9 +76,12 @@ pub fn parts(subject: &str) -> (&str, &str) {
     subject.split_once(':').map_or((subject, ""), |(kind, id)| (kind.trim(), id.trim()))
 }
 
-/// Whether a listed id is so long that its end may have been cut off.
-pub fn may_be_cut(listed: &str) -> bool {
-    listed.split_once(':').is_some_and(|(_, id)| id.len() + char::MAX.len_utf8() > MAX_ID_BYTES)
+/// Whether several ids could be listed as this one: its end may have been cut off, or it has U+FFFD,
+/// which stands for anything that is no character.
+pub fn is_inexact(listed: &str) -> bool {
+    listed.split_once(':').is_some_and(|(_, id)| {
+        id.len() + char::MAX.len_utf8() > MAX_ID_BYTES || id.contains(char::REPLACEMENT_CHARACTER)
+    })
 }
 
 /// The keys of all the ids that a source may have taken a listed one for. Many read `42-ann` and

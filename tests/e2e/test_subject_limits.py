@@ -149,6 +149,18 @@ def test_a_limit_is_each_users_own_and_all_their_keys_share_it(deployment, tools
     assert "each user can see 5 a day" in explained and "3 people a day for each" in explained
 
 
+@pytest.mark.parametrize(
+    ("stem", "last"), [("cut ", 0xD83D), ("x" * 300, ord("a"))], ids=["half", "long"]
+)
+def test_people_whom_the_ledger_cannot_tell_apart_do_not_count_as_one(
+    deployment, source, tools, stem, last
+):
+    people = [{"id": stem + chr(last + n)} for n in range(9)]
+    source.add("alike", lambda _: structured({"people": people}))
+    alike = tool("alike", 'fields = ["people[].id"]', 'subjects.customer = "people[].id"')
+    assert deployment.call(start(deployment, tools + alike, 5), "alike").reason == LIMIT
+
+
 def test_a_reply_that_cannot_say_whose_it_is_stays_in(deployment, source, tools):
     source.add("nameless", lambda _: structured({"people": [{"name": "Name 1"}]}))
     source.add("fails", lambda _: prose("Name 1 is locked", is_error=True))

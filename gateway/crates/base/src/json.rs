@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, json, value::RawValue};
 
-pub use self::cursor::{Cursor, NotJson, has_key, items, members, pick, string};
+pub use self::cursor::{Cursor, NotJson, has_key, items, members, pick, string, string_bytes};
 
 /// How deeply JSON may be nested, in a request and in a result.
 pub const MAX_DEPTH: usize = 64;

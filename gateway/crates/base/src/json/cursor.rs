@@ -183,20 +183,32 @@ pub fn has_key(json: &str, is_wanted: impl Fn(&str) -> bool) -> Option<bool> {
 /// Reads a valid value, if it is a string. Half a surrogate pair, which JavaScript leaves at a cut,
 /// becomes U+FFFD.
 pub fn string(json: &str) -> Option<Cow<'_, str>> {
-    struct Lossy;
-    impl de::Visitor<'_> for Lossy {
-        type Value = String;
+    match json.strip_prefix('"')?.strip_suffix('"')? {
+        plain if !plain.contains('\\') => Some(plain.into()),
+        _ => {
+            let text = String::from_utf8(string_bytes(json)?.into_owned());
+            Some(text.unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into()).into())
+        }
+    }
+}
+
+/// Reads a string as UTF-8 in which half a surrogate pair keeps its own three bytes, so that no two
+/// strings give the same.
+pub fn string_bytes(json: &str) -> Option<Cow<'_, [u8]>> {
+    struct Bytes;
+    impl<'a> de::Visitor<'a> for Bytes {
+        type Value = Cow<'a, [u8]>;
         fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
             f.write_str("a string")
         }
-        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-            Ok(String::from_utf8_lossy(bytes).into_owned())
+        fn visit_borrowed_bytes<E>(self, bytes: &'a [u8]) -> Result<Self::Value, E> {
+            Ok(bytes.into())
+        }
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self::Value, E> {
+            Ok(bytes.to_vec().into())
         }
     }
-    match json.strip_prefix('"')?.strip_suffix('"')? {
-        plain if !plain.contains('\\') => Some(plain.into()),
-        _ => serde_json::Deserializer::from_str(json).deserialize_bytes(Lossy).ok().map(Cow::Owned),
-    }
+    serde_json::Deserializer::from_str(json).deserialize_bytes(Bytes).ok()
 }
 
 #[cfg(test)]

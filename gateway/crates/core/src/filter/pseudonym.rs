@@ -1,5 +1,6 @@
 //! Pseudonyms: the same value gets the same one within a tenant, and an unrelated one elsewhere.
 
+use exeat_base::json::string_bytes;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
@@ -19,8 +20,8 @@ impl Pseudonyms<'_> {
     }
 
     /// Returns the pseudonym of a string's text or a number's digits, so that 42 and "42" still join.
-    pub(super) fn of(&self, value: &str) -> String {
-        pseudonym(&self.key(), value.as_bytes())
+    pub(super) fn of(&self, json: &str) -> String {
+        pseudonym(&self.key(), string_bytes(json).as_deref().unwrap_or(json.as_bytes()))
     }
 }
 

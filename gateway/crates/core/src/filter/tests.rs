@@ -141,6 +141,7 @@ fn pseudonyms_join_within_a_tenant_only() {
     assert_eq!(json, json!({ "a": [same, same, same, other, null] }).to_string());
     assert_eq!(trace.fields, ["a"]);
     assert_ne!(same, other);
+    assert_ne!(NORTH.of(r#""a\ud83d""#), NORTH.of(r#""a\ud83e""#));
     assert_ne!(same, Pseudonyms { tenant: Some("south"), ..NORTH }.of("42"));
     assert_ne!(same, Pseudonyms { secret: &[8; 32], ..NORTH }.of("42"));
 }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use exeat_base::text::clip;
 use exeat_ledger::{
     Data, Detail, Draft, Entry, Hash, Kind, Outcome, Reason, TooLarge, data, reply_digest,
-    subject::may_be_cut,
+    subject::is_inexact,
 };
 use exeat_policy::Tool;
 use exeat_sql_guard::Guarded;
@@ -67,7 +67,8 @@ impl Admitted {
     pub fn whose<'a>(&'a self, trace: &'a Trace) -> Option<Cow<'a, [String]>> {
         // A write's answer that was not read did not tell whom the write was about.
         let is_unread = trace.discarded.is_some() && !self.tool.subjects.in_result.is_empty();
-        let is_known = self.foreseen().is_some() && !trace.subjects_unknown && !is_unread;
+        let is_vague = trace.subjects_unknown || trace.subjects.iter().any(|it| is_inexact(it));
+        let is_known = self.foreseen().is_some() && !is_vague && !is_unread;
         is_known.then(|| self.subjects_with(&trace.subjects))
     }
 
@@ -90,7 +91,7 @@ pub(crate) fn foreseen<'a>(
         || statement.and_then(|it| it.guarded.as_ref()).is_some_and(|it| !it.subjects_known)
         || *may_be_more
         || tool.subjects.lacks_a_type(named)
-        || named.iter().any(|listed| may_be_cut(listed));
+        || named.iter().any(|listed| is_inexact(listed));
     (!is_unknown).then_some(named)
 }
 

@@ -98,7 +98,6 @@ impl Walk<'_> {
     }
 
     fn scalar(&mut self, node: &Node, json: &str) -> Wrote {
-        let text = || string(json).unwrap_or(json.into());
         self.out.subject_places +=
             usize::from(!node.subjects.is_empty() || (node.finds_subjects && json == "null"));
         node.subjects
@@ -109,11 +108,11 @@ impl Walk<'_> {
             Some(Treatment::Redact) => return self.redact(),
             None if !node.open => return self.withhold(),
             Some(Treatment::Pseudonym) if json != "null" => {
-                push_string(&mut self.out.json, &self.pseudonyms.of(&text()))
+                push_string(&mut self.out.json, &self.pseudonyms.of(json))
             }
             // A string has no more characters than its JSON has bytes.
             _ if json.starts_with('"') && json.len() > self.caps.chars => {
-                let text = text();
+                let text = string(json).unwrap_or(json.into());
                 let shown = self.scrubber.cut_cleanly(&text, clip_chars(&text, self.caps.chars));
                 if shown.len() < text.len() && node.is_cursor {
                     // Part of a cursor leads nowhere.
