@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import pwd
 import shutil
 import socket
 import sqlite3
@@ -119,10 +120,15 @@ class Clickhouse(Database):
 class PostgresServer:
     """PostgreSQL will not run as root, so then it runs as its own user, in a folder of its own."""
 
-    def __init__(self):
+    launcher = ()
+
+    def find_programs(self):
         install("postgres")
         self.programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
         self.user = "postgres" if os.geteuid() == 0 else None
+
+    def __init__(self):
+        self.find_programs()
         self.folder = Path(tempfile.mkdtemp(prefix="exeat-postgres-"))
         if self.user:
             shutil.chown(self.folder, self.user)
@@ -141,7 +147,7 @@ class PostgresServer:
             file.writelines(f"{line}\n" for line in lines)
 
     def command(self, program, *arguments):
-        command = [self.programs / program, "-D", self.folder / "data", *arguments]
+        command = [*self.launcher, self.programs / program, "-D", self.folder / "data", *arguments]
         subprocess.run(
             command, user=self.user, cwd=self.folder, check=True, stdout=subprocess.DEVNULL
         )
@@ -160,6 +166,16 @@ class PostgresServer:
         if (self.folder / "data/postmaster.pid").exists():
             self.stop()
         shutil.rmtree(self.folder)
+
+
+class NewPostgresServer(PostgresServer):
+    """Another user may not reach its programs in the checkout, so root only passes for one."""
+
+    def find_programs(self):
+        install("new-postgres", "unshare")
+        self.programs, self.user = BIN.parent / "new-postgres/bin", None
+        nobody = pwd.getpwnam("nobody").pw_uid
+        self.launcher = ["unshare", f"--map-user={nobody}"] * (os.geteuid() == 0)
 
 
 class MysqlServer:

@@ -11,7 +11,7 @@ import pytest
 from databases import WITH_MARIADB, Postgres, PostgresServer, Sqlite
 from harness import eventually
 from setups import at_once, echo
-from sql_setups import ask, begin_call, on, query_tool, rows, serve, statement, table
+from sql_setups import ask, begin_call, children, on, query_tool, rows, serve, statement, table
 
 pytestmark = pytest.mark.needs("openssl")
 
@@ -55,7 +55,8 @@ def is_working(gateway):
     if db.engine == "clickhouse":
         return db.run("SELECT 1 FROM system.processes WHERE query LIKE '%1000000' || '000%'") != []
     # A thread that has work is runnable at every look, however busy the machine is.
-    threads = set(Path(f"/proc/{gateway.process.pid}/task").iterdir())
+    processes = [gateway.process.pid, *children(gateway)]
+    threads = {thread for it in processes for thread in Path("/proc").glob(f"{it}/task/*")}
     for _ in range(10):
         threads = set(filter(is_runnable, threads))
         time.sleep(0.02)
@@ -182,46 +183,12 @@ def test_max_cost_refuses_a_query_before_it_runs(deployment, database):
     assert len(rows(deployment, "SELECT note FROM t")) == 2
 
 
-def slow_search(length):
-    """SQLite cannot interrupt it, and it takes about a second for each million of its length."""
-    return f"printf('%.*c', {length}, 'a') LIKE '%' || printf('%.*c', 990, 'a') || 'b'"
-
-
 @pytest.mark.parametrize(**on("sqlite"))
-def test_a_query_of_slow_rows_stops_at_the_next_one(deployment, database):
-    serve(deployment, fill(database), query_tool(RULE, 'timeout = "1s"'), "max_concurrent = 1")
-    endless = "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r)"
-    sql = f"{endless} SELECT sum({slow_search('1500000 + n')}) FROM r"
-    assert ask(deployment, sql).reason == "timeout"
-    eventually(lambda: ask(deployment, COUNT).reason is None)
-
-
-@pytest.mark.parametrize(**on("sqlite"))
-def test_a_query_that_runs_on_holds_up_only_its_own_caller(deployment, database):
-    serve(deployment, fill(database), query_tool(RULE, 'timeout = "2s"'), "max_concurrent = 1")
-    other = deployment.mint(tenant="south")
-    searches = ", ".join(slow_search(16_000_000 + more) for more in range(8))
-    assert ask(deployment, f"SELECT {searches}").reason == "timeout"
-    assert deployment.call(other, "query", {"sql": COUNT}).data["rows"] == [[1]]
-    assert ask(deployment, COUNT).reason == "timeout"
-    colleagues = [deployment.mint(user=user) for user in "abc"]
-    for key in colleagues[:2]:
-        assert deployment.call(key, "query", {"sql": COUNT}).data["rows"] == [[2]]
-        assert deployment.call(key, "query", {"sql": f"SELECT {searches}"}).reason == "timeout"
-    # Otherwise a key that acts for many users could start any number of them.
-    assert deployment.call(colleagues[2], "query", {"sql": COUNT}).reason == "timeout"
-    assert deployment.call(other, "query", {"sql": COUNT}).data["rows"] == [[1]]
-    deployment.stop()
-    assert deployment.query("--kind", "stop")
-
-
-@pytest.mark.parametrize(**on("sqlite"))
-def test_sqlites_limits_on_patterns(deployment, database):
+def test_sqlites_limit_on_patterns(deployment, database):
     serve(deployment, fill(database), query_tool(RULE))
-    for form in ["note LIKE {}", "instr(note, {})"]:
-        for length, reason in [(1000, None), (1001, "sql_too_costly")]:
-            test = form.format(f"printf('%.*c', {length}, 'x')")
-            assert ask(deployment, f"SELECT {test} FROM t").reason == reason
+    for length, reason in [(1000, None), (1001, "sql_too_costly")]:
+        sql = f"SELECT note LIKE printf('%.*c', {length}, 'x') FROM t"
+        assert ask(deployment, sql).reason == reason
 
 
 def test_an_engines_error_shows_no_data_hidden_name_or_tenant(deployment, database):

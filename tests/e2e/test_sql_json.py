@@ -1,9 +1,10 @@
 """A JSON column keeps its form: what is absent, null, a list or withheld reads as just that."""
 
 import json
+import random
 
 import pytest
-from databases import WITH_MARIADB
+from databases import WITH_MARIADB, NewPostgresServer, Postgres, PostgresServer
 from sql_setups import ask, on, query_tool, rows, serve, shared, statement, table
 
 WITHHELD = "[withheld]"
@@ -208,3 +209,55 @@ def test_a_key_that_goes_on_after_a_nul_is_another_key(deployment, database):
         reply = ask(deployment, f"SELECT {value} FROM odd ORDER BY id")
         assert b"SECRET" not in reply.body and "x" in json.dumps(reply.data["rows"][1])
         assert "who:9" not in deployment.entry(reply)["subjects"]
+
+
+@pytest.mark.parametrize(**on(*WITH_MARIADB))
+def test_a_text_that_is_no_json_is_withheld_and_fails_no_query(deployment, database):
+    texts = ['{"a": 1, "who": 7}', "SECRET", '{"a": "SECRET", "who": 8', ""]
+    stored = ", ".join(f"({id}, '{text}')" for id, text in enumerate(texts))
+    table(database, "odd", "id bigint, meta text", stored)
+    reply = ask(serve(deployment, database, query_tool(ODD)), "SELECT meta FROM odd ORDER BY id")
+    assert documents(reply.data["rows"]) == [{"a": 1}, WITHHELD, WITHHELD, {}]
+    entry = deployment.entry(reply)
+    assert entry["subjects"] == ["who:7"] and entry["data"]["subjects_unknown"]
+    keys = {"mysql": "JSON_EXTRACT(meta, '$.a')", "clickhouse": "JSONExtractRaw(meta, 'a')"}
+    key = keys.get(database.kind, "meta ->> 'a'")
+    is_there = "<> ''" if database.kind == "clickhouse" else "IS NOT NULL"
+    assert rows(deployment, f"SELECT id FROM odd WHERE {key} {is_there}") == [[0]]
+
+
+def spoilt_documents(count):
+    """Each is a sound one with up to two of its pieces added, taken out or swapped."""
+    document = r'{ "a" : [ 1 , -2.5e3 , "x\"\u00e9\\" , true , [ ] ] , "b" : { "" : null } }'
+    sound = document.split()
+    odd = [*' \n\t\f\x01\x02"\\-.0eé', "01", "1e", "nul", "NaN", '"\n"', r'"\x"', r'"\u12"', "'a'"]
+    chance = random.Random(1)
+    for _ in range(count):
+        pieces = sound.copy()
+        for _ in range(chance.randrange(3)):
+            at, piece = chance.randrange(len(pieces)), chance.choice(sound + odd)
+            pieces[at : at + chance.randrange(2)] = [piece] * chance.randrange(2)
+        yield "".join(pieces)
+
+
+@pytest.mark.parametrize("server", [PostgresServer, NewPostgresServer])
+def test_postgres_withholds_just_the_texts_that_it_cannot_read(deployment, server):
+    with server() as running:
+        database = Postgres(running)
+        table(database, "odd", "id bigint, meta text")
+        texts = [*set(spoilt_documents(3000)), '{"a": 1e999999}', "\x01", " ", '{"b": "\\u0000"}']
+        with database.connection.cursor() as cursor:
+            cursor.executemany("INSERT INTO odd VALUES (%s, %s)", enumerate(texts))
+        database.run(
+            "CREATE FUNCTION is_object(text) RETURNS bool LANGUAGE plpgsql AS $$ BEGIN"
+            " RETURN jsonb_typeof($1::jsonb) = 'object';"
+            " EXCEPTION WHEN data_exception THEN RETURN false; END $$"
+        )
+        sound = database.run("SELECT id FROM odd WHERE is_object(meta) ORDER BY id")
+        assert 50 < len(sound) < len(texts) / 2
+        serve(deployment, database, query_tool(ODD, "max_items = 3000"))
+        found = rows(
+            deployment, "SELECT id FROM odd WHERE jsonb_typeof(meta) = 'object' ORDER BY id"
+        )
+        assert found == [*sound, [len(texts) - 1]]
+        deployment.stop()

@@ -22,7 +22,7 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 use exeat_base::{Deployment, Error, Result, text::printable};
 use exeat_ledger::Decision;
-use exeat_sources::{confine, pdf};
+use exeat_sources::{confine, pdf, sqlite_child};
 
 /// An audit-first MCP gateway: nothing leaves unless the policy names it and a signed record of
 /// it is on disk.
@@ -101,16 +101,17 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|command| command == pdf::COMMAND) {
-        return pdf::main();
-    } else if std::env::args_os().nth(1).is_some_and(|command| command == confine::COMMAND) {
-        return confine::main();
+    match std::env::args_os().nth(1).as_ref().and_then(|command| command.to_str()) {
+        Some(pdf::COMMAND) => return pdf::main(),
+        Some(confine::COMMAND) => return confine::main(),
+        Some(sqlite_child::COMMAND) => return sqlite_child::main(),
+        _ => {}
     }
     let arguments = Arguments::parse();
     let runtime = runtime().map_err(Error::cannot("start"));
     let ended = runtime.and_then(|runtime| {
         let ended = runtime.block_on(run(arguments));
-        // Only work whose caller has gone is left, and SQLite's can take minutes to stop.
+        // Only work whose caller has gone is left, and SQLite first finishes the row that it is on.
         runtime.shutdown_timeout(std::time::Duration::from_secs(5));
         ended
     });

@@ -49,6 +49,7 @@ pub use self::{
     job::{Job, SourceSession},
     pins::Pins,
     signer::Signer,
+    sql::sqlite_child,
 };
 
 /// The sources of one policy, each with the pool of its instances.

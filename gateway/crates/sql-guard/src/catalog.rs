@@ -18,6 +18,8 @@ pub struct Catalog {
     /// The names of MySQL's stored functions, in lowercase. Which functions are built in differs from
     /// server to server, so a name on the guard's list could mean one of these.
     pub stored_functions: BTreeSet<String>,
+    /// The database can say whether a text is JSON, as PostgreSQL can from version 16.
+    pub tests_json: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +50,14 @@ pub(crate) struct Column {
     /// The names of the indexes that hold it beside a row's key, in the engines that have such keys.
     pub indexes: Vec<String>,
     pub comment: String,
+    /// In PostgreSQL, what a value must pass before it is read as JSON.
+    pub json_test: Option<JsonTest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum JsonTest {
+    BuiltIn,
+    Patterns,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,6 +122,25 @@ impl Catalog {
         }
     }
 
+    /// A query that gives a row if [`Self::tests_json`] holds, where that matters.
+    pub fn json_test_query(dialect: Dialect) -> Option<&'static str> {
+        match dialect {
+            Dialect::Postgres => {
+                Some("SELECT '' WHERE to_regproc('pg_catalog.pg_input_is_valid') IS NOT NULL")
+            }
+            Dialect::Sqlite | Dialect::Mysql | Dialect::Clickhouse => None,
+        }
+    }
+
+    /// The same tables, with no value taken for JSON untested.
+    pub(crate) fn testing_json(&self) -> Self {
+        let test = if self.tests_json { JsonTest::BuiltIn } else { JsonTest::Patterns };
+        let mut catalog = self.clone();
+        let columns = catalog.tables.iter_mut().flat_map(|table| &mut table.columns);
+        columns.for_each(|column| column.json_test = Some(test));
+        catalog
+    }
+
     pub fn from_rows(dialect: Dialect, rows: impl IntoIterator<Item = Vec<String>>) -> Self {
         let mut tables: Vec<Table> = Vec::new();
         for row in rows.into_iter().filter_map(|row| <[String; 11]>::try_from(row).ok()) {
@@ -138,6 +167,7 @@ impl Catalog {
                 unique: indexes.next().is_some_and(|it| it == "1"),
                 indexes: indexes.collect(),
                 comment,
+                json_test: None,
             };
             if let Some(table) = tables.last_mut() {
                 table.columns.push(column);

@@ -36,11 +36,6 @@ pub const REDACTED: &str = "[redacted]";
 pub const WITHHELD: &str = "[withheld]";
 /// The function that a SQLite connection must have: a key and a value give the value's pseudonym.
 pub const SQLITE_PSEUDONYM_FUNCTION: &str = "exeat_pseudonym";
-/// A SQLite connection must also have this function, which gives its argument, or fails if that is
-/// longer than [`SQLITE_MAX_NEEDLE_BYTES`]. A search takes time in proportion to the product of two
-/// lengths, and SQLite cannot interrupt a function.
-pub const SQLITE_NEEDLE_FUNCTION: &str = "exeat_needle";
-pub const SQLITE_MAX_NEEDLE_BYTES: usize = 1000;
 
 #[cfg(test)]
 mod tests;

@@ -173,7 +173,7 @@ fn fit_tables(
         }
     }
     let is_of_use = problems.is_empty() || !schema.is_empty();
-    is_of_use.then(|| (Arc::new(Allowed { schema, used: used.into() }), stamps))
+    is_of_use.then(|| (Arc::new(Allowed::new(schema, used)), stamps))
 }
 
 fn fit_statement<'v>(

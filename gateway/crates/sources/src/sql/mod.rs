@@ -31,6 +31,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
 
+pub use self::sqlite::child as sqlite_child;
 use self::{
     plan::{Plan, PreparedSql},
     probe::{Probe, Verdict},
@@ -55,6 +56,7 @@ pub(crate) struct Databases {
     own_files: Arc<OwnFiles>,
     limit: AnswerLimit,
     sqlite: Arc<ConnectionPool<sqlite::OpenFile>>,
+    sqlite_readers: Arc<sqlite::Readers>,
     postgres: Arc<ConnectionPool<postgres::Connection>>,
     mysql: Arc<ConnectionPool<mysql::Connection>>,
     /// Requests to cancel a query, which shutdown waits for.
@@ -113,6 +115,7 @@ impl Databases {
             settings: settings.clone(),
             own_files: own.clone(),
             sqlite: ConnectionPool::new(connections),
+            sqlite_readers: sqlite::Readers::new(source.max_concurrent, settings.max_memory),
             postgres: ConnectionPool::new(connections),
             mysql: ConnectionPool::new(connections),
             cancellations: TaskTracker::new(),
@@ -146,7 +149,7 @@ impl Databases {
                         path,
                         max_memory: settings.max_memory,
                         pool,
-                        overruns: Default::default(),
+                        readers: self.sqlite_readers.clone(),
                         appends: Default::default(),
                     }
                     .into(),
@@ -249,7 +252,7 @@ impl Link for DatabaseLink {
             && let Err(Trouble::TooCostly | Trouble::Invalid { .. } | Trouble::Failed { .. }) =
                 fetched
         {
-            tracing::info!("a grouped query failed, and is run again in its slower form");
+            tracing::info!("a query failed, and is run again in its slower form");
             let slower = Request { sql: sql.clone(), ..request.clone() };
             fetched = self.fetch_within(&mut room, &slower, &setup, permit.deadline()).await;
         }
@@ -350,6 +353,9 @@ impl DatabaseLink {
         if let Some(query) = Catalog::stored_functions_query(dialect) {
             catalog.stored_functions.extend(self.texts(query, deadline).await?.concat());
         }
+        if let Some(query) = Catalog::json_test_query(dialect) {
+            catalog.tests_json = !self.texts(query, deadline).await?.is_empty();
+        }
         Ok(catalog)
     }
 
@@ -414,7 +420,7 @@ impl DatabaseLink {
             .mul_f32(0.95)
             .max(Duration::from_millis(1));
         match &self.engine {
-            Engine::Sqlite(engine) => engine.fetch(request, &setup.caller, time).await,
+            Engine::Sqlite(engine) => engine.fetch(request, time).await,
             Engine::Postgres(engine) => engine.fetch(request, setup, time).await,
             Engine::Mysql(engine) => engine.fetch(request, time).await,
             Engine::Clickhouse(engine) => engine.fetch(request, setup, time).await,

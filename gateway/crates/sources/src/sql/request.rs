@@ -7,9 +7,10 @@ use std::{
 
 use exeat_core::{Failure, FailureKind, Message, Row, message};
 use exeat_ledger::Reason;
-use exeat_policy::{Grant, Owner, Problem, Settings};
+use exeat_policy::{Grant, Problem, Settings};
 use exeat_sql_guard::Schema;
 use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
 
 use super::binding::Binding;
 use crate::link::unreachable;
@@ -32,12 +33,9 @@ pub(super) struct Request {
     pub stamps: Stamps,
 }
 
-/// For whom a statement runs.
+/// The source's `settings`, filled in, which a database is told with each statement.
 pub(super) struct Setup {
-    /// The source's `settings`, filled in, which a database is told with the statement.
     pub settings: Vec<(String, String)>,
-    /// For the gateway's own statements, nobody.
-    pub caller: Owner,
 }
 
 /// For the oid of each of PostgreSQL's tables and views, a text that changes with its row security.
@@ -55,11 +53,11 @@ pub(super) enum Access {
 
 pub(super) struct Allowed {
     pub schema: Schema,
-    /// What the schema's own SQL was seen to use.
-    pub used: RwLock<Used>,
+    /// What the schema's own SQL was seen to use, and the functions that an agent may call.
+    pub used: RwLock<Arc<Used>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Used {
     /// Tables and their columns.
     pub columns: HashSet<(String, String)>,
@@ -67,7 +65,7 @@ pub(super) struct Used {
 }
 
 /// `Debug` is for the driver, which logs parameters; no log of a library's is ever turned on.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Param {
     Null,
     Bool(bool),
@@ -118,6 +116,19 @@ impl Request {
     }
 }
 
+impl Allowed {
+    pub fn new(schema: Schema, used: Used) -> Self {
+        Self { used: RwLock::new(used.with_functions_of(&schema).into()), schema }
+    }
+}
+
+impl Used {
+    pub fn with_functions_of(mut self, schema: &Schema) -> Self {
+        self.functions.extend(schema.function_names().map(String::from));
+        self
+    }
+}
+
 impl Setup {
     pub fn of_call(settings: &Settings, grant: &Grant) -> Result<Self, Failure> {
         let caller = grant.owner();
@@ -125,13 +136,13 @@ impl Setup {
             let cause = format!("its `settings` cannot be filled in: {}", problem.message);
             Failure::new(FailureKind::Denied, cause)
         })?;
-        Ok(Self { settings, caller })
+        Ok(Self { settings })
     }
 
     /// Fills in the settings for the gateway's own statements, which read no rows of the operator's
     /// tables.
     pub fn own(settings: &Settings) -> Result<Self, Problem> {
-        Ok(Self { settings: settings.fill(|_| Some(SAMPLE_CALLER))?, caller: Owner::default() })
+        Ok(Self { settings: settings.fill(|_| Some(SAMPLE_CALLER))? })
     }
 }
 

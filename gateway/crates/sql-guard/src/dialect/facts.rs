@@ -186,6 +186,8 @@ facts! {
     }
     /// A JSON key is named by a path, such as `'$.a.b'`.
     has_json_paths: bool { Sqlite: true, Postgres: false, Clickhouse: false, Mysql: true }
+    /// Reading a text as JSON fails if it is none, and a test beforehand is slow.
+    tests_json_slowly: bool { Sqlite: false, Postgres: true, Clickhouse: false, Mysql: false }
     /// An argument may be given as `name => value`.
     has_named_arguments: bool { Sqlite: false, Postgres: true, Clickhouse: false, Mysql: false }
     /// A table's name may stand for its whole row, as in `json_agg(t)`.

@@ -27,13 +27,20 @@ static CLICKHOUSE: LazyLock<List> = LazyLock::new(|| read(include_str!("clickhou
 const COMBINATORS: [&str; 9] =
     ["if", "distinct", "ornull", "ordefault", "orzero", "array", "merge", "foreach", "map"];
 
+pub(crate) fn list(dialect: Dialect) -> &'static List {
+    match dialect {
+        Dialect::Sqlite => &SQLITE,
+        Dialect::Postgres => &POSTGRES,
+        Dialect::Clickhouse => &CLICKHOUSE,
+        Dialect::Mysql => &MYSQL,
+    }
+}
+
 /// The kind of the function, if it is on the engine's list. `name` must be in lowercase.
 pub(crate) fn built_in(dialect: Dialect, name: &str) -> Option<Kind> {
     match dialect {
-        Dialect::Sqlite => SQLITE.get(name).copied(),
-        Dialect::Postgres => POSTGRES.get(name).copied(),
         Dialect::Clickhouse => clickhouse(name),
-        Dialect::Mysql => MYSQL.get(name).copied(),
+        Dialect::Sqlite | Dialect::Postgres | Dialect::Mysql => list(dialect).get(name).copied(),
     }
 }
 

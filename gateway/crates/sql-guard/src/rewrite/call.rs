@@ -12,7 +12,6 @@ use super::{
     subjects::Gives,
 };
 use crate::{
-    SQLITE_MAX_NEEDLE_BYTES, SQLITE_NEEDLE_FUNCTION,
     functions::Kind,
     parse::{Marked, TIME_UNITS, is_among},
     refusal::{Result, refuse, shown, unsupported},
@@ -263,11 +262,6 @@ impl Rewriter<'_> {
                 };
                 this.string(&this.known_type(name.into())?)
             }
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(needle))
-                if place == 1 && is_among(function, "instr replace ltrim rtrim unhex") =>
-            {
-                this.needle(needle)
-            }
             _ => this.argument(argument, place == 0),
         })?;
         for clause in &list.clauses {
@@ -286,18 +280,6 @@ impl Rewriter<'_> {
             Some(filter) => format!("({sql}) FILTER (WHERE {})", self.argument(filter, true)?),
             None => format!("({sql})"),
         })
-    }
-
-    /// Writes the text that a function searches for. In SQLite, its length is checked as it runs.
-    pub(super) fn needle(&mut self, needle: &Expr) -> Result<String> {
-        let sql = self.value(needle)?;
-        let is_short =
-            super::literal::text(needle).is_some_and(|text| text.len() <= SQLITE_MAX_NEEDLE_BYTES);
-        if !self.dialect.is_embedded() || is_short {
-            return Ok(sql);
-        }
-        self.counts.risks += 1;
-        Ok(format!("{SQLITE_NEEDLE_FUNCTION}({sql})"))
     }
 
     fn bound(&mut self, bound: &WindowFrameBound) -> Result<String> {

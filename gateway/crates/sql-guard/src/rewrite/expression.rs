@@ -231,7 +231,7 @@ impl Rewriter<'_> {
                 let side = trim_where.map(|side| format!("{side} ")).unwrap_or_default();
                 let from = if trim_where.is_some() || trim_what.is_some() { " FROM " } else { "" };
                 let (what, text) = (self.part("", trim_what.as_deref())?, self.expression(expr)?);
-                let characters = self.list(trim_characters.iter().flatten(), Self::needle)?;
+                let characters = self.list(trim_characters.iter().flatten(), Self::value)?;
                 format!("trim({side}{what}{from}{text}{})", clause(", ", characters))
             }
             Expr::Overlay { expr, overlay_what, overlay_from, overlay_for } => {

@@ -75,7 +75,8 @@ const MAX_TABLES: usize = 200;
 pub struct Guarded {
     pub sql: String,
     /// Slower SQL with the same result, to be run if `sql` fails. This is set where `sql` lists the
-    /// keys of each group's rows, since an engine has a limit on the length of a list.
+    /// keys of each group's rows, since an engine has a limit on the length of a list, and where it
+    /// takes a text for JSON untested.
     pub fallback: Option<String>,
     /// The names of the result's first columns, which are the agent's. They may repeat.
     pub columns: Vec<String>,
@@ -228,11 +229,12 @@ fn rewrite(
     read().for_each(|column| origins.add(&column.origins));
     fields.iter().for_each(|field| _ = origins.columns.remove(field));
     let all_declared = rewriter.stand_ins.iter().all(|stand_in| stand_in.table.subjects.declared);
-    let fallback = (rewriter.by_keys == ByKeys::Used)
-        .then(|| rewrite(schema, parsed, tenant, limit, ByKeys::Never));
+    let slower = schema.careful.as_deref().or((rewriter.by_keys == ByKeys::Used).then_some(schema));
+    let fallback = slower.map(|schema| rewrite(schema, parsed, tenant, limit, ByKeys::Never));
+    let sql = rewriter.fill_in(&result.sql, tenant)?;
     Ok(Guarded {
-        sql: rewriter.fill_in(&result.sql, tenant)?,
-        fallback: fallback.transpose()?.map(|it| it.sql),
+        fallback: fallback.transpose()?.map(|it| it.sql).filter(|it| *it != sql),
+        sql,
         columns: result.columns.into_iter().map(|column| column.name).collect(),
         subject_columns: result.carried.into_iter().map(|ids| ids.kind).collect(),
         subjects_known: rewriter.subjects_known && all_declared,

@@ -4,7 +4,10 @@
 //! and keys and items keep their order. A value of another form than the policy names, such as an
 //! object where a scalar is expected, becomes [`WITHHELD`].
 
-use super::values::{as_text, pseudonym};
+use super::{
+    jsonb,
+    values::{as_text, pseudonym},
+};
 use crate::{
     Dialect, REDACTED, Step, Treatment, WITHHELD,
     catalog::{Class, Column},
@@ -106,9 +109,12 @@ impl Writer {
                 )
             }
             (Dialect::Postgres, _) if column.is_jsonb() => stored.into(),
-            (Dialect::Postgres, true) => as_jsonb(&format!("to_json({stored})::text")),
+            (Dialect::Postgres, true) => {
+                jsonb::parsed(&format!("to_json({stored})::text"), column.json_test)
+            }
             (Dialect::Postgres, false) => {
-                as_jsonb(&format!("coalesce(nullif({stored}::text, ''), '{{}}')"))
+                let text = format!("coalesce(nullif({stored}::text, ''), '{{}}')");
+                jsonb::parsed(&text, column.json_test)
             }
             (Dialect::Clickhouse, true) => format!("ifNull(toJSONString({stored}), 'null')"),
             (Dialect::Clickhouse, false) => {
@@ -272,20 +278,6 @@ pub(super) fn is_readable_in_sqlite(stored: &str, flags: u8) -> String {
          THEN NOT EXISTS (SELECT 1 FROM json_tree({stored}) AS \"node#\" WHERE instr(\"node#\".key, char(0))) \
          ELSE {stored} IS NOT NULL END"
     )
-}
-
-/// `jsonb` can hold neither a NUL nor half a surrogate pair, which JavaScript leaves at a cut. One
-/// such row would fail every query, so each becomes U+FFFD.
-fn as_jsonb(text: &str) -> String {
-    // Escaped backslashes and whole pairs are put aside first, since looking behind is quadratic.
-    let rest = format!(r"replace({text}, '\\', '\u005c')");
-    let rest = format!(
-        r"regexp_replace({rest}, '\\u([dD][89abAB]..)\\u(?=[dD][c-fC-F])', '\\U\1\\U', 'g')"
-    );
-    let mended = format!(
-        r"replace(regexp_replace({rest}, '\\u(?:0000|[dD][89a-fA-F]..)', '\\ufffd', 'g'), '\U', '\u')"
-    );
-    format!(r"(CASE WHEN strpos({text}, '\u') > 0 THEN {mended} ELSE {text} END)::jsonb")
 }
 
 pub(super) fn json_string(text: &str) -> String {

@@ -5,6 +5,7 @@ mod describe;
 mod fit;
 mod ids;
 mod json;
+mod jsonb;
 mod keys;
 mod mysql;
 mod row_keys;
@@ -33,6 +34,9 @@ pub struct Schema {
     pub(crate) shadowed: BTreeSet<String>,
     /// The names of the rules that do not fit, whose tables no query can read.
     pub(crate) left_out: Vec<String>,
+    /// The same, in slower SQL that tests each text before it reads it as JSON. This is set only if
+    /// some text is read untested.
+    pub(crate) careful: Option<Box<Self>>,
 }
 
 /// A rule that does not fit the database.
@@ -150,6 +154,20 @@ impl Schema {
         functions: &[String],
         catalog: &Catalog,
     ) -> (Self, Vec<RuleError>) {
+        let (mut schema, errors) = Self::fit(dialect, rules, functions, catalog);
+        if dialect.tests_json_slowly() {
+            let (careful, _) = Self::fit(dialect, rules, functions, &catalog.testing_json());
+            schema.careful = schema.probes().ne(careful.probes()).then(|| careful.into());
+        }
+        (schema, errors)
+    }
+
+    fn fit(
+        dialect: Dialect,
+        rules: &[TableRule],
+        functions: &[String],
+        catalog: &Catalog,
+    ) -> (Self, Vec<RuleError>) {
         let (mut tables, mut errors) = (Vec::new(), Vec::new());
         let mut tracer = Tracer::new(dialect, &catalog.definitions);
         for (place, rule) in rules.iter().enumerate() {
@@ -162,12 +180,13 @@ impl Schema {
         let left_out =
             errors.iter().filter_map(|it| Some(rules.get(it.rule)?.name.clone())).collect();
         let shadowed = catalog.stored_functions.clone();
-        (Self { dialect, tables, functions, shadowed, left_out }, errors)
+        (Self { dialect, tables, functions, shadowed, left_out, careful: None }, errors)
     }
 
     pub fn leave_out(&mut self, rule: &str) {
         self.tables.retain(|table| table.label != rule);
         self.left_out.push(rule.into());
+        self.careful.iter_mut().for_each(|careful| careful.leave_out(rule));
     }
 
     pub fn has_left_out(&self, rule: &str) -> bool {
@@ -209,10 +228,13 @@ impl Schema {
         columns.any(|column| column.uses_pseudonym_key || !column.redacted.is_empty())
     }
 
-    /// Whether an agent may call this function, in an expression or in FROM.
-    pub fn allows_function(&self, name: &str) -> bool {
-        let name = name.to_ascii_lowercase();
-        self.function(&name).is_some() || functions::table_function(self.dialect, &name).is_some()
+    /// The names of the functions that an agent may call, in lowercase. In ClickHouse they may
+    /// take suffixes too.
+    pub fn function_names(&self) -> impl Iterator<Item = &str> {
+        let built_in = functions::list(self.dialect).keys().copied();
+        built_in
+            .chain(self.functions.iter().map(String::as_str))
+            .filter(|it| self.function(it).is_some())
     }
 
     /// The kind of the function, if an agent may call it. `name` must be in lowercase.

@@ -11,8 +11,8 @@ use exeat_core::FailureKind;
 use parking_lot::Mutex;
 use tokio::{sync::oneshot, task::spawn_blocking, time::timeout};
 
-use super::{OpenFile, Sqlite, errors::while_running, run, thread_panicked, unreachable};
-use crate::sql::request::{Access, Fetched, Request, Result, Trouble};
+use super::{OpenFile, Sqlite, locks, thread_panicked};
+use crate::sql::request::{Fetched, Request, Result, Trouble};
 
 const MAX_GROUP: usize = 256;
 /// A group whose statements take longer is split up, so that a slow one fails alone.
@@ -92,10 +92,10 @@ impl Sqlite {
             let Some(mut group) = self.appends.next_group() else { return };
             group.sort_by_key(|append| append.deadline);
             let writing = spawn_blocking(move || {
-                let mut file = match engine.file(engine.idle_file(&slot, true), true) {
+                let mut file = match engine.file(&slot, true) {
                     Ok(file) => file,
-                    Err(cause) => {
-                        return group.into_iter().for_each(|it| it.end(Err(unreachable(&cause))));
+                    Err(fault) => {
+                        return group.into_iter().for_each(|it| it.end(Err(fault.clone().into())));
                     }
                 };
                 write(&mut file, group);
@@ -136,17 +136,10 @@ fn write(file: &mut OpenFile, group: Vec<Append>) {
 fn transaction(file: &mut OpenFile, group: &[Append]) -> Result<Vec<Fetched>> {
     let deadline = group.first().map(|it| it.deadline).filter(|it| Instant::now() < *it);
     let deadline = deadline.ok_or(Trouble::Timeout)?;
-    let until = |end: Instant| move || Instant::now() > end;
-    file.authorize(&Access::Append)?;
-    file.stop_when(until(deadline))?;
-    file.connection.execute_batch("BEGIN IMMEDIATE").map_err(while_running)?;
-    if group.len() > 1 {
-        file.stop_when(until(deadline.min(Instant::now() + GROUP_TIME)))?;
-    }
-    let added = group.iter().map(|append| run(file, &append.request)).collect::<Result<_>>()?;
-    // A commit that is interrupted could have happened all the same.
-    file.stop_when(until(deadline))?;
-    file.connection.progress_handler(0, None::<fn() -> bool>).map_err(while_running)?;
-    file.connection.execute_batch("COMMIT").map_err(while_running)?;
-    Ok(added)
+    Ok(locks::transaction(file, deadline, |file| {
+        if group.len() > 1 {
+            file.run_until(deadline.min(Instant::now() + GROUP_TIME))?;
+        }
+        group.iter().map(|append| file.run(&append.request)).collect()
+    })?)
 }

@@ -2,30 +2,35 @@
 
 use std::sync::Arc;
 
-use exeat_sql_guard::SQLITE_NEEDLE_FUNCTION;
 use parking_lot::Mutex;
 use rusqlite::{
     Connection,
     hooks::{AuthAction, AuthContext, Authorization},
 };
 
-use crate::sql::request::{Access, Allowed, Used};
+use crate::sql::request::Used;
 
 /// The endings of the names of the tables that a full-text index deletes from as it merges its
 /// parts.
 const INDEX_TABLES: [&str; 4] = ["_data", "_idx", "_segments", "_segdir"];
 
-pub(super) fn enforce(connection: &mut Connection, access: Access) -> rusqlite::Result<()> {
+#[derive(Clone)]
+pub(super) enum Rights {
+    /// Our own SQL, or the operator's.
+    Read,
+    Append,
+    Agent(Arc<Used>),
+}
+
+pub(super) fn enforce(connection: &mut Connection, rights: Rights) -> rusqlite::Result<()> {
     connection.authorizer(Some(move |context: AuthContext<'_>| {
-        if allows(&access, &context) { Authorization::Allow } else { Authorization::Deny }
+        if allows(&rights, &context) { Authorization::Allow } else { Authorization::Deny }
     }))
 }
 
 /// Records the columns and functions that statements use, for those that are compiled and never
 /// run.
-pub(super) fn observe(connection: &mut Connection) -> rusqlite::Result<Arc<Mutex<Used>>> {
-    let used = Arc::new(Mutex::new(Used::default()));
-    let seen = used.clone();
+pub(super) fn observe(connection: &mut Connection, seen: Arc<Mutex<Used>>) -> rusqlite::Result<()> {
     let note = move |context: AuthContext<'_>| {
         match context.action {
             AuthAction::Read { table_name, column_name } => {
@@ -41,47 +46,32 @@ pub(super) fn observe(connection: &mut Connection) -> rusqlite::Result<Arc<Mutex
         }
         Authorization::Allow
     };
-    connection.authorizer(Some(note)).map(|()| used)
+    connection.authorizer(Some(note))
 }
 
-/// Looks again at what the schema's own SQL uses, and says whether that has changed.
-pub(super) fn relearn(connection: &mut Connection, allowed: &Allowed) -> bool {
-    let Ok(seen) = observe(connection) else { return false };
-    if allowed.schema.probes().any(|sql| connection.prepare(&sql).is_err()) {
-        return false;
-    }
-    let (mut seen, mut used) = (std::mem::take(&mut *seen.lock()), allowed.used.write());
-    // The guard takes this name for a row's key until it has seen a column that hides the key.
-    seen.columns.retain(|it| !it.1.eq_ignore_ascii_case("_rowid_") || used.columns.contains(it));
-    let changed = seen.columns != used.columns || seen.functions != used.functions;
-    *used = seen;
-    changed
-}
-
-fn allows(access: &Access, context: &AuthContext<'_>) -> bool {
-    match (access, &context.action) {
+fn allows(rights: &Rights, context: &AuthContext<'_>) -> bool {
+    match (rights, &context.action) {
         (_, AuthAction::Select | AuthAction::Recursive) => true,
         // A full-text index asks whether it has changed.
         (_, AuthAction::Pragma { pragma_name: "data_version", .. }) => true,
-        (Access::Guarded(allowed), action) => allows_agent(allowed, action),
+        (Rights::Agent(used), action) => allows_agent(used, action),
         (_, AuthAction::Function { function_name }) => *function_name != "load_extension",
         (_, AuthAction::Read { .. }) => true,
-        (Access::Read, AuthAction::Pragma { pragma_name, .. }) => {
+        (Rights::Read, AuthAction::Pragma { pragma_name, .. }) => {
             ["table_info", "table_xinfo", "index_list", "index_info", "foreign_key_list"]
                 .contains(pragma_name)
         }
-        (Access::Append, AuthAction::Insert { .. } | AuthAction::Transaction { .. }) => true,
+        (Rights::Append, AuthAction::Insert { .. } | AuthAction::Transaction { .. }) => true,
         // What the database's own triggers and full-text indexes do is its owner's affair.
         (
-            Access::Append,
+            Rights::Append,
             AuthAction::Update { table_name, .. } | AuthAction::Delete { table_name },
         ) => context.accessor.is_some() || INDEX_TABLES.iter().any(|end| table_name.ends_with(end)),
         _ => false,
     }
 }
 
-fn allows_agent(Allowed { schema, used }: &Allowed, action: &AuthAction<'_>) -> bool {
-    let used = used.read();
+fn allows_agent(used: &Used, action: &AuthAction<'_>) -> bool {
     match *action {
         AuthAction::Read { table_name, column_name } => {
             let is_cte = column_name.is_empty() && table_name.contains('#');
@@ -90,9 +80,7 @@ fn allows_agent(Allowed { schema, used }: &Allowed, action: &AuthAction<'_>) -> 
                 || used.columns.contains(&(table_name.into(), column_name.into()))
         }
         AuthAction::Function { function_name } => {
-            ["->", "->>", SQLITE_NEEDLE_FUNCTION].contains(&function_name)
-                || schema.allows_function(function_name)
-                || used.functions.contains(function_name)
+            ["->", "->>"].contains(&function_name) || used.functions.contains(function_name)
         }
         _ => false,
     }
@@ -103,17 +91,19 @@ mod tests {
     use exeat_sql_guard::{Catalog, Dialect, Schema};
 
     use super::*;
+    use crate::sql::request::Allowed;
 
     #[test]
     fn sql_that_got_past_the_guard_is_stopped_here() {
         let mut connection = Connection::open_in_memory().unwrap();
         connection.execute_batch("CREATE TABLE cars (id, vin); CREATE TABLE secrets (id)").unwrap();
-        let used = observe(&mut connection).unwrap();
+        let used = Arc::default();
+        observe(&mut connection, Arc::clone(&used)).unwrap();
         connection.prepare("SELECT id FROM cars").unwrap();
         let schema = Schema::new(Dialect::Sqlite, &[], &[], &Catalog::default()).unwrap();
-        let used = std::mem::take(&mut *used.lock()).into();
-        let agent = Access::Guarded(Arc::new(Allowed { schema, used }));
-        for (access, sql, allowed) in [
+        let allowed = Allowed::new(schema, std::mem::take(&mut *used.lock()));
+        let agent = Rights::Agent(allowed.used.into_inner());
+        for (rights, sql, allowed) in [
             (&agent, "SELECT count(*), max(id) FROM cars", true),
             (&agent, "SELECT id FROM cars WHERE vin = 1", false),
             (&agent, "SELECT count(*) FROM secrets", false),
@@ -121,12 +111,12 @@ mod tests {
             (&agent, "SELECT sqlite_version()", false),
             (&agent, "PRAGMA table_info(cars)", false),
             (&agent, "INSERT INTO cars (id) VALUES (1)", false),
-            (&Access::Read, "DELETE FROM cars", false),
-            (&Access::Append, "INSERT INTO cars SELECT id, 1 FROM secrets", true),
-            (&Access::Append, "UPDATE cars SET id = 1", false),
-            (&Access::Append, "DROP TABLE cars", false),
+            (&Rights::Read, "DELETE FROM cars", false),
+            (&Rights::Append, "INSERT INTO cars SELECT id, 1 FROM secrets", true),
+            (&Rights::Append, "UPDATE cars SET id = 1", false),
+            (&Rights::Append, "DROP TABLE cars", false),
         ] {
-            enforce(&mut connection, access.clone()).unwrap();
+            enforce(&mut connection, rights.clone()).unwrap();
             assert_eq!(connection.prepare(sql).is_ok(), allowed, "{sql}");
         }
     }

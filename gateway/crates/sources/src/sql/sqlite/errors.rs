@@ -1,22 +1,81 @@
 //! SQLite's errors quote values and hidden names, so the model gets our words for them.
 
-use exeat_core::{FailureKind, Message, message};
-use rusqlite::ErrorCode;
+use std::{ffi::c_int, num::NonZero, path::Path};
 
-use super::functions;
+use exeat_core::{FailureKind, Message, message};
+use rusqlite::{ErrorCode, ffi};
+use serde::{Deserialize, Serialize};
+
 use crate::sql::request::Trouble;
 
-pub(super) fn while_compiling(error: rusqlite::Error) -> Trouble {
-    let said = text_of(&error);
-    // Every name was resolved by the guard, so one that is missing is the operator's.
-    let is_the_agents = code(&error) == Some(ErrorCode::Unknown)
-        && !["no such column", "no such table", "not authorized"]
-            .iter()
-            .any(|words| said.contains(words));
-    if is_the_agents {
-        Trouble::Invalid { advice: fault_in_text(&said), said }
-    } else {
-        while_running(error)
+/// An error as SQLite gave it, in a form that a child can send.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Fault {
+    stage: Stage,
+    code: Option<NonZero<c_int>>,
+    said: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Stage {
+    Opening,
+    Compiling,
+    Running,
+}
+
+impl Fault {
+    pub fn other(said: impl ToString) -> Self {
+        Self { stage: Stage::Running, code: None, said: said.to_string() }
+    }
+
+    pub fn compiling(error: rusqlite::Error) -> Self {
+        Self { stage: Stage::Compiling, ..error.into() }
+    }
+
+    pub fn opening(self, path: &Path) -> Self {
+        let said = format!("{} cannot be opened: {}", path.display(), self.said);
+        Self { stage: Stage::Opening, said, ..self }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.code() == Some(ErrorCode::DatabaseBusy)
+    }
+
+    fn code(&self) -> Option<ErrorCode> {
+        self.code.map(|code| ffi::Error::new(code.get()).code)
+    }
+
+    /// Every name was resolved by the guard, so one that is missing is the operator's fault.
+    fn is_in_the_text(&self) -> bool {
+        let is_said = |words: &&str| self.said.contains(words);
+        self.code() == Some(ErrorCode::Unknown)
+            && !["no such column", "no such table", "not authorized"].iter().any(is_said)
+    }
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        match error {
+            // As a text, this one would hold the SQL too.
+            rusqlite::Error::SqlInputError { error, msg, .. } => {
+                Self { code: Some(error.extended_code), ..Self::other(msg) }
+            }
+            other => {
+                Self { code: other.sqlite_error().map(|it| it.extended_code), ..Self::other(other) }
+            }
+        }
+    }
+}
+
+impl From<Fault> for Trouble {
+    fn from(fault: Fault) -> Self {
+        match fault.stage {
+            Stage::Opening => Self::connection(FailureKind::Unreachable, fault.said),
+            Stage::Compiling if fault.is_in_the_text() => {
+                Self::Invalid { advice: fault_in_text(&fault.said), said: fault.said }
+            }
+            Stage::Compiling | Stage::Running => while_running(fault.code(), fault.said),
+        }
     }
 }
 
@@ -64,40 +123,22 @@ fn advice_on<const N: usize>(said: &str, by_words: [(&str, Message); N]) -> Opti
     by_words.into_iter().find(|(words, _)| said.contains(words)).map(|(_, advice)| advice)
 }
 
-pub(super) fn while_running(error: rusqlite::Error) -> Trouble {
-    let said = text_of(&error);
+fn while_running(code: Option<ErrorCode>, said: String) -> Trouble {
     let advice = [
         ("overflow", message!("a number overflowed")),
         ("JSON", message!("a value or a path is not valid JSON")),
         ("ntile", message!("ntile takes a positive number")),
         ("mismatch", message!("a value has the wrong type")),
     ];
-    match code(&error) {
+    match code {
         Some(
             ErrorCode::OperationInterrupted | ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked,
         ) => Trouble::Timeout,
         Some(ErrorCode::OutOfMemory | ErrorCode::TooBig) => Trouble::TooCostly,
-        _ if said.contains("too complex") || said == functions::NEEDLE_TOO_LONG => {
-            Trouble::TooCostly
-        }
+        _ if said.contains("too complex") => Trouble::TooCostly,
         Some(ErrorCode::SystemIoFailure) => {
             Trouble::connection(FailureKind::Lost, "its file cannot be read or written")
         }
         _ => Trouble::Failed { advice: advice_on(&said, advice), said },
-    }
-}
-
-fn code(error: &rusqlite::Error) -> Option<ErrorCode> {
-    match error {
-        rusqlite::Error::SqlInputError { error, .. } => Some(error.code),
-        other => other.sqlite_error_code(),
-    }
-}
-
-/// An error's message without the SQL, which rusqlite adds to some.
-pub(super) fn text_of(error: &rusqlite::Error) -> String {
-    match error {
-        rusqlite::Error::SqlInputError { msg, .. } => msg.clone(),
-        other => other.to_string(),
     }
 }

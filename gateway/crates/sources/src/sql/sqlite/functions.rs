@@ -2,14 +2,12 @@
 //! is built without.
 
 use exeat_core::pseudonym;
-use exeat_sql_guard::{SQLITE_MAX_NEEDLE_BYTES, SQLITE_NEEDLE_FUNCTION, SQLITE_PSEUDONYM_FUNCTION};
+use exeat_sql_guard::SQLITE_PSEUDONYM_FUNCTION;
 use rusqlite::{
-    Connection, Error, Result,
+    Connection, Result,
     functions::{Context, FunctionFlags},
     types::{Value, ValueRef},
 };
-
-pub(super) const NEEDLE_TOO_LONG: &str = "the text to search for is too long";
 
 type Unary = (&'static str, fn(f64) -> f64);
 type Binary = (&'static str, fn(f64, f64) -> f64);
@@ -44,14 +42,6 @@ pub(super) fn add_to(connection: &mut Connection) -> Result<()> {
             .ok()
             .zip(call.get_raw(1).as_bytes().ok())
             .map(|(key, value)| pseudonym(key, value)))
-    })?;
-    connection.create_scalar_function(SQLITE_NEEDLE_FUNCTION, 1, flags, |call| {
-        match call.get_raw(0).as_bytes() {
-            Ok(bytes) if bytes.len() > SQLITE_MAX_NEEDLE_BYTES => {
-                Err(Error::UserFunctionError(NEEDLE_TOO_LONG.into()))
-            }
-            _ => Ok(call.get_arg(0)),
-        }
     })?;
     connection.create_scalar_function("pi", 0, flags, |_| Ok(std::f64::consts::PI))?;
     for (name, round) in ROUNDING {
