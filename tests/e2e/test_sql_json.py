@@ -246,12 +246,13 @@ def test_postgres_withholds_just_the_texts_that_it_cannot_read(deployment, serve
         database = Postgres(running)
         table(database, "odd", "id bigint, meta text")
         texts = [*set(spoilt_documents(3000)), '{"a": 1e999999}', "\x01", " ", '{"b": "\\u0000"}']
+        texts[:0] = ["[" * 100_000, '{"a": 0.' + "1" * 20_000 + "}", json.dumps({"b": [[]] * 3000})]
         with database.connection.cursor() as cursor:
             cursor.executemany("INSERT INTO odd VALUES (%s, %s)", enumerate(texts))
         database.run(
             "CREATE FUNCTION is_object(text) RETURNS bool LANGUAGE plpgsql AS $$ BEGIN"
             " RETURN jsonb_typeof($1::jsonb) = 'object';"
-            " EXCEPTION WHEN data_exception THEN RETURN false; END $$"
+            " EXCEPTION WHEN OTHERS THEN RETURN false; END $$"
         )
         sound = database.run("SELECT id FROM odd WHERE is_object(meta) ORDER BY id")
         assert 50 < len(sound) < len(texts) / 2

@@ -180,10 +180,7 @@ def test_a_json_column_is_an_object_of_its_named_keys(fleet, name):
 def test_text_that_is_not_json_lets_nothing_out(fleet):
     reply = ask(fleet, "SELECT extra FROM in_text", fleet.mint(tenant="broken"))
     assert "SECRET" not in reply.body.decode() + fleet.log
-    if fleet.db.engine == "postgres":
-        assert reply.reason == "source_error"
-    else:
-        assert as_object(reply.data["rows"][0][0]) == WITHHELD
+    assert as_object(reply.data["rows"][0][0]) == WITHHELD
 
 
 @pytest.mark.parametrize(
@@ -334,6 +331,20 @@ def test_a_large_schema_is_described_by_a_companion_tool(deployment, database):
     assert deployment.entry(described)["outcome"] == "released"
     hidden = deployment.call(deployment.key, "query_describe", {"table": "secrets"})
     assert hidden.reason == "sql_table"
+
+
+@pytest.mark.parametrize(**on("sqlite", "postgres", "mysql"))
+def test_bytes_name_one_subject_and_have_one_pseudonym(deployment, database):
+    kind = "bytea" if database.kind == "postgres" else "blob"
+    value = r"'\x00ff'" if database.kind == "postgres" else "x'00ff'"
+    table(database, "t", f"id {kind}, card {kind}", f"({value}, {value})")
+    rule = 'columns = ["id"], pseudonym = ["card"], subjects.c = "id"'
+    tools = query_tool(f"tables.t = {{ shared = true, {rule} }}")
+    lines = ["shared = true", 'pseudonym = ["card"]', 'subjects.c = "id"']
+    serve(deployment, database, tools + statement("own", "SELECT id, card FROM t", *lines))
+    agents, own = ask(deployment, "SELECT * FROM t"), deployment.call(deployment.key, "own")
+    assert agents.data["rows"] == own.data["rows"] and own.data["rows"][0][0] == r"\x00ff"
+    assert [deployment.entry(it)["subjects"] for it in (agents, own)] == [[r"c:\x00ff"]] * 2
 
 
 def test_a_pseudonym_is_the_same_from_every_source(deployment, new_database, source):

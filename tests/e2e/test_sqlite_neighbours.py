@@ -3,6 +3,8 @@
 import os
 import signal
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +18,8 @@ ADD = statement("add", "INSERT INTO t VALUES (9, :tenant)", effect="append")
 # SQLite cannot interrupt these searches, which take minutes for one row.
 SEARCH = "printf('%.*c', 16000000 + id + {}, 'a') LIKE '%' || printf('%.*c', 990, 'a') || 'b'"
 SLOW_ROW = f"SELECT {', '.join(map(SEARCH.format, range(8)))} FROM t"
+# Another program's read of a file, which waits this many seconds for the lock.
+READ = f"import sqlite3, sys; sqlite3.connect(sys.argv[1], int(sys.argv[2])).execute('{COUNT}')"
 NUMBERS = "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r)"
 
 
@@ -92,7 +96,7 @@ def test_of_queries_that_pass_max_memory_together_the_largest_is_refused(deploym
 
 def test_a_slow_read_keeps_neither_reads_nor_appends_out(deployment, database):
     slow = query_tool(RULE, 'timeout = "120s"', name="slow")
-    serve(deployment, database, slow + query_tool(RULE, 'timeout = "3s"') + ADD + 'timeout = "8s"')
+    serve(deployment, database, slow + query_tool(RULE, 'timeout = "5s"') + ADD + 'timeout = "9s"')
     south, answered = deployment.mint(tenant="south"), 0
     with begin_call(deployment, "slow", {"sql": SLOW_ROW}), ThreadPoolExecutor() as pool:
         eventually(lambda: is_being_read(database))
@@ -107,13 +111,44 @@ def test_a_slow_read_keeps_neither_reads_nor_appends_out(deployment, database):
         assert "slow" not in [it["tool"] for it in deployment.query("--kind", "call")]
 
 
-def test_an_append_that_another_programs_read_keeps_out_adds_nothing(deployment, database):
-    serve(deployment, database, query_tool(RULE, 'timeout = "2s"') + ADD + 'timeout = "4s"')
+def test_an_append_in_a_hurry_does_not_wait_for_one_with_time(deployment, database):
+    quick = ADD.replace("tools.add", "tools.quick") + 'timeout = "4s"'
+    serve(deployment, database, query_tool(RULE, 'timeout = "120s"') + ADD + quick)
+    with begin_call(deployment, "query", {"sql": SLOW_ROW}), ThreadPoolExecutor() as pool:
+        eventually(lambda: is_being_read(database))
+        patient = pool.submit(deployment.call, deployment.key, "add")
+        eventually(lambda: deployment.query("--kind", "intent"))
+        assert deployment.call(deployment.key, "quick").reason is None
+        assert patient.result().reason is None and rows(deployment, COUNT) == [[4]]
+
+
+def test_an_append_keeps_its_place_among_another_programs_long_reads(deployment, database):
+    serve(deployment, database, ADD)
     database.script(f"BEGIN;\n{COUNT}")
+    later = [sys.executable, "-c", READ, database.path]
     with ThreadPoolExecutor() as pool:
         append = pool.submit(deployment.call, deployment.key, "add")
-        while not append.done():
-            assert rows(deployment, COUNT) == [[2]]
-    database.run("COMMIT")
-    assert append.result().reason in ["timeout", "outcome_unknown"]
-    assert rows(deployment, COUNT) == [[2]]
+        eventually(lambda: subprocess.run([*later, "0"], capture_output=True).returncode)
+        assert b"locked" in subprocess.run([*later, "2"], capture_output=True).stderr
+        database.run("COMMIT")
+    assert append.result().reason is None and database.run(COUNT) == [[4]]
+
+
+def test_a_query_follows_a_path_that_is_changed_to_a_file_of_the_same_shape(
+    deployment, database, new_database, tmp_path
+):
+    other, pointer = new_database("sqlite"), tmp_path / "pointer"
+    table(other, "t", "id bigint, owner text", "(7, 'north')")
+    pointer.write_text(str(database.path))
+    database.address = f'path = "${{file:{pointer}}}"'
+    assert rows(serve(deployment, database, query_tool(RULE)), COUNT) == [[2]]
+    pointer.write_text(str(other.path))
+    eventually(lambda: rows(deployment, COUNT) == [[1]])
+
+
+def test_the_child_has_the_gateways_time_zone_and_no_other_variable(deployment, database):
+    deployment.env = {**deployment.env, "TZ": "EAST-9", "TZDIR": "/"}
+    serve(deployment, database, query_tool(RULE))
+    assert rows(deployment, "SELECT time('12:00', 'localtime')") == [["21:00:00"]]
+    [child] = children(deployment)
+    assert Path(f"/proc/{child}/environ").read_text() == "TZ=EAST-9\0TZDIR=/\0"

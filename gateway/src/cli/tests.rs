@@ -11,10 +11,18 @@ use crate::{
     serve,
 };
 
+/// Only a statement can give rows here: an agent's query would start this program as its child.
 const POLICY: &str = r#"
     server = { listen = "127.0.0.1:0", metrics = "127.0.0.1:0" }
     sources.db = { kind = "sqlite", path = "app.db" }
-    catalogues.all.tools = ["query"]
+    catalogues.all.tools = ["list", "query"]
+
+    [tools.list]
+    source = "db"
+    effect = "read"
+    description = "Lists the people."
+    sql = "SELECT name, passport FROM people WHERE tenant = :tenant"
+    fields = ["name"]
 
     [tools.query]
     source = "db"
@@ -42,8 +50,8 @@ async fn a_reply_holds_only_what_the_policy_names_and_its_receipt_names_its_entr
     let gateway = serve::start(&deployment).await.unwrap();
     let (client, url) =
         (http_client(false).build().unwrap(), format!("http://{}/mcp", gateway.address));
-    let ask = async |key: &str, sql: &str| {
-        let params = json!({ "name": "query", "arguments": { "sql": sql } });
+    let ask = async |key: &str, tool: &str, arguments: Value| {
+        let params = json!({ "name": tool, "arguments": arguments });
         let request =
             json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
         let post = client.post(&url).bearer_auth(key).header("content-type", "application/json");
@@ -51,9 +59,9 @@ async fn a_reply_holds_only_what_the_policy_names_and_its_receipt_names_its_entr
         serde_json::from_slice::<Value>(&body).unwrap()
     };
     let key = minted["key"].as_str().unwrap();
-    let released = ask(key, "SELECT * FROM people").await;
-    let refused = ask(key, "SELECT passport FROM people").await;
-    let stranger = ask("no key", "SELECT * FROM people").await;
+    let released = ask(key, "list", json!({})).await;
+    let refused = ask(key, "query", json!({ "sql": "SELECT passport FROM people" })).await;
+    let stranger = ask("no key", "list", json!({})).await;
     gateway.stop().await.unwrap();
 
     assert_eq!(
@@ -77,6 +85,6 @@ async fn a_reply_holds_only_what_the_policy_names_and_its_receipt_names_its_entr
         let entry = entries.iter().find(|entry| entry["seq"] == *seq).unwrap();
         json!([entry["tenant"], entry["outcome"], entry["fields"]])
     };
-    assert_eq!(entry_of(&released), json!(["north", "released", ["people.name"]]));
+    assert_eq!(entry_of(&released), json!(["north", "released", ["name"]]));
     assert_eq!(entry_of(&refused), json!(["north", "refused", []]));
 }

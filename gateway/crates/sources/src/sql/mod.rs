@@ -143,7 +143,7 @@ impl Databases {
                 )));
             }
             Dialect::Sqlite => {
-                let (path, pool) = (self.own_files.home.join(address), self.sqlite.part());
+                let (path, pool) = (self.own_files.home.join(address).into(), self.sqlite.part());
                 Engine::Sqlite(
                     sqlite::Sqlite {
                         path,

@@ -8,7 +8,12 @@ pub(super) fn parsed(text: &str, test: Option<JsonTest>) -> String {
     let mended = mended(text);
     let is_json = match test {
         None => return format!("{mended}::jsonb"),
-        Some(JsonTest::BuiltIn) => format!("pg_input_is_valid({mended}, 'jsonb')"),
+        // Thousands of levels would overflow its stack.
+        Some(JsonTest::BuiltIn) => format!(
+            "CASE WHEN length({text}) - length(translate({text}, '[{{', '')) < 2000 \
+             THEN pg_input_is_valid({mended}, 'jsonb') ELSE {} END",
+            fits_the_grammar(&mended)
+        ),
         Some(JsonTest::Patterns) => fits_the_grammar(&mended),
     };
     format!("(CASE WHEN {is_json} THEN {mended} ELSE '\"{WITHHELD}\"' END)::jsonb")
@@ -29,7 +34,8 @@ fn mended(text: &str) -> String {
 }
 
 /// Each string becomes `\x01` and each other scalar `0`. Then the innermost lists and objects become
-/// `0`, level by level up to 100, and of JSON one sign is left. `jsonb` refuses some longer exponents.
+/// `0`, level by level up to 100, and of JSON one sign is left. `jsonb` refuses some numbers
+/// with 255 digits in a row, or a longer exponent.
 fn fits_the_grammar(text: &str) -> String {
     const STRING: &str = r#""(?:[^"\\\x01-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*""#;
     const SCALAR: &str =
@@ -38,6 +44,7 @@ fn fits_the_grammar(text: &str) -> String {
         r"\[(?:[0\x01](?:,[0\x01])*)?\]|\{(?:\x01:[0\x01](?:,\x01:[0\x01])*)?\}";
     let form = format!(r#"replace({text} COLLATE "C", chr(1), chr(2))"#);
     let form = format!("regexp_replace({form}, '{STRING}', chr(1), 'g')");
+    let form = format!("regexp_replace({form}, '[0-9]{{255}}', chr(2))");
     let form = format!(r"translate(regexp_replace({form}, '{SCALAR}', '0', 'g'), E' \t\n\r', '')");
     format!(
         "EXISTS (WITH RECURSIVE \"json#\" (form, last_length, depth) AS (SELECT {form}, 0, 0 UNION ALL \

@@ -17,6 +17,8 @@ use crate::sql::request::{Fetched, Request, Result, Trouble};
 const MAX_GROUP: usize = 256;
 /// A group whose statements take longer is split up, so that a slow one fails alone.
 const GROUP_TIME: Duration = Duration::from_millis(100);
+/// For the last of its time, but at most half of it, an append goes before the reads under way.
+const URGENT_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(in crate::sql) struct AppendQueue(Mutex<Waiting>);
@@ -32,6 +34,7 @@ struct Append {
     number: u64,
     request: Request,
     deadline: Instant,
+    urgent_from: Instant,
     caller: oneshot::Sender<Result<Fetched>>,
 }
 
@@ -71,6 +74,7 @@ impl Sqlite {
                 number,
                 request: request.clone(),
                 deadline,
+                urgent_from: deadline - URGENT_TIME.min(time / 2),
                 caller,
             });
             if !std::mem::replace(&mut waiting.has_writer, true) {
@@ -98,7 +102,7 @@ impl Sqlite {
                         return group.into_iter().for_each(|it| it.end(Err(fault.clone().into())));
                     }
                 };
-                write(&mut file, group);
+                engine.write(&mut file, group);
                 if file.connection.is_autocommit() {
                     engine.pool.give_back(file, slot);
                 }
@@ -106,40 +110,57 @@ impl Sqlite {
             let _ = writing.await;
         }
     }
+
+    /// If anything fails in the group's transaction, it is undone, and each has one of its own. The
+    /// group is in the order of its deadlines.
+    fn write(self: &Arc<Self>, file: &mut OpenFile, group: Vec<Append>) {
+        let outcome = self.transaction(file, &group);
+        if !file.connection.is_autocommit() {
+            // If this fails, so do the next transactions, and the file is closed.
+            let _ = file.stop_when(|| false).map(|()| file.connection.execute_batch("ROLLBACK"));
+        }
+        match outcome {
+            Ok(added) => group.into_iter().zip(added).for_each(|(it, added)| it.end(Ok(added))),
+            // The commit may have reached the disk, so nothing can be tried again.
+            Err(Trouble::Connection(failure)) => group.into_iter().for_each(|it| {
+                it.end(Err(Trouble::connection(FailureKind::Lost, failure.cause.clone())))
+            }),
+            Err(_) if group.len() > 1 => {
+                group.into_iter().for_each(|it| self.write(file, vec![it]))
+            }
+            Err(trouble) => group.into_iter().zip([trouble]).for_each(|(it, why)| it.end(Err(why))),
+        }
+    }
+
+    fn transaction(
+        self: &Arc<Self>,
+        file: &mut OpenFile,
+        group: &[Append],
+    ) -> Result<Vec<Fetched>> {
+        let deadline = group.first().map(|it| it.deadline).filter(|it| Instant::now() < *it);
+        let deadline = deadline.ok_or(Trouble::Timeout)?;
+        let (engine, urgent_from) = (self.clone(), group.iter().map(|it| it.urgent_from).min());
+        // Those that are still in the queue wait for this group.
+        let is_urgent = move || {
+            let waiting = engine.appends.0.lock();
+            waiting
+                .appends
+                .iter()
+                .map(|it| it.urgent_from)
+                .chain(urgent_from)
+                .any(|it| it <= Instant::now())
+        };
+        Ok(locks::transaction(file, &self.path, deadline, is_urgent, |file| {
+            if group.len() > 1 {
+                file.run_until(deadline.min(Instant::now() + GROUP_TIME))?;
+            }
+            group.iter().map(|append| file.run(&append.request)).collect()
+        })?)
+    }
 }
 
 impl Append {
     fn end(self, outcome: Result<Fetched>) {
         let _ = self.caller.send(outcome);
     }
-}
-
-/// If anything fails in the group's transaction, it is undone, and each has one of its own. The
-/// group is in the order of its deadlines.
-fn write(file: &mut OpenFile, group: Vec<Append>) {
-    let outcome = transaction(file, &group);
-    if !file.connection.is_autocommit() {
-        // If this fails, so do the next transactions, and the file is closed.
-        let _ = file.stop_when(|| false).map(|()| file.connection.execute_batch("ROLLBACK"));
-    }
-    match outcome {
-        Ok(added) => group.into_iter().zip(added).for_each(|(it, added)| it.end(Ok(added))),
-        // The commit may have reached the disk, so nothing can be tried again.
-        Err(Trouble::Connection(failure)) => group.into_iter().for_each(|it| {
-            it.end(Err(Trouble::connection(FailureKind::Lost, failure.cause.clone())))
-        }),
-        Err(_) if group.len() > 1 => group.into_iter().for_each(|it| write(file, vec![it])),
-        Err(trouble) => group.into_iter().zip([trouble]).for_each(|(it, why)| it.end(Err(why))),
-    }
-}
-
-fn transaction(file: &mut OpenFile, group: &[Append]) -> Result<Vec<Fetched>> {
-    let deadline = group.first().map(|it| it.deadline).filter(|it| Instant::now() < *it);
-    let deadline = deadline.ok_or(Trouble::Timeout)?;
-    Ok(locks::transaction(file, deadline, |file| {
-        if group.len() > 1 {
-            file.run_until(deadline.min(Instant::now() + GROUP_TIME))?;
-        }
-        group.iter().map(|append| file.run(&append.request)).collect()
-    })?)
 }

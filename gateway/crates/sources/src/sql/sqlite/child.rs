@@ -109,7 +109,7 @@ impl Database {
                 let rights = Rights::Agent(self.used.clone());
                 let mut file = OpenFile::open(path, rights, self.max_memory)?;
                 // The gateway ends a wait that is too long.
-                file.wait_for_locks(|_| true).map(|()| file)?
+                file.wait_for_locks(|| true).map(|()| file)?
             }
         };
         Ok(self.file.insert(file))

@@ -62,7 +62,7 @@ impl OpenFile {
         stop: impl Fn() -> bool + Clone + Send + 'static,
     ) -> Result<(), Fault> {
         self.connection.progress_handler(STEPS_BETWEEN_CHECKS, Some(stop.clone()))?;
-        self.wait_for_locks(move |_| !stop())
+        self.wait_for_locks(move || !stop())
     }
 
     /// Ends a statement at this time, and leaves the wait for locks as it is.
@@ -71,13 +71,13 @@ impl OpenFile {
         Ok(self.connection.progress_handler(STEPS_BETWEEN_CHECKS, Some(is_over))?)
     }
 
-    /// Waits for a lock as long as `goes_on` says so, which is told how often it was asked before.
+    /// Waits for a lock as long as `goes_on` says so.
     pub(super) fn wait_for_locks(
         &mut self,
-        goes_on: impl Fn(u32) -> bool + Send + 'static,
+        goes_on: impl Fn() -> bool + Send + 'static,
     ) -> Result<(), Fault> {
         let keeps_waiting = move |tries: i32| {
-            let waits = goes_on(tries.unsigned_abs());
+            let waits = goes_on();
             if waits {
                 sleep((LOCK_PAUSE * (tries.unsigned_abs() + 1)).min(MAX_LOCK_PAUSE));
             }

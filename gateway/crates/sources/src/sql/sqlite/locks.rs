@@ -1,42 +1,53 @@
 //! Outside WAL mode a commit waits for every read of the file, and new reads wait for the commit. So
-//! that one slow read holds up neither for long, a commit waits in short turns, with pauses in which
-//! reads go on. Only when its time is nearly up do the reads under way give way, and start again.
+//! that one slow read of ours does not hold up all others, a commit that meets one is undone, and
+//! waits with no lock. When its time is nearly up, the reads under way give way, and start again.
 
 use std::{
-    path::{Path, PathBuf},
-    sync::LazyLock,
+    collections::BTreeMap,
+    path::Path,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     thread::sleep,
     time::{Duration, Instant},
 };
 
-use tokio::sync::broadcast;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::{errors::Fault, file::OpenFile};
 
-/// The turns grow, since reads that overlap leave a commit no gap in a shorter one.
-const FIRST_TURN: Duration = Duration::from_millis(25);
-const LONGEST_TURN: Duration = Duration::from_millis(400);
-/// The time that a commit keeps for its last turn, or else half of all that it has.
-const LAST_TURN: Duration = Duration::from_secs(1);
+/// A commit keeps new reads waiting for those that have run no longer than this.
+const SLOW: Duration = Duration::from_secs(1);
+const LOOK_EVERY: Duration = Duration::from_millis(10);
 
-/// The files whose reads must give way. Several sources may name one file.
-static URGENT: LazyLock<broadcast::Sender<PathBuf>> = LazyLock::new(|| broadcast::Sender::new(64));
+/// The reads under way, over all sources, since several may name one file.
+static READS: Mutex<BTreeMap<u64, Read>> = Mutex::new(BTreeMap::new());
+static COUNT: AtomicU64 = AtomicU64::new(0);
+
+/// Taking it from the list makes it give way.
+struct Read {
+    path: Arc<Path>,
+    began: Instant,
+    _listed: oneshot::Sender<()>,
+}
+
+/// A read's number in the list.
+struct Listed(u64);
 
 /// Starts the read again whenever a commit cannot wait for it any longer.
-pub(super) async fn giving_way<F: Future>(path: &Path, read: impl Fn() -> F) -> F::Output {
-    let mut urgent = URGENT.subscribe();
+pub(super) async fn giving_way<F: Future>(path: &Arc<Path>, read: impl Fn() -> F) -> F::Output {
     loop {
-        let is_in_the_way = async {
-            while !urgent
-                .recv()
-                .await
-                .is_ok_and(|it| path.canonicalize().is_ok_and(|own| own == it))
-            {}
-        };
+        let ((sender, is_in_the_way), listed) =
+            (oneshot::channel(), Listed(COUNT.fetch_add(1, Relaxed)));
+        READS
+            .lock()
+            .insert(listed.0, Read { path: path.clone(), began: Instant::now(), _listed: sender });
         tokio::select! {
             biased;
             done = read() => return done,
-            () = is_in_the_way => {}
+            _ = is_in_the_way => {}
         }
     }
 }
@@ -45,37 +56,55 @@ pub(super) async fn giving_way<F: Future>(path: &Path, read: impl Fn() -> F) -> 
 /// roll back.
 pub(super) fn transaction<T>(
     file: &mut OpenFile,
+    path: &Arc<Path>,
     deadline: Instant,
+    is_urgent: impl Fn() -> bool + Clone + Send + 'static,
     write: impl Fn(&mut OpenFile) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
-    let last_turn =
-        deadline - LAST_TURN.min(deadline.saturating_duration_since(Instant::now()) / 2);
-    let mut turn = FIRST_TURN;
     loop {
         file.stop_when(move || Instant::now() > deadline)?;
         file.connection.execute_batch("BEGIN IMMEDIATE")?;
         // Only the spilling of a full cache could wait now, and that can be left out.
-        file.wait_for_locks(|_| false)?;
+        file.wait_for_locks(|| false)?;
         let written = write(file)?;
         // A commit that is interrupted could have happened all the same.
         file.connection.progress_handler(0, None::<fn() -> bool>)?;
-        let is_last = Instant::now() >= last_turn;
-        let end = if is_last { deadline } else { last_turn.min(Instant::now() + turn) };
-        let path = file.connection.path().filter(|_| is_last).map(PathBuf::from);
-        file.wait_for_locks(move |tries| {
-            // The commit keeps new reads out by now, so those that start again come after it.
-            if let (0, Some(path)) = (tries, &path) {
-                let _ = URGENT.send(path.clone());
+        let (own_path, cannot_wait, locked) = (path.clone(), is_urgent.clone(), OnceLock::new());
+        file.wait_for_locks(move || {
+            // The commit keeps new reads out by now, so only earlier ones can be in its way.
+            let locked = *locked.get_or_init(Instant::now);
+            if cannot_wait() {
+                READS.lock().retain(|_, read| read.began > locked || !read.is_of(&own_path));
             }
-            Instant::now() < end
+            Instant::now() < deadline && !has_slow_read(&own_path, locked)
         })?;
         match file.connection.execute_batch("COMMIT").map_err(Fault::from) {
-            Err(fault) if fault.is_busy() && !is_last => {
+            Err(fault) if fault.is_busy() && Instant::now() < deadline => {
                 file.connection.execute_batch("ROLLBACK")?
             }
             committed => return committed.map(|()| written),
         }
-        sleep(turn.min(last_turn.saturating_duration_since(Instant::now())));
-        turn = LONGEST_TURN.min(turn * 2);
+        while has_slow_read(path, Instant::now()) && !is_urgent() {
+            sleep(LOOK_EVERY);
+        }
+    }
+}
+
+fn has_slow_read(path: &Path, before: Instant) -> bool {
+    READS
+        .lock()
+        .values()
+        .any(|it| it.began <= before && it.began.elapsed() > SLOW && it.is_of(path))
+}
+
+impl Read {
+    fn is_of(&self, path: &Path) -> bool {
+        *self.path == *path || self.path.canonicalize().ok() == path.canonicalize().ok()
+    }
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        READS.lock().remove(&self.0);
     }
 }

@@ -10,7 +10,7 @@ mod functions;
 mod locks;
 mod readers;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use exeat_core::FailureKind;
 use parking_lot::Mutex;
@@ -29,7 +29,7 @@ use crate::connection_pool::{ConnectionSlot, DatabasePool};
 const PROBE_TIME: Duration = Duration::from_secs(10);
 
 pub(super) struct Sqlite {
-    pub path: PathBuf,
+    pub path: Arc<Path>,
     pub max_memory: usize,
     pub pool: DatabasePool<OpenFile>,
     pub readers: Arc<Readers>,

@@ -37,8 +37,8 @@ struct Reader {
     child: Child,
     input: ChildStdin,
     output: Lines<BufReader<ChildStdout>>,
-    /// What it was last told that it may read. No two files share one.
-    used: Option<Arc<Used>>,
+    /// The file that it was last told to read, and what of it.
+    target: Option<(Arc<Path>, Arc<Used>)>,
 }
 
 /// A query's place among the weights.
@@ -56,7 +56,7 @@ impl Readers {
 
     pub(super) async fn fetch(
         &self,
-        path: &Path,
+        path: &Arc<Path>,
         used: &Arc<Used>,
         request: &Request,
     ) -> Result<Fetched> {
@@ -67,11 +67,12 @@ impl Readers {
             Trouble::connection(FailureKind::Closed, format!("its query's process failed: {error}"))
         };
         let mut reader = idle.map_or_else(Reader::start, Ok).map_err(lost)?;
-        let is_told = reader.used.replace(used.clone()).is_some_and(|it| Arc::ptr_eq(&it, used));
+        let last = reader.target.replace((path.clone(), used.clone()));
+        let is_told = last.is_some_and(|last| last.0 == *path && Arc::ptr_eq(&last.1, used));
         let max_memory = self.max_memory;
         let query = Query {
             target: (!is_told).then(|| Target {
-                path: path.into(),
+                path: path.as_os_str().into(),
                 used: Cow::Borrowed(used),
                 max_memory,
             }),
@@ -100,11 +101,15 @@ impl Reader {
         let mut command = Command::new("/proc/self/exe");
         // In a group of its own, it outlasts the Ctrl-C that lets the gateway finish its calls.
         command.arg0("exeat").arg(COMMAND).process_group(0).kill_on_drop(true);
+        // It needs none of the gateway's secrets, only the zone of SQLite's `localtime`.
+        command
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| name == "TZ" || name == "TZDIR"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.spawn()?;
         let pipes = child.stdin.take().zip(child.stdout.take());
         let (input, output) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
-        Ok(Self { child, input, output: BufReader::new(output).lines(), used: None })
+        Ok(Self { child, input, output: BufReader::new(output).lines(), target: None })
     }
 
     async fn ask(&mut self, query: &Query<'_>) -> io::Result<Result<Fetched>> {
