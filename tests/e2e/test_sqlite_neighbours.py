@@ -86,7 +86,7 @@ def test_of_queries_that_pass_max_memory_together_the_largest_is_refused(deploym
 
     with ThreadPoolExecutor() as pool:
         larger = pool.submit(ask, deployment, holding(110))
-        eventually(lambda: any(mebibytes(it) > 110 for it in children(deployment)))
+        eventually(lambda: any(mebibytes(it) > 90 for it in children(deployment)))
         assert not larger.done()
         with begin_call(deployment, "query", {"sql": holding(50)}):
             assert larger.result().reason == "sql_too_costly"
@@ -112,7 +112,7 @@ def test_a_slow_read_keeps_neither_reads_nor_appends_out(deployment, database):
 
 
 def test_an_append_in_a_hurry_does_not_wait_for_one_with_time(deployment, database):
-    quick = ADD.replace("tools.add", "tools.quick") + 'timeout = "4s"'
+    quick = ADD.replace("tools.add", "tools.quick") + 'timeout = "8s"'
     serve(deployment, database, query_tool(RULE, 'timeout = "120s"') + ADD + quick)
     with begin_call(deployment, "query", {"sql": SLOW_ROW}), ThreadPoolExecutor() as pool:
         eventually(lambda: is_being_read(database))

@@ -18,7 +18,7 @@ const MAX_GROUP: usize = 256;
 /// A group whose statements take longer is split up, so that a slow one fails alone.
 const GROUP_TIME: Duration = Duration::from_millis(100);
 /// For the last of its time, but at most half of it, an append goes before the reads under way.
-const URGENT_TIME: Duration = Duration::from_secs(1);
+const URGENT_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(in crate::sql) struct AppendQueue(Mutex<Waiting>);
