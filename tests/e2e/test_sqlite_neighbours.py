@@ -129,9 +129,21 @@ def test_an_append_keeps_its_place_among_another_programs_long_reads(deployment,
     with ThreadPoolExecutor() as pool:
         append = pool.submit(deployment.call, deployment.key, "add")
         eventually(lambda: subprocess.run([*later, "0"], capture_output=True).returncode)
-        assert b"locked" in subprocess.run([*later, "2"], capture_output=True).stderr
+        assert b"locked" in subprocess.run([*later, "1"], capture_output=True).stderr
         database.run("COMMIT")
     assert append.result().reason is None and database.run(COUNT) == [[4]]
+
+
+def test_behind_a_backup_reads_go_on_and_an_append_adds_nothing(deployment, database):
+    serve(deployment, database, query_tool(RULE, 'timeout = "9s"') + ADD + 'timeout = "12s"')
+    database.script(f"BEGIN;\n{COUNT}")
+    with ThreadPoolExecutor() as pool:
+        append = pool.submit(deployment.call, deployment.key, "add")
+        while not append.done():
+            assert rows(deployment, COUNT) == [[2]]
+    database.run("COMMIT")
+    assert append.result().reason in ["timeout", "outcome_unknown"]
+    assert rows(deployment, COUNT) == [[2]]
 
 
 def test_a_query_follows_a_path_that_is_changed_to_a_file_of_the_same_shape(

@@ -2,10 +2,7 @@
 //! stand-in, so that no condition of the agent's can probe what it hides.
 
 use super::mysql;
-use crate::{
-    Dialect, REDACTED, SQLITE_PSEUDONYM_FUNCTION,
-    catalog::{Class, Column},
-};
+use crate::{Dialect, REDACTED, SQLITE_PSEUDONYM_FUNCTION, catalog::Column};
 
 /// The line feed ends a comment that the operator's SQL may end in.
 pub(super) fn parenthesised(sql: &str) -> String {
@@ -43,14 +40,12 @@ pub(super) fn column_text(dialect: Dialect, stored: &str, column: &Column) -> St
         Dialect::Mysql if column.type_name.contains("zerofill") => {
             as_text(dialect, &format!("{stored} + 0"))
         }
-        // Bytes are spelled as they are in a result.
-        Dialect::Sqlite if column.class != Class::Integer => format!(
+        // Any column may hold bytes, which are spelled as they are in a result.
+        Dialect::Sqlite => format!(
             "CASE typeof({stored}) WHEN 'blob' THEN '\\x' || lower(hex({stored})) ELSE {} END",
             as_text(dialect, stored)
         ),
-        Dialect::Sqlite | Dialect::Postgres | Dialect::Clickhouse | Dialect::Mysql => {
-            as_text(dialect, stored)
-        }
+        Dialect::Postgres | Dialect::Clickhouse | Dialect::Mysql => as_text(dialect, stored),
     }
 }
 

@@ -18,9 +18,12 @@ use tokio::sync::oneshot;
 
 use super::{errors::Fault, file::OpenFile};
 
-/// A commit keeps new reads waiting for those that have run no longer than this.
+/// A commit keeps new reads waiting for those of ours that have run no longer than this.
 const SLOW: Duration = Duration::from_secs(1);
-const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// It waits longer for other programs' reads, which cannot give way, and may leave no other gap.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// This is long enough for every read that waits to try for its lock.
+const PAUSE: Duration = Duration::from_millis(25);
 
 /// The reads under way, over all sources, since several may name one file.
 static READS: Mutex<BTreeMap<u64, Read>> = Mutex::new(BTreeMap::new());
@@ -76,7 +79,8 @@ pub(super) fn transaction<T>(
             if cannot_wait() {
                 READS.lock().retain(|_, read| read.began > locked || !read.is_of(&own_path));
             }
-            Instant::now() < deadline && !has_slow_read(&own_path, locked)
+            Instant::now() < deadline.min(locked + LONGEST_WAIT)
+                && !has_slow_read(&own_path, locked)
         })?;
         match file.connection.execute_batch("COMMIT").map_err(Fault::from) {
             Err(fault) if fault.is_busy() && Instant::now() < deadline => {
@@ -84,8 +88,9 @@ pub(super) fn transaction<T>(
             }
             committed => return committed.map(|()| written),
         }
+        sleep(PAUSE);
         while has_slow_read(path, Instant::now()) && !is_urgent() {
-            sleep(LOOK_EVERY);
+            sleep(PAUSE);
         }
     }
 }
