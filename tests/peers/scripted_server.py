@@ -188,7 +188,9 @@ class Handler(BaseHTTPRequestHandler):
         if session:
             self.send_header("Mcp-Session-Id", session)
         self.end_headers()
-        self.wfile.write(body.encode())
+        # Even an empty write fails after a hang-up, which would then go unnoted.
+        if body:
+            self.wfile.write(body.encode())
 
     def event(self, data):
         self.wfile.write(f"data: {data}\n\n".encode())
